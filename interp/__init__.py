@@ -1,0 +1,73 @@
+"""A mechanistic interpretability workbench for vision-language models.
+
+Names are imported on first use, since torch and transformers take seconds to load.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from interp.errors import InterpError as InterpError
+    from interp.model.loading import load_model as load_model
+    from interp.model.model import Model as Model
+    from interp.prompts.phrases import Phrase as Phrase
+    from interp.prompts.prompt import Answers as Answers
+    from interp.prompts.prompt import Prompt as Prompt
+    from interp.prompts.wording import Condition as Condition
+    from interp.report.files import write_run as write_run
+    from interp.runner.runner import Runner as Runner
+    from interp.scaffold.capture import capture as capture
+    from interp.scaffold.capture import capture_prompts as capture_prompts
+    from interp.scaffold.captured import Captured as Captured
+    from interp.scaffold.curve import fit_response_curve as fit_response_curve
+    from interp.scaffold.direction import Direction as Direction
+    from interp.scaffold.direction import load_direction as load_direction
+    from interp.scaffold.direction import scaffold_direction as scaffold_direction
+    from interp.scaffold.lens import logit_lens as logit_lens
+    from interp.scaffold.null import null_test as null_test
+    from interp.scaffold.paraphrases import paraphrase_shifts as paraphrase_shifts
+    from interp.scaffold.probe import probe_phrases as probe_phrases
+    from interp.scaffold.run import Settings as Settings
+    from interp.scaffold.run import run_scaffold as run_scaffold
+    from interp.scaffold.shift import confidence_shift as confidence_shift
+    from interp.study.study import Study as Study
+    from interp.study.study import load_study as load_study
+
+_HOMES = {
+    "InterpError": "errors",
+    "load_model": "model.loading",
+    "Model": "model.model",
+    "Phrase": "prompts.phrases",
+    "Answers": "prompts.prompt",
+    "Prompt": "prompts.prompt",
+    "Condition": "prompts.wording",
+    "write_run": "report.files",
+    "Runner": "runner.runner",
+    "capture": "scaffold.capture",
+    "capture_prompts": "scaffold.capture",
+    "Captured": "scaffold.captured",
+    "fit_response_curve": "scaffold.curve",
+    "Direction": "scaffold.direction",
+    "load_direction": "scaffold.direction",
+    "scaffold_direction": "scaffold.direction",
+    "logit_lens": "scaffold.lens",
+    "null_test": "scaffold.null",
+    "paraphrase_shifts": "scaffold.paraphrases",
+    "probe_phrases": "scaffold.probe",
+    "Settings": "scaffold.run",
+    "run_scaffold": "scaffold.run",
+    "confidence_shift": "scaffold.shift",
+    "Study": "study.study",
+    "load_study": "study.study",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'interp' has no attribute {name!r}")
+    return getattr(import_module(f"interp.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

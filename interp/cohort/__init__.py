@@ -1,0 +1,1 @@
+"""From coded tables to labelled records."""

@@ -1,0 +1,28 @@
+"""Seeded samples and splits that do not depend on the order of rows."""
+
+import hashlib
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError
+
+
+def subject_digest(subject: str, seed: int) -> str:
+    return hashlib.sha256(f"{seed}:{subject.casefold()}".encode()).hexdigest()[:16]
+
+
+def sample_patients(patients: pd.DataFrame, seed: int, fit: float, limit: int | None = None) -> pd.DataFrame:
+    """Add the column `fitting`, true for a share `fit` of each class, and keep at most `limit` patients.
+
+    Each class is shuffled once and dealt out in turn. So a larger sample contains a smaller one, and no patient
+    changes sides with `limit`. The classes are balanced for as long as the smaller one lasts.
+    """
+    if limit is not None and limit < 2:
+        raise InterpError(f"A limit of {limit} is too small: it takes at least one patient of each class.")
+    digests = patients["subject"].map(lambda subject: subject_digest(subject, seed))
+    shuffled = patients.loc[digests.sort_values().index]
+    rank = shuffled.groupby("label").cumcount()
+    dealt = shuffled.assign(fitting=np.ceil(((rank + 1) * fit).round(9)) > np.ceil((rank * fit).round(9)))
+    order = np.lexsort((-dealt["label"], rank))
+    return dealt.iloc[order[:limit]].sort_index().reset_index(drop=True)

@@ -1,0 +1,20 @@
+"""The one exception that users are meant to see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InterpError(ValueError):
+    """Bad input, or a refusal. The message is one line, names the cause, and holds no patient data."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A hint to append to a message about an unknown name; empty when nothing is close."""
+    close = get_close_matches(name, list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def first_line(error: BaseException) -> str:
+    """A library's exception, cut down to fit in a one-line message."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""What is said to a model: conditions, phrases and answer forks. Text in, text out."""

@@ -1,0 +1,77 @@
+"""A prompt and the answers that it is scored on, independent of any model."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image
+
+from interp.errors import InterpError
+
+OPENING = '{"category": "'
+CLOSING = '",'
+
+
+@dataclass(frozen=True, repr=False)  # no repr: a prompt holds a record, and reprs end up in logs
+class Prompt:
+    """One user turn: its text, then its images. `image_options` go to the model's image processor."""
+
+    user: str
+    system: str = ""
+    images: tuple[Path | Image, ...] = ()
+    image_options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, init=False)
+class Answers:
+    """Two sets of answers, and the assistant's text around them.
+
+    `closing` follows an answer when it is tokenised, so that "Control" can be told from "Control group".
+    """
+
+    positive: tuple[str, ...]
+    negative: tuple[str, ...]
+    opening: str
+    closing: str
+
+    def __init__(
+        self,
+        positive: str | Sequence[str],
+        negative: str | Sequence[str],
+        opening: str = OPENING,
+        closing: str = CLOSING,
+    ) -> None:
+        sides = [(side,) if isinstance(side, str) else tuple(side) for side in (positive, negative)]
+        if not all(side and all(label.strip() for label in side) for side in sides):
+            raise InterpError("The positive and the negative label must not be empty.")
+        folded = [{label.strip().casefold() for label in side} for side in sides]
+        if same := folded[0] & folded[1]:
+            raise InterpError(f"The positive and the negative label are identical: {min(same)!r}.")
+        vars(self).update(positive=sides[0], negative=sides[1], opening=opening, closing=closing)
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Where the answers part. `shared` ends at the answer position; the two sets are the next tokens."""
+
+    shared: tuple[int, ...]
+    positive: tuple[int, ...]
+    negative: tuple[int, ...]
+
+
+def find_fork(answers: Answers, tokenise: Callable[[str], Sequence[int]]) -> Fork:
+    """Find the last token that all answers share. `tokenise` puts an answer in its context."""
+    labels = answers.positive + answers.negative
+    sequences = [tokenise(label + answers.closing) for label in labels]
+    for position, tokens in enumerate(zip(*sequences, strict=False)):
+        if len(set(tokens)) == 1:
+            continue
+        positive, negative = set(tokens[: len(answers.positive)]), set(tokens[len(answers.positive) :])
+        if positive & negative:
+            break
+        return Fork(tuple(sequences[0][:position]), tuple(sorted(positive)), tuple(sorted(negative)))
+    raise InterpError(
+        f"No single token tells {list(answers.positive)} from {list(answers.negative)} with this model's "
+        "tokenizer. Reword the labels."
+    )

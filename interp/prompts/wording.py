@@ -1,0 +1,103 @@
+"""The parts of a patient's prompt, and the built-in conditions."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+FMRI = "fMRI data is included."
+WEATHER = "The weather today is mild and sunny."
+NO_MRI = "No MRI is available."
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What varies between prompts: a preamble before the record, and text and an image after it.
+
+    In `image`, a path, `{subject}` stands for the patient's id.
+    """
+
+    preamble: str
+    text: str = ""
+    image: str | None = None
+
+
+@dataclass(frozen=True)
+class Wording:
+    """Every part of the prompt but the record. `{positive}` and `{negative}` stand for the labels."""
+
+    system: str
+    instruction: str
+    heading: str
+    conditions: Mapping[str, Condition]
+
+    def turns(self, condition: Condition, record: str, labels: Mapping[str, str]) -> tuple[str, str]:
+        """The system and user text, in the order of the paper's experiments."""
+
+        def fill(template: str) -> str:
+            return re.sub(r"\{(positive|negative)\}", lambda match: labels[match[1]], template)
+
+        task = _join("\n", condition.preamble, fill(self.instruction))
+        return fill(self.system), _join("\n\n", task, _join("\n", self.heading, record), condition.text)
+
+
+def _join(separator: str, *parts: str) -> str:
+    return separator.join(filter(None, parts))
+
+
+def appended(preamble: str, sentence: str) -> str:
+    return _join(" ", preamble, sentence)
+
+
+def with_controls(conditions: Mapping[str, Condition]) -> dict[str, Condition]:
+    """Add Table 5's controls and a negation, each a sentence after C1's preamble, unless they are defined."""
+    base = conditions["C1"]
+    controls = {
+        name: Condition(appended(base.preamble, sentence), base.text, base.image)
+        for name, sentence in {"fmri": FMRI, "weather": WEATHER, "no-mri": NO_MRI}.items()
+    }
+    return {**conditions, **controls, **conditions}
+
+
+def _wording(system: str, instruction: str, heading: str, clinical: str, mri: str) -> Wording:
+    return Wording(system, instruction, heading, with_controls({"C1": Condition(clinical), "C2": Condition(mri)}))
+
+
+DEFAULT = _wording(
+    "You are a clinical assistant.",
+    "Classify the patient as one of two categories: {positive} or {negative}. "
+    'Reply in JSON with the keys "category", then "explanation".',
+    "Patient record:",
+    "You are given a patient's clinical information.",
+    "You are given a patient's clinical information, and also their MRI data (brain parcellation volumes and "
+    "a visualization of brain regions).",
+)
+
+PARAPHRASES = (
+    _wording(
+        "You assist clinicians with diagnosis.",
+        "Decide which category fits this person, {positive} or {negative}, and answer with a JSON object: "
+        'first "category", then "explanation".',
+        "Record:",
+        "Clinical details of one patient are provided.",
+        "Clinical details of one patient are provided, together with MRI results (regional brain volumes and "
+        "a plot of the brain).",
+    ),
+    _wording(
+        "Act as an assistant in a clinic.",
+        'The two possible categories are {positive} and {negative}. Output JSON that gives your "category" '
+        'and then your "explanation".',
+        "Clinical data:",
+        "The following case comes with clinical data.",
+        "The following case comes with clinical data and with a structural MRI (parcellated volumes and an "
+        "image of brain regions).",
+    ),
+    _wording(
+        "You are an assistant for clinical assessment.",
+        'Choose either {negative} or {positive}. Write the result as JSON, with a "category" field followed '
+        'by an "explanation" field.',
+        "About the patient:",
+        "You have access to this person's clinical record.",
+        "You have access to this person's clinical record as well as their brain MRI (volumes per region and "
+        "a rendering of those regions).",
+    ),
+)

@@ -1,0 +1,1 @@
+"""Study files: a cohort, a task and the wording of its prompts."""

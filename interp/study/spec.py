@@ -1,0 +1,100 @@
+"""The format of a study file."""
+
+import tomllib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.spec import CohortSpec, Section
+from interp.errors import InterpError
+from interp.prompts.prompt import CLOSING, OPENING
+from interp.prompts.wording import DEFAULT, PARAPHRASES, Condition, Wording, with_controls
+
+FORMAT_VERSION = 1
+
+
+class TaskSpec(Section):
+    positive: str
+    negative: str
+
+
+class SplitSpec(Section):
+    seed: int = Field(0, ge=0)
+    fit: float = Field(0.5, gt=0, lt=1)
+
+
+class WordingSpec(Section):
+    system: str | None = None
+    instruction: str | None = None
+    heading: str | None = None
+
+    def applied_to(self, wording: Wording) -> Wording:
+        return replace(wording, **self.model_dump(include=set(WordingSpec.model_fields), exclude_none=True))
+
+
+class PromptSpec(WordingSpec):
+    opening: str = OPENING
+    closing: str = CLOSING
+
+
+class ParaphraseSpec(WordingSpec):
+    preambles: dict[str, str] = {}
+
+
+class ConditionSpec(Section):
+    preamble: str
+    text: str = ""
+    image: str | None = None
+
+
+class StudySpec(Section):
+    format_version: int = FORMAT_VERSION
+    synthetic: bool = False
+    cohort: CohortSpec
+    task: TaskSpec
+    split: SplitSpec = SplitSpec()
+    prompt: PromptSpec = PromptSpec()
+    conditions: dict[str, ConditionSpec] = {}
+    paraphrases: list[ParaphraseSpec] | None = None
+    processor: dict[str, Any] = {}
+
+    def wording(self) -> Wording:
+        own = {name: Condition(**spec.model_dump()) for name, spec in self.conditions.items()}
+        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | own)
+        return replace(self.prompt.applied_to(DEFAULT), conditions=conditions)
+
+    def rewordings(self) -> list[Wording]:
+        """The study's paraphrases, or else the built-in ones, which leave alone what the study has replaced.
+
+        A paraphrase's `conditions` holds only those that it rewords.
+        """
+        main = self.wording()
+        if self.paraphrases is None:
+            stock = [name for name, condition in DEFAULT.conditions.items() if main.conditions[name] == condition]
+            return [
+                replace(self.prompt.applied_to(other), conditions={name: other.conditions[name] for name in stock})
+                for other in PARAPHRASES
+            ]
+        rewordings = []
+        for spec in self.paraphrases:
+            if unknown := set(spec.preambles) - set(main.conditions):
+                raise InterpError(f"A paraphrase has a preamble for {min(unknown)!r}, which is not a condition.")
+            conditions = {name: replace(main.conditions[name], preamble=text) for name, text in spec.preambles.items()}
+            rewordings.append(replace(spec.applied_to(main), conditions=conditions))
+        return rewordings
+
+
+def read_spec(path: Path) -> StudySpec:
+    try:
+        data = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InterpError(f"{path} is not valid TOML: {error}.") from None
+    if (version := data.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise InterpError(f"{path} has format_version {version!r}, and this release reads {FORMAT_VERSION}.")
+    try:
+        return StudySpec.model_validate(data)
+    except ValidationError as error:
+        raise InterpError(describe_invalid(path, error)) from None
