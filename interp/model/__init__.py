@@ -1,0 +1,1 @@
+"""Loading, tokenising and running models. The only layer that knows transformers' internals."""

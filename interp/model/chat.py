@@ -1,0 +1,190 @@
+"""Turn prompts into tokens, through the model's own chat template and processor."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jinja2 import TemplateError
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from interp.errors import InterpError, first_line, suggest
+from interp.model.anatomy import Anatomy
+from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
+
+_ZERO_WIDTH_SPACE = "\u200b"
+_PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Encoded:
+    """A prompt's tokens, and whatever else its processor returned that is not implied by them.
+
+    The first `text_length` tokens precede any image, so their activations depend on the token ids alone.
+    """
+
+    ids: np.ndarray
+    text_length: int
+    extra: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of_text(cls, ids: Any) -> "Encoded":
+        return cls(np.asarray(ids, dtype=np.int32), len(ids))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+class Chat:
+    """A model's processor or tokenizer. Prompts are refused, never truncated, when they are too long."""
+
+    def __init__(self, processor: Any, anatomy: Anatomy) -> None:
+        self.processor = processor
+        self.tokenizer = getattr(processor, "tokenizer", processor)
+        self.context: int | None = getattr(anatomy.config, "max_position_embeddings", None)
+        self.takes_images = hasattr(processor, "image_processor")
+        self._image_token = getattr(anatomy.net.config, "image_token_id", None)
+        self._forks: dict[Answers, tuple[Fork, list[int]]] = {}
+        if self.takes_images and not processor.chat_template:
+            raise InterpError("The model's processor has no chat template, so there is no way to prompt it.")
+        control = [
+            token.content
+            for token in self.tokenizer.added_tokens_decoder.values()
+            if len(token.content) > 1 and (token.special or token.content[0] in "<[")
+        ]
+        self._control = re.compile("(?=" + ("|".join(map(re.escape, control)) or "(?!)") + ")(.)", re.DOTALL)
+
+    def fork(self, answers: Answers) -> Fork:
+        """The answer tokens, with the labels tokenised as they stand in an assistant turn."""
+        return self._fork_and_tail(answers)[0]
+
+    def encode(self, prompt: Prompt, answers: Answers) -> Encoded:
+        """The prompt with the assistant's opening forced, up to and including the answer position."""
+        _, tail = self._fork_and_tail(answers)
+        inputs = self._tokenise(prompt, _first_answer(answers))
+        if inputs["input_ids"][0, -len(tail) :].tolist() != tail:
+            raise InterpError("The chat template tokenises the answer differently from one prompt to another.")
+        return self._cut(inputs, drop=len(tail) - 1, room=0)
+
+    def encode_open(self, prompt: Prompt, new_tokens: int) -> Encoded:
+        """The prompt up to where the assistant starts to write."""
+        return self._cut(self._tokenise(prompt, None), drop=0, room=new_tokens)
+
+    def text(self, prompt: Prompt, answers: Answers) -> str:
+        """The string behind `encode`, before any image placeholder is expanded."""
+        self.encode(prompt, answers)
+        _, tail = self._fork_and_tail(answers)
+        whole = self._render(prompt, _first_answer(answers))
+        after = len(self.decode(tail)) - len(self.decode(tail[:1]))
+        return whole[: len(whole) - after]
+
+    def decode(self, ids: list[int]) -> str:
+        return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+    def _fork_and_tail(self, answers: Answers) -> tuple[Fork, list[int]]:
+        """The tail is the answer position's token and those that the first answer adds after it."""
+        if answers not in self._forks:
+
+            def in_context(answer: str) -> list[int]:
+                return self._tokenise(Prompt("Classify."), answers.opening + answer)["input_ids"][0].tolist()
+
+            fork = find_fork(answers, in_context)
+            self._forks[answers] = fork, in_context(answers.positive[0] + answers.closing)[len(fork.shared) - 1 :]
+        return self._forks[answers]
+
+    def _cut(self, inputs: dict[str, Tensor], drop: int, room: int) -> Encoded:
+        length = inputs["input_ids"].shape[1] - drop
+        if self.context is not None and length + room > self.context:
+            reply = f" and up to {room} for the reply" if room else ""
+            raise InterpError(
+                f"A prompt has {length:,} tokens{reply}, more than the model's context of {self.context:,}. "
+                "Prompts are never truncated: use fewer variables, a shorter preamble or smaller images."
+            )
+        ids = inputs["input_ids"][0, :length].numpy().astype(np.int32)
+        extra = {
+            name: value[:, :length] if name in _PER_TOKEN else value
+            for name, value in inputs.items()
+            if name not in ("input_ids", "attention_mask")
+        }
+        if all(name in _PER_TOKEN and not value.any() for name, value in extra.items()):
+            return Encoded.of_text(ids)
+        return Encoded(ids, int(np.argmax(ids == self._image_token)), extra)
+
+    def _as_text(self, text: str) -> str:
+        """Break up anything that the tokenizer would take for a control token, such as `<image>`."""
+        return self._control.sub(rf"\1{_ZERO_WIDTH_SPACE}", text)
+
+    def _messages(self, prompt: Prompt, reply: str | None, images: list[Any]) -> dict[str, Any]:
+        turns = [("system", prompt.system)] if prompt.system else []
+        turns += [("user", prompt.user)] + ([] if reply is None else [("assistant", reply)])
+        messages = []
+        for role, text in turns:
+            content: Any = self._as_text(text)
+            if self.takes_images:
+                shown = images if role == "user" else []
+                content = [{"type": "text", "text": content}, *({"type": "image", "image": i} for i in shown)]
+            messages.append({"role": role, "content": content})
+        return {
+            "conversation": messages,
+            "add_generation_prompt": reply is None,
+            "continue_final_message": reply is not None,
+        }
+
+    def _render(self, prompt: Prompt, reply: str | None) -> str:
+        if not self.processor.chat_template:
+            parts = [*filter(None, [prompt.system]), prompt.user, reply or ""]
+            return "\n\n".join(map(self._as_text, parts))
+        hint = ' If it has no system role, set system = "" under [prompt].' if prompt.system else ""
+        try:
+            text = self.processor.apply_chat_template(
+                **self._messages(prompt, reply, list(prompt.images)), tokenize=False
+            )
+        except (TemplateError, ValueError) as error:
+            # Not chained, and cut at its first sentence: transformers quotes the whole prompt.
+            cause = first_line(error).split(". ")[0].split("! ")[0]
+            raise InterpError(f"The model's chat template refused the prompt: {cause}.{hint}") from None
+        if not all(self._as_text(part).strip() in text for part in (prompt.system, prompt.user)):
+            raise InterpError(f"The model's chat template leaves out part of the prompt.{hint}")
+        return text
+
+    def _tokenise(self, prompt: Prompt, reply: str | None) -> dict[str, Tensor]:
+        if prompt.images and not self.takes_images:
+            raise InterpError("A prompt has an image, but the model reads text only.")
+        text = self._render(prompt, reply)
+        if not self.processor.chat_template:
+            return dict(self.tokenizer(text, return_tensors="pt", verbose=False))
+        options = {"processor_kwargs": self._image_options(prompt)} if prompt.images else {}
+        inputs = self.processor.apply_chat_template(
+            **self._messages(prompt, reply, [_open_image(image) for image in prompt.images]),
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+            **options,
+        )
+        return {name: torch.as_tensor(value) for name, value in inputs.items()}
+
+    def _image_options(self, prompt: Prompt) -> dict[str, Any]:
+        known = self.processor.image_processor.valid_kwargs.__annotations__
+        for name in prompt.image_options:
+            if name not in known:
+                raise InterpError(f"This model's image processor has no option {name!r}.{suggest(name, known)}")
+        return dict(prompt.image_options)
+
+
+def _first_answer(answers: Answers) -> str:
+    return answers.opening + answers.positive[0] + answers.closing
+
+
+def _open_image(source: Path | Image.Image) -> Image.Image:
+    """As a viewer shows it: upright, and with transparency on white."""
+    try:
+        image = ImageOps.exif_transpose(source if isinstance(source, Image.Image) else Image.open(source))
+    except (OSError, Image.DecompressionBombError) as error:
+        # The path is left out, since it may hold a patient's id.
+        raise InterpError(f"An image of a prompt cannot be read ({type(error).__name__}).") from None
+    if image.mode.startswith(("I", "F")):
+        raise InterpError("An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit.")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

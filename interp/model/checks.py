@@ -1,0 +1,113 @@
+"""What is verified on a model before it is used: its lens, and each shortcut against the plain pass."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from interp.errors import InterpError, first_line
+from interp.model.anatomy import Anatomy
+from interp.model.chat import Chat, Encoded
+from interp.model.head import Head, candidate_heads
+from interp.model.hooks import stack_layers, watch_residual
+from interp.model.passes import PaddedPass, PlainPass, model_inputs
+from interp.model.prefix import SharedPrefixPass
+
+LENS = "last layer's lens equals the logits"
+SHARED_PREFIX = "shared prefixes, packed without padding"
+CPU_KERNELS = "oneDNN kernels"
+PADDED_BATCHES = "padded batches"
+IMAGE_PREFIX = "shared prefix before an image"
+
+_TEXT = "The patient is 54 years old, sleeps 6 hours a night, has never smoked, and walks to work every day."
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool
+    detail: str
+
+
+def tolerance(anatomy: Anatomy) -> float:
+    """The relative error that rounding explains. Half precision drifts by 2% over 32 layers."""
+    return 1e-4 if anatomy.net.dtype.itemsize >= 4 else 6e-2
+
+
+def _sample_ids(chat: Chat) -> np.ndarray:
+    return np.array(chat.tokenizer(_TEXT)["input_ids"][:24])
+
+
+@torch.no_grad()
+def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
+    """Find the head that reproduces the model's logits from layer L, or refuse the model."""
+    refusal = f"{type(anatomy.net).__name__} is refused: its last layer's lens does not equal its logits"
+    with watch_residual(anatomy, lambda h: h[0]) as seen:
+        inputs = model_inputs(anatomy, Encoded.of_text(_sample_ids(chat)))
+        logits = anatomy.net(**inputs, use_cache=False).logits[0].float().cpu()
+    if not logits.isfinite().all():
+        raise InterpError(f"The model's logits are not finite in {anatomy.net.dtype}. Try another dtype.")
+    try:
+        if len(seen) != len(anatomy.blocks) + 1:
+            raise RuntimeError("its blocks and final norm do not each run once")
+        last = stack_layers(seen)[:, -1]
+        errors = {
+            head: float((head.logits(last) - logits).abs().max() / logits.abs().max())
+            for head in candidate_heads(anatomy)
+        }
+    except RuntimeError as error:
+        raise InterpError(f"{refusal} ({first_line(error)}).") from error
+    head = min(errors, key=errors.__getitem__)
+    # Only the norm and the head round here, so the bound is tighter than for a whole pass.
+    if not errors[head] <= tolerance(anatomy) / 3:
+        raise InterpError(f"{refusal} (relative error {errors[head]:.1e}).")
+    return head, Check(LENS, True, f"relative error {errors[head]:.1e}")
+
+
+def check_text_shortcuts(anatomy: Anatomy, chat: Chat) -> list[Check]:
+    if reason := _depends_on_batch_length(anatomy):
+        return [Check(name, False, reason) for name in (SHARED_PREFIX, CPU_KERNELS, PADDED_BATCHES)]
+    ids = _sample_ids(chat)
+    # A fork within a batch, a prompt that shares nothing, and a prefix carried into the next batch.
+    rows = [ids, np.r_[ids[:6], ids[:8:-1]], ids[:3:-1], np.r_[ids[:12:-1], ids[:5]]]
+    prompts = [Encoded.of_text(row) for row in rows]
+    batches, plain = [prompts[:3], prompts[3:]], PlainPass(anatomy)(prompts)
+
+    shared = _compare(SHARED_PREFIX, SharedPrefixPass(anatomy), batches, plain)
+    if not shared.passed:
+        kernels = Check(CPU_KERNELS, False, "they need shared prefixes")
+        return [shared, kernels, _compare(PADDED_BATCHES, PaddedPass(anatomy), batches, plain)]
+    if all(parameter.is_cpu for parameter in anatomy.net.parameters()):
+        kernels = _compare(CPU_KERNELS, SharedPrefixPass(anatomy, cpu=True), batches, plain)
+    else:
+        kernels = Check(CPU_KERNELS, False, "the model is not wholly in CPU memory")
+    return [shared, kernels, Check(PADDED_BATCHES, False, "not needed: prompts are packed")]
+
+
+def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check:
+    """Run the text before the image, then the prompt on top of that prefix."""
+    if prompt.text_length == 0:
+        return Check(IMAGE_PREFIX, False, "no text precedes the image")
+    prompts = [Encoded.of_text(prompt.ids[: prompt.text_length]), prompt]
+    tuned = SharedPrefixPass(anatomy, cpu=cpu, images=True)
+    return _compare(IMAGE_PREFIX, tuned, [[one] for one in prompts], PlainPass(anatomy)(prompts))
+
+
+def _depends_on_batch_length(anatomy: Anatomy) -> str | None:
+    """These act only past some length, where a short test would not show them."""
+    rope = str(getattr(anatomy.config, "rope_parameters", None) or getattr(anatomy.config, "rope_scaling", ""))
+    if "dynamic" in rope or "longrope" in rope or getattr(anatomy.config, "attn_temperature_tuning", False):
+        return "its position encoding changes with the length of the batch"
+    return None
+
+
+def _compare(name: str, tuned: PlainPass, batches: Sequence[Sequence[Encoded]], plain: torch.Tensor) -> Check:
+    try:
+        result = torch.cat([tuned(batch) for batch in batches]).float()
+    except Exception as error:  # whatever a model raises at a shortcut, the plain pass still serves
+        return Check(name, False, first_line(error))
+    plain = plain.float()
+    worst = float(((result - plain).norm(dim=-1) / plain.norm(dim=-1).clamp_min(1e-12)).max())
+    passed = worst <= tolerance(tuned.anatomy)
+    return Check(name, passed, f"{'equals' if passed else 'differs from'} the plain pass: relative error {worst:.1e}")

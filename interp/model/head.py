@@ -1,0 +1,96 @@
+"""The logit lens: the model's own final norm, once, then its own head, in float32."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from interp.model.anatomy import Anatomy
+
+_ROWS_AT_ONCE = 4096
+
+
+class _InFloat32(TorchFunctionMode):
+    """Upcasts weights as they are used, a slice at a time, so that the unembedding is never copied whole.
+
+    Working on calls rather than on parameters keeps LoRA wrappers and offloaded weights in play.
+    """
+
+    def __init__(self, vocabulary: int, tokens: Sequence[int] | None) -> None:
+        super().__init__()
+        self.vocabulary, self.tokens = vocabulary, tokens
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear:
+            return self._linear(*args, **kwargs)
+        if func in (F.layer_norm, F.rms_norm):
+            args = [_upcast(value) for value in args]
+            kwargs = {name: _upcast(value) for name, value in kwargs.items()}
+        return func(*args, **kwargs)
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        parts: list[Any] = [slice(row, row + _ROWS_AT_ONCE) for row in range(0, len(weight), _ROWS_AT_ONCE)]
+        if self.tokens is not None and len(weight) == self.vocabulary:
+            parts = [list(self.tokens)]
+        x = x.to(weight.device, torch.float32)
+        return torch.cat(
+            [F.linear(x, weight[part].float(), None if bias is None else bias[part].float()) for part in parts],
+            dim=-1,
+        )
+
+
+def _upcast(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) else value
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Head:
+    """Turns residuals into logits. `squash` is the soft-cap or scale that the model applies last."""
+
+    anatomy: Anatomy
+    squash: Callable[[Tensor], Tensor]
+
+    @torch.no_grad()
+    def _unsquashed(self, residual: Tensor, tokens: Sequence[int] | None) -> Tensor:
+        device = next((p.device for p in self.anatomy.norm.parameters() if not p.is_meta), None)
+        x = residual.to(device or input_device(self.anatomy), torch.float32)
+        with _InFloat32(len(self.anatomy.head.weight), tokens):  # type: ignore[arg-type]
+            return self.anatomy.head(self.anatomy.norm(x))
+
+    def logits(self, residual: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
+        """`... hidden` to `... token`, for the given tokens or the whole vocabulary, on the CPU."""
+        return self.squash(self._unsquashed(residual, tokens)).cpu()
+
+    def label_contrast(self, positive: Sequence[int], negative: Sequence[int]) -> Tensor:
+        """The unit vector in the residual stream that the head reads as positive rather than negative.
+
+        It is the difference of the unembedding's rows times the final norm's gain. Reading it off the axes
+        needs no knowledge of how a norm stores that gain.
+        """
+        axes = torch.eye(self.anatomy.config.hidden_size)
+        tokens = [*positive, *negative]
+        rows = (self._unsquashed(axes, tokens) - self._unsquashed(-axes, tokens)).cpu()
+        return F.normalize(rows[:, : len(positive)].mean(-1) - rows[:, len(positive) :].mean(-1), dim=0)
+
+
+def input_device(anatomy: Anatomy) -> torch.device:
+    """Where inputs go. If the embedding is offloaded, accelerate moves them from the CPU."""
+    device = anatomy.net.get_input_embeddings().weight.device
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def candidate_heads(anatomy: Anatomy) -> list[Head]:
+    """The head as it is, and with each transform that the config names: not every model applies its own."""
+    squashes: list[Callable[[Tensor], Tensor]] = [lambda logits: logits]
+    if cap := getattr(anatomy.config, "final_logit_softcapping", None):
+        squashes.append(lambda logits: cap * torch.tanh(logits / cap))
+    if factor := getattr(anatomy.config, "logit_scale", None):
+        squashes.append(lambda logits: logits * factor)
+    if divisor := getattr(anatomy.config, "logits_scaling", None):
+        squashes.append(lambda logits: logits / divisor)
+    return [Head(anatomy, squash) for squash in squashes]

@@ -1,0 +1,82 @@
+"""Read the residual stream by hooks, and remove exactly those hooks afterwards."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from interp.model.anatomy import Anatomy
+
+Pick = Callable[[Tensor], Tensor]
+
+
+class _Done(Exception):
+    """Ends a forward pass once the last layer has been read."""
+
+
+@contextmanager
+def watch_residual(anatomy: Anatomy, pick: Pick) -> Iterator[list[Tensor]]:
+    """Collect a copy of `pick(batch position hidden)` at layers 0 to L of every forward pass, in order.
+
+    Layer l is what block l + 1 receives, and layer L what the final norm receives. Reading inputs rather than
+    outputs includes what a model adds between blocks, and is indifferent to what a block returns.
+    """
+    seen: list[Tensor] = []
+
+    def record(_module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        # A view would keep the whole sequence alive.
+        seen.append(pick(args[0] if args else kwargs["hidden_states"]).clone())
+
+    with ExitStack() as hooks:
+        for module in (*anatomy.blocks, anatomy.norm):
+            hooks.enter_context(module.register_forward_pre_hook(record, with_kwargs=True))
+        yield seen
+
+
+def stack_layers(seen: list[Tensor]) -> Tensor:
+    """Layers of `... hidden`, on any devices, as `... layer hidden` on the CPU."""
+    return torch.stack([layer.to(seen[0].device) for layer in seen], dim=-2).cpu()
+
+
+def run_to_last_layer(anatomy: Anatomy, inputs: dict[str, Tensor], pick: Pick) -> Tensor:
+    """A forward pass that stops before the final norm and the head. Returns `... layer hidden`."""
+
+    def stop(*_: Any) -> None:
+        raise _Done
+
+    with watch_residual(anatomy, pick) as seen, anatomy.norm.register_forward_pre_hook(stop), suppress(_Done):
+        anatomy.net(**inputs, use_cache=False)
+    return stack_layers(seen)
+
+
+@contextmanager
+def only_rows(module: nn.Module, rows: Tensor) -> Iterator[None]:
+    """Run a position-wise module on some positions of a `1 position hidden` input; the rest come out zero."""
+    shape = torch.Size()
+
+    def gather(_module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        nonlocal shape
+        shape = args[0].shape
+        return (args[0][:, rows.to(args[0].device)], *args[1:])
+
+    def scatter(_module: nn.Module, _args: tuple[Any, ...], output: Any) -> Any:
+        part = output[0] if isinstance(output, tuple) else output
+        whole = part.new_zeros(shape).index_copy_(1, rows.to(part.device), part)
+        return (whole, *output[1:]) if isinstance(output, tuple) else whole
+
+    with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):
+        yield
+
+
+def has_foreign_hooks(net: nn.Module) -> bool:
+    """Whether someone has hooked the model. transformers' own hooks, which only record, do not count."""
+    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
+    for module in net.modules():
+        registries += [module._forward_hooks, module._forward_pre_hooks]
+    return any(
+        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
+        for registry in registries
+        for hook in registry.values()
+    )

@@ -1,0 +1,152 @@
+"""Load a model from a hub id, a folder or memory, with an optional peft adapter."""
+
+import json
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from transformers.utils import cached_file
+
+from interp.errors import InterpError, first_line
+from interp.model.model import Model
+
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def load_model(
+    source: str | Path | torch.nn.Module,
+    *,
+    dtype: str | torch.dtype | None = None,
+    device_map: str | dict[str, Any] | None = None,
+    adapter: str | Path | None = None,
+    processor: Any = None,
+    revision: str | None = None,
+    trust_remote_code: bool = False,
+) -> Model:
+    """Load a vision-language or text-only model and check it; see `Model.doctor`.
+
+    `source` is a hub id, a model or peft adapter folder, or a loaded model, which is used where and as it is.
+    `device_map` is a device or what transformers accepts; the default is every GPU there is, else the CPU.
+    The default `dtype` is bfloat16 where the hardware has it natively, else float32.
+    `processor` is needed only for a model that has none saved beside it.
+    """
+    if str(dtype).removeprefix("torch.") not in (*_DTYPES, "None", "auto"):
+        raise InterpError(f"Unknown dtype {dtype!r}: choose from {', '.join(_DTYPES)}.")
+    wanted = _DTYPES.get(str(dtype).removeprefix("torch."))
+    hub = {"revision": revision, "trust_remote_code": trust_remote_code}
+
+    net: Any = source
+    if isinstance(source, torch.nn.Module):
+        name = net.config.name_or_path
+        if device_map is not None or wanted not in (None, net.dtype):
+            raise InterpError("A loaded model keeps its dtype and device. Pass its name to load it another way.")
+        if processor is None and not name:
+            raise InterpError("This model was not loaded from a checkpoint, so pass its processor= too.")
+    else:
+        name = str(source)
+        with _loading(f"model {name!r}"):
+            if base := _adapter_base(name, revision):
+                if adapter is not None:
+                    raise InterpError(f"{name!r} is an adapter itself, so it cannot take another.")
+                name, adapter, hub["revision"] = base, name, None
+            device_map = device_map or _best_device_map()
+            net = _load_net(name, wanted or _best_dtype(device_map), device_map, hub)
+    if processor is None:
+        with _loading(f"the processor of {name!r}"):
+            processor = transformers.AutoProcessor.from_pretrained(name, **hub)
+    if adapter is not None:
+        net = _add_adapter(net, str(adapter))
+    return Model(_unwrap(net), processor, name or type(net).__name__, None if adapter is None else str(adapter))
+
+
+def silence_libraries() -> None:
+    """For commands, whose errors are one line. What matters in transformers' warnings is refused on load."""
+    transformers.logging.set_verbosity_error()
+    if not sys.stderr.isatty():
+        transformers.logging.disable_progress_bar()
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InterpError:
+        raise
+    except Exception as error:  # the hub, safetensors and transformers share no base class
+        cause = first_line(error)
+        if "trust_remote_code" in str(error):
+            cause = "it needs its own code to run. If you trust that code, pass --trust-remote-code."
+        raise InterpError(f"Cannot load {what}: {cause}") from error
+
+
+def _adapter_base(name: str, revision: str | None) -> str | None:
+    """The base model's name, if `name` holds an adapter and no model."""
+    if not Path(name).is_dir() and (name.startswith((".", "~")) or name.count("/") > 1 or Path(name).is_absolute()):
+        raise InterpError(f"Cannot load model {name!r}: there is no such folder.")
+    try:
+        path = cached_file(name, "adapter_config.json", revision=revision)
+    except OSError:
+        return None
+    if path is None:
+        return None
+    base = json.loads(Path(path).read_bytes()).get("base_model_name_or_path")
+    if not base:
+        raise InterpError(f"The adapter {name!r} names no base model. Load the base, with this as its adapter.")
+    return None if base == name else base
+
+
+def _best_device_map() -> str:
+    if torch.cuda.is_available():
+        return "auto"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def _best_dtype(device_map: str | dict[str, Any]) -> torch.dtype:
+    """float16 is never chosen: several of the supported families overflow in it."""
+    places = {str(place) for place in (device_map.values() if isinstance(device_map, dict) else [device_map])}
+    if places <= {"cpu", "disk"} or _best_device_map() == "cpu":
+        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
+    else:
+        native = not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
+
+
+def _load_net(name: str, dtype: torch.dtype, device_map: Any, hub: dict[str, Any]) -> Any:
+    config = transformers.AutoConfig.from_pretrained(name, **hub)
+    is_vlm = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
+        "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
+    )
+    auto = transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
+    net, report = auto.from_pretrained(name, dtype=dtype, device_map=device_map, output_loading_info=True, **hub)
+    if missing := report["missing_keys"]:
+        raise InterpError(
+            f"Cannot load model {name!r}: its checkpoint lacks {len(missing)} weights, such as {min(missing)}, "
+            "which would be random. Look for a copy in transformers' own format, often named ...-hf."
+        )
+    return net
+
+
+def _add_adapter(net: Any, adapter: str) -> Any:
+    try:
+        from peft import PeftModel
+    except ImportError as error:
+        raise InterpError('Adapters need the peft extra: pip install ".[peft]" in the checkout.') from error
+    with _loading(f"adapter {adapter!r}"), warnings.catch_warnings():
+        # peft only warns when an adapter's weights do not fit, and then runs as the base model.
+        warnings.filterwarnings("error", message=".*missing adapter keys")
+        return PeftModel.from_pretrained(net, adapter)
+
+
+def _unwrap(net: Any) -> Any:
+    """LoRA and its kin live inside the base model's layers. Adapters that act in the wrapper would be lost."""
+    if not hasattr(net, "get_base_model"):
+        return net
+    for config in net.peft_config.values():
+        if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+            raise InterpError("Adapters that add or look for prompt tokens are not supported; LoRA is.")
+    return net.get_base_model()

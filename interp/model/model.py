@@ -1,0 +1,84 @@
+"""A checked model: its parts, its chat format, and the fastest pass that is exact for it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from PIL import Image
+
+from interp.model import checks
+from interp.model.anatomy import dissect
+from interp.model.chat import Chat, Encoded
+from interp.model.fingerprint import fingerprint
+from interp.model.head import input_device
+from interp.model.hooks import has_foreign_hooks
+from interp.model.passes import PaddedPass, PlainPass
+from interp.model.prefix import SharedPrefixPass
+from interp.prompts.prompt import Prompt
+
+
+class Model:
+    """Made by `load_model`. `net` stays an ordinary transformers model, with none of our hooks left on it."""
+
+    def __init__(self, net: Any, processor: Any, name: str, adapter: str | None = None) -> None:
+        self.net, self.processor, self.name, self.adapter = net.eval(), processor, name, adapter
+        self.anatomy = dissect(net)
+        self.chat = Chat(processor, self.anatomy)
+        self.head, lens = checks.check_lens(self.anatomy, self.chat)
+        self.checks = {check.name: check for check in (lens, *checks.check_text_shortcuts(self.anatomy, self.chat))}
+
+    @property
+    def n_layers(self) -> int:
+        """L, the number of blocks. Layers run from 0, the embedding, to L."""
+        return len(self.anatomy.blocks)
+
+    @property
+    def device(self) -> torch.device:
+        return input_device(self.anatomy)
+
+    def fingerprint(self) -> str:
+        """A hash of the weights, adapter, dtype and configuration as they are now."""
+        return fingerprint(self.net)
+
+    def is_hooked(self) -> bool:
+        """Whether the user has hooks on the model, whose effect no key or shortcut can account for."""
+        return has_foreign_hooks(self.net)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "revision": getattr(self.net.config, "_commit_hash", None),
+            "adapter": self.adapter,
+            "family": self.net.config.model_type,
+            "layers": self.n_layers,
+            "context": self.chat.context,
+            "dtype": str(self.net.dtype).removeprefix("torch."),
+            "device": str(self.device),
+        }
+
+    def tuned_pass(self, prompts: Sequence[Encoded] = ()) -> PlainPass:
+        """The fastest pass that has equalled the plain one. The first image prompt is used to check images."""
+        if self.is_hooked():
+            return PlainPass(self.anatomy)
+        if not self._uses(checks.SHARED_PREFIX):
+            return (PaddedPass if self._uses(checks.PADDED_BATCHES) else PlainPass)(self.anatomy)
+        cpu = self._uses(checks.CPU_KERNELS) and self.device.type == "cpu"
+        pictured = next((prompt for prompt in prompts if prompt.extra), None)
+        if pictured is not None and checks.IMAGE_PREFIX not in self.checks:
+            self.checks[checks.IMAGE_PREFIX] = checks.check_image_prefix(self.anatomy, pictured, cpu=cpu)
+        return SharedPrefixPass(self.anatomy, cpu=cpu, images=self._uses(checks.IMAGE_PREFIX))
+
+    def doctor(self) -> pd.DataFrame:
+        """Every check, including the one that otherwise waits for the first image."""
+        if self.chat.takes_images:
+            prompt = Prompt("Describe this image.", images=(Image.radial_gradient("L"),))
+            self.tuned_pass([self.chat.encode_open(prompt, 0)])
+        return pd.DataFrame(list(self.checks.values()))
+
+    def _uses(self, shortcut: str) -> bool:
+        return shortcut in self.checks and self.checks[shortcut].passed
+
+    def __repr__(self) -> str:
+        about = self.describe()
+        return f"Model({self.name!r}, {about['layers']} layers, {about['dtype']}, {about['device']})"

@@ -1,0 +1,12 @@
+"""Result tables as CSV that is safe to open in a spreadsheet."""
+
+import pandas as pd
+
+_FORMULA = r"^(?=[=+\-@\t\r])"
+
+
+def csv_bytes(table: pd.DataFrame) -> bytes:
+    """UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = table.select_dtypes(include=["object", "string"]).columns
+    safe = table.assign(**{name: table[name].replace(_FORMULA, "'", regex=True) for name in text})
+    return safe.to_csv(index=False, lineterminator="\n").encode()
