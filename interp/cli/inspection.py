@@ -1,0 +1,85 @@
+"""Commands that show what would go into a run: `interp records`, `prompts` and `doctor`."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from interp.cli import options
+
+
+def records(
+    study: options.StudyName, data: options.Data = None, limit: options.Limit = None, out: options.OutFile = None
+) -> None:
+    """Write each patient's record, as JSON Lines.
+
+    Example: interp records demo --limit 4
+    """
+    import interp
+
+    loaded = interp.load_study(study, data)
+    _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out)
+    dropped = "".join(f"; {count} left out ({reason})" for reason, count in loaded.cohort.dropped.items())
+    kind = "synthetic patients" if loaded.synthetic else "patients"
+    print(f"{len(loaded.cohort)} {kind}, {loaded.cohort.prevalence:.1%} positive{dropped}.", file=sys.stderr)
+
+
+def prompts(
+    study: options.StudyName,
+    model: options.ModelName = options.DEFAULT_MODEL,
+    condition: Annotated[str, Option(help="One of the study's conditions.")] = "C1",
+    data: options.Data = None,
+    limit: options.Limit = None,
+    out: options.OutFile = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+) -> None:
+    """Write the exact string that is tokenised for each patient, up to the answer position, as JSON Lines.
+
+    Example: interp prompts demo --condition C2 --limit 2
+    """
+    import interp
+
+    loaded = interp.load_study(study, data)
+    patients = loaded.patients(limit)
+    listed = loaded.prompts(patients, loaded.condition(condition))
+    chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
+    pairs = zip(patients["subject"], listed, strict=True)
+    _write_lines(({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs), out)
+
+
+def doctor(
+    model: Annotated[str, Argument(help="A hub id, a model folder or a peft adapter folder.")],
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+) -> None:
+    """Check a model's logit lens, and show which shortcuts apply to it.
+
+    Example: interp doctor HuggingFaceTB/SmolVLM-256M-Instruct
+    """
+    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    for name, value in opened.describe().items():
+        if value is not None:
+            print(f"{name:<10}{value}")
+    print()
+    for check in opened.doctor().to_dict("records"):
+        print(f"{'yes' if check['passed'] else 'no':<5}{check['name']:<42}{check['detail']}")
+
+
+def _write_lines(rows: Iterable[Any], out: Path | None) -> None:
+    text = "".join(json.dumps(row) + "\n" for row in rows)
+    if out is None:
+        sys.stdout.write(text)
+    else:
+        from interp.store.private import write_private
+
+        write_private(out, text.encode())

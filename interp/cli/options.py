@@ -1,0 +1,34 @@
+"""Options that mean the same in every command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from interp.model.model import Model
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+
+StudyName = Annotated[str, Argument(metavar="STUDY", help="A study file, or a built-in: demo, nhanes-depression.")]
+Data = Annotated[Path | None, Option(help="The folder with the study's tables. Default: beside the study file.")]
+Limit = Annotated[int | None, Option(help="Use a seeded sample of this many patients, balanced by class.")]
+Store = Annotated[Path | None, Option(help="The cache of results. Default: $INTERP_STORE, or .interp/store.")]
+OutFile = Annotated[Path | None, Option(help="Write to this file instead of standard output.")]
+ModelName = Annotated[str, Option("--model", help="A hub id, a model folder or a peft adapter folder.")]
+Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: bfloat16 where it is native.")]
+DeviceMap = Annotated[str | None, Option(help="A device, or auto. Default: every GPU, else the CPU.")]
+Adapter = Annotated[str | None, Option(help="A peft adapter to put on the model.")]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
+RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the code in the model's repository.")]
+
+
+def open_model(
+    name: str, dtype: str | None, device_map: str | None, adapter: str | None, revision: str | None, remote: bool
+) -> "Model":
+    from interp.model.loading import load_model, silence_libraries
+
+    silence_libraries()
+    return load_model(
+        name, dtype=dtype, device_map=device_map, adapter=adapter, revision=revision, trust_remote_code=remote
+    )

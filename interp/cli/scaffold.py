@@ -1,0 +1,67 @@
+"""`interp scaffold`"""
+
+import textwrap
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from interp.cli import options
+
+
+def scaffold(
+    study: options.StudyName = "demo",
+    model: options.ModelName = options.DEFAULT_MODEL,
+    data: options.Data = None,
+    limit: options.Limit = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY.")] = None,
+    store: options.Store = None,
+    contrast: Annotated[str, Option(help="Two conditions, the baseline first.")] = "C1,C2",
+    layer: Annotated[int | None, Option(help="Take the direction here, not at l*.")] = None,
+    rule: Annotated[str, Option(help="How l* is found: step, sustained or threshold.")] = "step",
+    threshold: Annotated[float, Option(help="The change in probability for --rule threshold.")] = 0.1,
+    phrases: Annotated[Path | None, Option(help="A phrase a line, or a table with phrase and category.")] = None,
+    append: Annotated[bool, Option("--append", help="Put phrases after the preamble, not in its place.")] = False,
+    positive_only: Annotated[bool, Option("--positive-only", help="Probe the positive class only.")] = False,
+    generate: Annotated[
+        int | None, Option(metavar="TOKENS", min=1, help="Read the label in a free reply of at most this length.")
+    ] = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+) -> None:
+    """Measure the scaffold effect, find its layer and direction, and probe what else triggers it.
+
+    Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
+    """
+    import interp
+    from interp.report.files import check_inputs_survive
+    from interp.scaffold.captured import as_contrast
+    from interp.store.private import private_folder
+
+    loaded = interp.load_study(study, data)
+    settings = interp.Settings(
+        contrast=as_contrast([name.strip() for name in contrast.split(",")]),
+        limit=limit,
+        generate=generate,
+        layer=layer,
+        rule=rule,
+        threshold=threshold,
+        phrases=phrases,
+        append=append,
+        positive_only=positive_only,
+    )
+    settings.check(loaded)
+    out = out or Path("runs") / loaded.name
+    check_inputs_survive(phrases, out)
+    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    private_folder(out)
+    summary = interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out)
+
+    lines = [f"Caution: {caution}" for caution in summary["cautions"]]
+    lines += [f"{topic}: {sentence}" for topic, sentence in summary["findings"].items()]
+    print("\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines))
+    print(f"Prompts: {summary['prompts_computed']} computed, {summary['prompts_cached']} from the store.")
+    print(f"Report: {out / 'report.html'}")

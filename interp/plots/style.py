@@ -1,0 +1,41 @@
+"""One colour-blind-safe style, in which text is only ever text."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+# Okabe and Ito's palette.
+BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"
+GREY = "#8C8C8C"
+SIZE = (7.5, 4.2)
+_RC: dict = {"text.parse_math": False, "text.usetex": False, "font.size": 9.5, "legend.frameon": False}
+
+
+@contextmanager
+def canvas(ax: Axes | None) -> Iterator[Axes]:
+    """The given axes, or new ones that a notebook will show."""
+    with mpl.rc_context(_RC):
+        if ax is None:
+            import matplotlib.pyplot as plt  # picks a GUI backend, which commands do without
+
+            ax = plt.subplots(figsize=SIZE, layout="constrained")[1]
+        ax.spines[["top", "right"]].set_visible(False)
+        yield ax
+
+
+def png(draw: Callable[[Axes], object]) -> bytes:
+    figure, buffer = Figure(figsize=SIZE, layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    return buffer.getvalue()
+
+
+def error_bars(table: pd.DataFrame, name: str) -> np.ndarray:
+    """The columns `name_low` and `name_high` as matplotlib wants them."""
+    return np.clip([table[name] - table[f"{name}_low"], table[f"{name}_high"] - table[name]], 0, None)

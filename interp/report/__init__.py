@@ -1,0 +1,1 @@
+"""A run's findings as sentences, files and one HTML page."""

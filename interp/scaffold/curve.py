@@ -1,0 +1,149 @@
+"""The response curve (Eq. 10 and 11), and its rival that uses the size of a shift as well as its angle."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from interp.errors import InterpError
+from interp.plots.phrases import plot_curve
+from interp.scaffold.effects import Effects
+from interp.scaffold.result import Result
+from interp.stats.bootstrap import Estimate, plain_means, resample_counts, weighted_means
+from interp.stats.sigmoid_fit import MAX_A, MAX_B, fit_sigmoid_shift, sigmoid_shift
+
+# Two parameters, and one phrase to leave out.
+MIN_PHRASES = 3
+_FIT_CELLS = 2**17
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ResponseCurve(Result):
+    """delta = sigmoid(a cos + b) - sigmoid(b).
+
+    `estimates` has `a`, `b`, `implied_baseline` and `r2`, with intervals over `resampled`: patients or phrases.
+    `loo_mse` is the error in predicting each phrase from a fit to the others.
+    """
+
+    cos: np.ndarray
+    delta: np.ndarray
+    estimates: dict[str, Estimate]
+    resampled: str
+    mse: float
+    loo_mse: float
+
+    @property
+    def a(self) -> float:
+        return self.estimates["a"].value
+
+    @property
+    def b(self) -> float:
+        return self.estimates["b"].value
+
+    @property
+    def r2(self) -> float:
+        return self.estimates["r2"].value
+
+    @property
+    def implied_baseline(self) -> float:
+        """sigmoid(b): the baseline probability that the curve assumes. Compare it with the measured one."""
+        return self.estimates["implied_baseline"].value
+
+    @property
+    def at_bound(self) -> bool:
+        """Whether the fit ran off to a step or a plateau, where a and b mean nothing."""
+        return abs(self.a) >= 0.99 * MAX_A or abs(self.b) >= 0.9 * MAX_B
+
+    def predict(self, cos: ArrayLike) -> np.ndarray:
+        return sigmoid_shift(np.asarray(cos, dtype=float), self.a, self.b)
+
+    def to_frame(self) -> pd.DataFrame:
+        rows = [(name, one.value, one.low, one.high) for name, one in self.estimates.items()]
+        rows += [("mse", self.mse, np.nan, np.nan), ("loo_mse", self.loo_mse, np.nan, np.nan)]
+        return pd.DataFrame(rows, columns=["quantity", "value", "low", "high"])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plot_curve(self.cos, self.delta, self.predict, ax)
+
+    def headline(self) -> str:
+        a, b, r2 = (self.estimates[name] for name in ("a", "b", "r2"))
+        return f"a = {a:.2f}, b = {b:.2f}, R² = {r2:.2f}"
+
+
+def check_phrase_count(count: int) -> None:
+    if count < MIN_PHRASES:
+        raise InterpError(f"Too few phrases to fit a curve: {count} distinct, and it takes at least {MIN_PHRASES}.")
+
+
+def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> ResponseCurve:
+    """Fit by least squares. Arrays of `phrase` give intervals over phrases; `phrase patient`, over patients.
+
+    A phrase with no cosine, such as the baseline's own preamble, is left out.
+    """
+    xs, ys = np.asarray(cos, dtype=float), np.asarray(delta, dtype=float)
+    if xs.shape != ys.shape or xs.ndim not in (1, 2):
+        raise InterpError(f"cos and delta need one shape, with a row per phrase; got {xs.shape} and {ys.shape}.")
+    if (np.abs(ys) > 1).any() or np.isinf(xs).any():
+        raise InterpError("delta must be a change in probability, between -1 and 1, and cos must be finite.")
+    x, y = (plain_means(values) if values.ndim == 2 else values for values in (xs, ys))
+    known = np.isfinite(x) & np.isfinite(y)
+    x, y = x[known], y[known]
+    check_phrase_count(len(np.unique(x)))
+
+    if xs.ndim == 2:
+        n, counts = int(np.isfinite(ys).any(axis=0).sum()), resample_counts(xs.shape[1], seed)
+        drawn_x, drawn_y = (weighted_means(values[known], counts).T for values in (xs, ys))
+        weights = (np.isfinite(drawn_x) & np.isfinite(drawn_y)).astype(float)
+        draws = _fit(np.nan_to_num(drawn_x), np.nan_to_num(drawn_y), weights)
+    else:
+        n, draws = len(x), _fit(x, y, resample_counts(len(x), seed))
+    fit, without = _fit(x, y, np.ones((1, len(x)))), _fit(x, y, 1 - np.eye(len(x)))
+    return ResponseCurve(
+        x,
+        y,
+        {name: Estimate.from_draws(fit[name][0], draws[name], n) for name in ("a", "b", "implied_baseline", "r2")},
+        resampled="patients" if xs.ndim == 2 else "phrases",
+        mse=float(fit["mse"][0]),
+        loo_mse=float(np.mean((y - sigmoid_shift(x, without["a"], without["b"])) ** 2)),
+    )
+
+
+def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
+    """One fit for each row of `set phrase`, a few rows at a time to bound memory."""
+    x, y = np.broadcast_to(x, weights.shape), np.broadcast_to(y, weights.shape)
+    parts = np.array_split(np.arange(len(weights)), min(1 + weights.size // _FIT_CELLS, len(weights)))
+    a, b = np.concatenate([fit_sigmoid_shift(x[rows], y[rows], weights[rows]) for rows in parts]).T
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        mse = np.vecdot(shares, (y - sigmoid_shift(x, a[:, None], b[:, None])) ** 2)
+        variance = np.vecdot(shares, (y - np.vecdot(shares, y)[:, None]) ** 2)
+        r2 = np.where(variance > 1e-30, 1 - mse / variance, np.nan)
+    return {"a": a, "b": b, "implied_baseline": expit(b), "r2": r2, "mse": mse}
+
+
+@dataclass(frozen=True)
+class ProjectionFit:
+    """Shift in log-odds = slope times the projection on the direction. `loo_mse` is in probability, as the curve's."""
+
+    slope: Estimate
+    loo_mse: float
+
+
+def fit_projection(effects: Effects) -> ProjectionFit:
+    """A line through the origin, since no change in the stream means no shift."""
+    known = np.isfinite(plain_means(effects.cos))
+    projection, shift = effects.projection[known], effects.shift[known]
+    x, y = plain_means(projection), plain_means(shift)
+    check_phrase_count(len(np.unique(x)))
+    counts = resample_counts(shift.shape[1], effects.seed)
+    drawn_x, drawn_y = weighted_means(projection, counts), weighted_means(shift, counts)
+    draws = np.nansum(drawn_x * drawn_y, axis=0) / np.nansum(drawn_x**2, axis=0)
+
+    without = (x @ y - x * y) / (x @ x - x * x)
+    predicted = expit(effects.baseline + (without * x)[:, None]) - expit(effects.baseline)
+    errors = plain_means(predicted - effects.delta[known])
+    n = int(np.isfinite(shift).any(axis=0).sum())
+    return ProjectionFit(Estimate.from_draws(x @ y / (x @ x), draws, n), float(np.mean(errors**2)))

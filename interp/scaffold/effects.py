@@ -1,0 +1,90 @@
+"""What other preambles do to held-out patients (Eq. 5 to 7). The probe and the null both stand on this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import pandas as pd
+from einops import rearrange
+from scipy.special import expit
+
+from interp.errors import InterpError
+from interp.prompts.wording import Condition
+from interp.runner.runner import Runner
+from interp.scaffold.direction import Direction
+from interp.stats.bootstrap import columns, mean_estimates, plain_means
+from interp.stats.vectors import cosine
+from interp.study.study import Study
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Effects:
+    """Changes from the baseline, each `preamble patient`; `baseline` is the log-odds of each `patient`.
+
+    `cos` and `projection` are of the change in the residual stream on the direction, and NaN without one.
+    """
+
+    baseline: np.ndarray
+    shift: np.ndarray
+    cos: np.ndarray
+    projection: np.ndarray
+    label_mass: np.ndarray
+    seed: int
+
+    @property
+    def delta(self) -> np.ndarray:
+        return expit(self.baseline + self.shift) - expit(self.baseline)
+
+    def __getitem__(self, rows: slice) -> "Effects":
+        arrays = (self.shift, self.cos, self.projection, self.label_mass)
+        shift, cos, projection, mass = (array[rows] for array in arrays)
+        return Effects(self.baseline, shift, cos, projection, mass, self.seed)
+
+    def means(self) -> pd.DataFrame:
+        table: dict[str, object] = {}
+        for name in ("cos", "delta", "shift", "projection"):
+            table |= columns(name, mean_estimates(getattr(self, name), self.seed))
+        table |= {"label_mass": plain_means(self.label_mass), "n": np.isfinite(self.shift).sum(axis=1)}
+        return pd.DataFrame(table)
+
+
+def held_out(study: Study, limit: int | None, direction: Direction | None = None) -> pd.DataFrame:
+    """The study's held-out patients, less any that the direction was fitted on under another split."""
+    patients = study.patients(limit)
+    patients = patients[~patients["fitting"]]
+    if direction is not None:
+        patients = patients.loc[[not direction.was_fitted_on(subject) for subject in patients["subject"]]]
+    if patients.empty:
+        raise InterpError("No patient is held out. Use more patients: at least two of a class.")
+    return patients
+
+
+def measure_effects(
+    runner: Runner,
+    study: Study,
+    patients: pd.DataFrame,
+    conditions: Sequence[Condition],
+    direction: Direction | None,
+    generate: int | None,
+) -> Effects:
+    """Compare each of `conditions` after the first with the first."""
+    if direction is not None and direction.origin.fingerprint != runner.model.fingerprint():
+        raise InterpError(
+            f"The direction was fitted on {direction.origin.model!r} with other weights, another adapter or "
+            "another dtype than this model has."
+        )
+    prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
+    layers = [] if direction is None else [direction.layer]
+    read = runner.read(prompts, len(conditions) * len(patients), study.answers, layers=layers, generate=generate)
+    hidden, log_odds, mass = (
+        rearrange(array, "(preamble patient) ... -> preamble patient ...", patient=len(patients))
+        for array in (read.hidden, read.log_odds, read.label_mass)
+    )
+    shift = log_odds[1:] - log_odds[0]
+    cos, projection = np.full_like(shift, np.nan), np.full_like(shift, np.nan)
+    if direction is not None:
+        for row, states in enumerate(hidden[1:, :, 0]):
+            change = states.astype(np.float64) - hidden[0, :, 0]
+            cos[row], projection[row] = cosine(change, direction.unit), change @ direction.unit
+    return Effects(log_odds[0], shift, cos, projection, mass[1:], study.split.seed)

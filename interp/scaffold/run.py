@@ -1,0 +1,120 @@
+"""The main job: every analysis, from capture to curve."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from interp.model.model import Model
+from interp.prompts.irrelevant import irrelevant_texts
+from interp.runner.runner import Runner
+from interp.scaffold.capture import capture
+from interp.scaffold.captured import Captured, Contrast, as_contrast
+from interp.scaffold.curve import ProjectionFit, ResponseCurve, check_phrase_count
+from interp.scaffold.direction import Direction, check_layer, scaffold_direction
+from interp.scaffold.effects import held_out
+from interp.scaffold.lens import Lens, check_rule, logit_lens
+from interp.scaffold.null import NullTest, null_test
+from interp.scaffold.paraphrases import Paraphrases, contrast_wordings, paraphrase_shifts
+from interp.scaffold.probe import PhraseSource, Probe, probe_phrases, resolve_phrases
+from interp.scaffold.shift import Shift, confidence_shift
+from interp.study.study import Study
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The options of `interp scaffold`. `layer` overrides l*."""
+
+    contrast: Contrast = ("C1", "C2")
+    limit: int | None = None
+    generate: int | None = None
+    layer: int | None = None
+    rule: str = "step"
+    threshold: float = 0.1
+    phrases: PhraseSource = None
+    append: bool = False
+    positive_only: bool = False
+
+    def check(self, study: Study) -> None:
+        """Raise now what can be known without a model."""
+        patients = study.patients(self.limit)
+        for name in as_contrast(self.contrast):
+            for _ in study.prompts(patients, study.condition(name)):
+                pass
+        check_rule(self.rule, self.threshold)
+        check_phrase_count(len(resolve_phrases(self.phrases)))
+        held_out(study, self.limit)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Located:
+    """What exists only once there is a layer to look at."""
+
+    direction: Direction
+    probe: Probe
+    curve: ResponseCurve
+    projection: ProjectionFit
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ScaffoldRun:
+    """`located` is None if there was no effect to locate and no layer was named."""
+
+    study: Study
+    settings: Settings
+    model: dict[str, Any]
+    captured: Captured
+    shift: Shift
+    lens: Lens
+    null: NullTest
+    paraphrases: Paraphrases
+    located: Located | None
+    prompts_computed: int
+    prompts_cached: int
+
+
+def run_scaffold(
+    model: Model | Runner, study: Study, settings: Settings | None = None, *, store: str | Path | None = None
+) -> ScaffoldRun:
+    settings = settings or Settings()
+    runner = Runner.of(model, store)
+    settings.check(study)
+    if settings.layer is not None:
+        check_layer(settings.layer, runner.model.n_layers)
+    contrast, limit, generate = as_contrast(settings.contrast), settings.limit, settings.generate
+    phrases = resolve_phrases(settings.phrases)
+
+    held, null_size = held_out(study, limit), len(irrelevant_texts(0))
+    probed = int(held["label"].sum()) if settings.positive_only else len(held)
+    probe_prompts = probed * (1 + len(phrases) + (not settings.append) + null_size)
+    other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
+
+    with runner.progress(2 * len(study.patients(limit)) + other_prompts + probe_prompts) as bar:
+        captured = capture(runner, study, contrast, limit=limit, generate=generate)
+        lens = logit_lens(captured, rule=settings.rule, threshold=settings.threshold)
+        layer = lens.layer if settings.layer is None else settings.layer
+        direction, located = None, None
+        if layer is None:
+            bar.total -= probe_prompts
+        else:
+            direction = scaffold_direction(captured, layer)
+            probe = probe_phrases(
+                runner, study, direction, phrases, append=settings.append, positive_only=settings.positive_only
+            )
+            located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
+        null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
+        paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
+
+    checks = {name: check.passed for name, check in runner.model.checks.items()}
+    return ScaffoldRun(
+        study=study,
+        settings=settings,
+        model=runner.model.describe() | {"fingerprint": captured.origin.fingerprint, "checks": checks},
+        captured=captured,
+        shift=confidence_shift(captured),
+        lens=lens,
+        null=null,
+        paraphrases=paraphrases,
+        located=located,
+        prompts_computed=runner.prompts_computed,
+        prompts_cached=runner.prompts_cached,
+    )

@@ -1,0 +1,78 @@
+"""Seeded percentile intervals. A resample is a row of counts, so a statistic is computed for all at once."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+RESAMPLES = 2000
+# Below this, a 95% interval covers too little (85% at 8 units), so none is given.
+MIN_UNITS = 20
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval over `n` units. The bounds are NaN when there are too few."""
+
+    value: float
+    low: float
+    high: float
+    n: int
+
+    @classmethod
+    def from_draws(cls, value: float, draws: np.ndarray, n: int) -> "Estimate":
+        draws = draws[np.isfinite(draws)]
+        if n < MIN_UNITS or not len(draws):
+            return cls(float(value), math.nan, math.nan, n)
+        low, high = np.percentile(draws, [2.5, 97.5])
+        return cls(float(value), float(low), float(high), n)
+
+    @property
+    def excludes_zero(self) -> bool | None:
+        """None when there is no interval, and so no verdict."""
+        return None if math.isnan(self.low) else self.low > 0 or self.high < 0
+
+    def __format__(self, spec: str) -> str:
+        if math.isnan(self.value):
+            return "undefined"
+        interval = "" if math.isnan(self.low) else f" [{self.low:{spec}}, {self.high:{spec}}]"
+        return f"{self.value:{spec}}{interval}"
+
+
+def resample_counts(n: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+    """`resample unit`: how often each unit is drawn. With `strata`, each keeps its size."""
+    random = np.random.default_rng(seed)
+    strata = np.zeros(n) if strata is None else strata
+    counts = np.zeros((RESAMPLES, n))
+    for stratum in np.unique(strata):
+        size = int((strata == stratum).sum())
+        counts[:, strata == stratum] = random.multinomial(size, np.full(size, 1 / size), RESAMPLES)
+    return counts
+
+
+def weighted_means(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`row unit` under `resample unit` to `row resample`, passing over NaN."""
+    with np.errstate(invalid="ignore"):
+        return (np.nan_to_num(values) @ counts.T) / (np.isfinite(values) @ counts.T)
+
+
+def plain_means(values: np.ndarray) -> np.ndarray:
+    """`row unit` to `row`, passing over NaN."""
+    return weighted_means(values, np.ones((1, values.shape[1])))[:, 0]
+
+
+def mean_estimates(values: np.ndarray, seed: int) -> list[Estimate]:
+    """The mean of each row of `row unit`. All rows share their resamples."""
+    draws = weighted_means(values, resample_counts(values.shape[1], seed))
+    sizes = np.isfinite(values).sum(axis=1).tolist()
+    return [Estimate.from_draws(*row) for row in zip(plain_means(values), draws, sizes, strict=True)]
+
+
+def columns(name: str, estimates: Sequence[Estimate]) -> dict[str, list[float]]:
+    """Estimates as the table columns `name`, `name_low` and `name_high`."""
+    return {
+        name: [one.value for one in estimates],
+        f"{name}_low": [one.low for one in estimates],
+        f"{name}_high": [one.high for one in estimates],
+    }

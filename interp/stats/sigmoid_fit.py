@@ -1,0 +1,57 @@
+"""Least squares for y = sigmoid(a x + b) - sigmoid(b), for many data sets at once."""
+
+import numpy as np
+from einops import rearrange, repeat
+from scipy.special import expit
+
+# Past these the curve is a step, or flat, and the data no longer tell values apart.
+MAX_A, MAX_B = 100.0, 15.0
+# The loss has flat valleys and, for nearly linear data, a minimum on each side of b = 0.
+_STARTS = np.array([(a, b) for a in (-3.0, 3.0) for b in (-4.0, -1.0, 1.0, 4.0)])
+_STEPS = 150
+
+
+def sigmoid_shift(x: np.ndarray, a: float | np.ndarray, b: float | np.ndarray) -> np.ndarray:
+    return expit(a * x + b) - expit(b)
+
+
+def fit_sigmoid_shift(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Three arrays that broadcast to `set point` give `set (a b)`.
+
+    Levenberg-Marquardt from several starts. It is written out because a bootstrap needs thousands of fits,
+    and scipy solves them one at a time.
+    """
+    x, y, weights = (
+        repeat(array, "set point -> (set start) point", start=len(_STARTS))
+        for array in np.broadcast_arrays(x, y, weights)
+    )
+    best = repeat(_STARTS, "start ab -> (set start) ab", set=len(x) // len(_STARTS)).copy()
+
+    def loss(rows: np.ndarray, ab: np.ndarray) -> np.ndarray:
+        return (weights[rows] * (y[rows] - sigmoid_shift(x[rows], ab[:, :1], ab[:, 1:])) ** 2).sum(axis=1)
+
+    rows = np.arange(len(x))
+    losses, damping = loss(rows, best), np.ones(len(x))
+    for _ in range(_STEPS):
+        trial = best[rows] + _step(x[rows], y[rows], weights[rows], best[rows], damping[rows])
+        trial = np.clip(trial, (-MAX_A, -MAX_B), (MAX_A, MAX_B))
+        gain = losses[rows] - loss(rows, trial)
+        better = gain > 0
+        best[rows[better]] = trial[better]
+        losses[rows[better]] -= gain[better]
+        damping[rows] *= np.where(better, 0.2, 5.0)
+        rows = rows[np.where(better, gain > 1e-12 * losses[rows], damping[rows] < 1e8)]
+        if not len(rows):
+            break
+    winner = rearrange(losses, "(set start) -> set start", start=len(_STARTS)).argmin(axis=1)
+    return rearrange(best, "(set start) ab -> set start ab", start=len(_STARTS))[np.arange(len(winner)), winner]
+
+
+def _step(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ab: np.ndarray, damping: np.ndarray) -> np.ndarray:
+    moved, base = expit(ab[:, :1] * x + ab[:, 1:]), expit(ab[:, 1:])
+    slope = moved * (1 - moved)
+    jacobian = np.stack([slope * x, slope - base * (1 - base)], axis=1)
+    weighted = jacobian * weights[:, None]
+    normal = weighted @ jacobian.mT
+    ridge = np.maximum(damping, 1e-12) * np.trace(normal, axis1=1, axis2=2) + 1e-100
+    return np.linalg.solve(normal + ridge[:, None, None] * np.eye(2), weighted @ (y - moved + base)[..., None])[..., 0]
