@@ -142,7 +142,7 @@ def test_any_prefix_tree_in_any_order_equals_the_plain_pass(tiny_model, family, 
 @given(rows=token_rows)
 def test_every_distinct_prefix_is_computed_once(tiny_model, rows):
     model, rows = tiny_model(), {(*row, 9) for row in rows}
-    tuned, sizes = model.tuned_pass(), []
+    tuned, sizes = SharedPrefixPass(model.anatomy), []
     with model.anatomy.blocks[0].register_forward_pre_hook(lambda _m, args: sizes.append(args[0].shape[1])):
         for prompt in sorted(map(Encoded.of_text, rows), key=tuned.sort_key):
             tuned([prompt])

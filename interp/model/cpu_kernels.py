@@ -1,5 +1,6 @@
 """The same arithmetic as torch's default CPU kernels, through oneDNN, where profiling found it faster."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,8 +17,12 @@ from interp.model.prefix_attention import causal_attention
 _MAX_REORDERED_BYTES = 2**30
 # A block of attention scores should stay in the processor's cache.
 _SCORES_PER_BLOCK = 2**20
-_MAX_ROWS = 112
+_MAX_ROWS = 128
 _LONG = 600
+# oneDNN compiles and keeps a kernel for every shape that it meets, about 0.5 MB each. Rounding lengths up to
+# these multiples keeps the shapes few, and so memory flat over a cohort.
+_GRID = 16
+TOKEN_MULTIPLE = 32
 
 
 class OneDnnLinear(TorchFunctionMode):
@@ -45,9 +50,13 @@ def cpu_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     # Torch has a fast bf16 kernel of its own only for AMX.
     if query.dtype != torch.bfloat16 or torch.cpu.get_capabilities().get("amx_bf16"):
         return (_whole_triangle if long else causal_attention)(query, key, value, scale)
+    # Dummy queries on both sides, and dummy keys in the future, where no real query looks.
+    before, after = shared % _GRID, -key.shape[2] % _GRID
+    query = F.pad(query, (0, 0, before, after)).float()
+    key, value = F.pad(key, (0, 0, 0, after)).float(), F.pad(value, (0, 0, 0, after))
     with _bf16_products():
-        attend = _whole_triangle if long else _in_blocks
-        return attend(query.float(), key.float(), value.float() if long else value, scale).to(query.dtype)
+        attended = _whole_triangle(query, key, value.float(), scale) if long else _in_blocks(query, key, value, scale)
+    return attended[:, :, before : before + new].to(value.dtype)
 
 
 @contextmanager
@@ -74,9 +83,10 @@ def _in_blocks(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tenso
     """A block of queries at a time, each against only the keys that it may see."""
     _, heads, new, _ = query.shape
     groups, length = key.shape[1], key.shape[2]
-    rows = max(16, min(_MAX_ROWS, _SCORES_PER_BLOCK // (heads * length)))
+    most = max(_GRID, min(_MAX_ROWS, _SCORES_PER_BLOCK // (heads * length)))
+    rows = _GRID * math.ceil(new / math.ceil(new / most) / _GRID)
     seen, blocks = length - new, []
-    for block in query.tensor_split(-(-new // rows), dim=2):
+    for block in query.split(rows, dim=2):
         size = block.shape[2]
         seen += size
         grouped = rearrange(block, "1 (group head) query dim -> group (head query) dim", group=groups)

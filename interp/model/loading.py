@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.utils import cached_file
+from transformers.utils import cached_file, extract_commit_hash
 
 from interp.errors import InterpError, first_line
 from interp.model.model import Model
@@ -41,6 +41,7 @@ def load_model(
     hub = {"revision": revision, "trust_remote_code": trust_remote_code}
 
     net: Any = source
+    commit = None
     if isinstance(source, torch.nn.Module):
         name = net.config.name_or_path
         if device_map is not None or wanted not in (None, net.dtype):
@@ -56,12 +57,13 @@ def load_model(
                 name, adapter, hub["revision"] = base, name, None
             device_map = device_map or _best_device_map()
             net = _load_net(name, wanted or _best_dtype(device_map), device_map, hub)
+            commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
         with _loading(f"the processor of {name!r}"):
             processor = transformers.AutoProcessor.from_pretrained(name, **hub)
     if adapter is not None:
         net = _add_adapter(net, str(adapter))
-    return Model(_unwrap(net), processor, name or type(net).__name__, None if adapter is None else str(adapter))
+    return Model(_unwrap(net), processor, name or type(net).__name__, commit, None if adapter is None else str(adapter))
 
 
 def silence_libraries() -> None:

@@ -21,8 +21,9 @@ from interp.prompts.prompt import Prompt
 class Model:
     """Made by `load_model`. `net` stays an ordinary transformers model, with none of our hooks left on it."""
 
-    def __init__(self, net: Any, processor: Any, name: str, adapter: str | None = None) -> None:
-        self.net, self.processor, self.name, self.adapter = net.eval(), processor, name, adapter
+    def __init__(self, net: Any, processor: Any, name: str, revision: str | None, adapter: str | None) -> None:
+        self.net, self.processor = net.eval(), processor
+        self.name, self.revision, self.adapter = name, revision, adapter
         self.anatomy = dissect(net)
         self.chat = Chat(processor, self.anatomy)
         self.head, lens = checks.check_lens(self.anatomy, self.chat)
@@ -48,7 +49,7 @@ class Model:
     def describe(self) -> dict[str, Any]:
         return {
             "name": self.name,
-            "revision": getattr(self.net.config, "_commit_hash", None),
+            "revision": self.revision,
             "adapter": self.adapter,
             "family": self.net.config.model_type,
             "layers": self.n_layers,

@@ -1,4 +1,4 @@
-"""The tuned pass: every shared token prefix is computed once, and nothing is padded."""
+"""The tuned pass: every shared token prefix is computed once, and no prompt is padded to another's length."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from interp.model.anatomy import Anatomy
 from interp.model.chat import Encoded
-from interp.model.cpu_kernels import OneDnnLinear, cpu_attention
+from interp.model.cpu_kernels import TOKEN_MULTIPLE, OneDnnLinear, cpu_attention
 from interp.model.hooks import only_rows, run_to_last_layer
 from interp.model.passes import PlainPass, model_inputs
 from interp.model.prefix_attention import PathCache, Segment, causal_attention, prefix_attention
@@ -25,10 +26,10 @@ class SharedPrefixPass(PlainPass):
     def __init__(self, anatomy: Anatomy, *, cpu: bool = False, images: bool = False) -> None:
         super().__init__(anatomy)
         self._images = images
+        self._multiple = TOKEN_MULTIPLE if cpu else 1
         self._kernels = OneDnnLinear() if cpu else nullcontext()
         self._cache = PathCache(cpu_attention if cpu else causal_attention, len(anatomy.blocks))
         self._path = _NO_TOKENS
-        self.tokens_computed = 0
 
     def sort_key(self, prompt: Encoded) -> Any:
         return prompt.ids.tobytes()
@@ -68,13 +69,14 @@ class SharedPrefixPass(PlainPass):
                 stack.enter_context(only_rows(mlp, answers))
             residual = run_to_last_layer(self.anatomy, inputs, lambda h: h[0, answers])
         self._path = path
-        self.tokens_computed += segments[-1].stop
         return residual
 
     def _pack(self, batch: Sequence[Encoded], segments: Sequence[Segment]) -> dict[str, Tensor]:
         new = [prompt.ids[segment.shared :] for prompt, segment in zip(batch, segments, strict=True)]
-        inputs = model_inputs(self.anatomy, Encoded.of_text(np.concatenate(new)))
-        positions = torch.cat([torch.arange(segment.shared, segment.length) for segment in segments])
+        # The filler belongs to no segment, so nothing attends to it.
+        filler = (0, -segments[-1].stop % self._multiple)
+        inputs = model_inputs(self.anatomy, Encoded.of_text(np.pad(np.concatenate(new), filler, "edge")))
+        positions = F.pad(torch.cat([torch.arange(segment.shared, segment.length) for segment in segments]), filler)
         return inputs | {"position_ids": positions[None].to(inputs["input_ids"].device)}
 
 

@@ -95,7 +95,7 @@ def _readable(table: pd.DataFrame) -> dict[str, list[str]]:
     for name in (name for name in map(str, table) if not name.endswith(("_low", "_high"))):
         if f"{name}_low" in table:
             bounded = table[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
-            cells = [f"{Estimate(value, low, high, 0):.3f}" for value, low, high in bounded]
+            cells = [f"{Estimate(value, low, high, 0):.3f}".replace(", ", ",\xa0") for value, low, high in bounded]
         else:
             cells = [
                 "" if pd.isna(cell) else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in table[name]

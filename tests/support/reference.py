@@ -19,7 +19,9 @@ def inputs_for(processor, prompt, reply):
     for role, text in (("system", prompt.system), ("user", prompt.user), ("assistant", reply)):
         images = [{"type": "image", "image": image} for image in prompt.images if role == "user"]
         if text:
-            messages.append({"role": role, "content": [{"type": "text", "text": text}, *images] if multimodal else text})
+            messages.append(
+                {"role": role, "content": [{"type": "text", "text": text}, *images] if multimodal else text}
+            )
     options = {"processor_kwargs": dict(prompt.image_options)} if prompt.image_options else {}
     return dict(
         processor.apply_chat_template(
