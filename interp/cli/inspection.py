@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from interp.cli import options
+from interp.store.private import refuse_to_overwrite, write_private
 
 
 def records(
@@ -21,7 +22,7 @@ def records(
     import interp
 
     loaded = interp.load_study(study, data)
-    _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out)
+    _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out, loaded.sources)
     dropped = "".join(f"; {count} left out ({reason})" for reason, count in loaded.cohort.dropped.items())
     kind = "synthetic patients" if loaded.synthetic else "patients"
     print(f"{len(loaded.cohort)} {kind}, {loaded.cohort.prevalence:.1%} positive{dropped}.", file=sys.stderr)
@@ -51,7 +52,11 @@ def prompts(
     listed = loaded.prompts(patients, loaded.condition(condition))
     chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
     pairs = zip(patients["subject"], listed, strict=True)
-    _write_lines(({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs), out)
+    _write_lines(
+        ({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs),
+        out,
+        loaded.sources,
+    )
 
 
 def doctor(
@@ -75,11 +80,10 @@ def doctor(
         print(f"{'yes' if check['passed'] else 'no':<5}{check['name']:<42}{check['detail']}")
 
 
-def _write_lines(rows: Iterable[Any], out: Path | None) -> None:
+def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) -> None:
     text = "".join(json.dumps(row) + "\n" for row in rows)
     if out is None:
         sys.stdout.write(text)
     else:
-        from interp.store.private import write_private
-
+        refuse_to_overwrite(inputs, [out])
         write_private(out, text.encode())

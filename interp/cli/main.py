@@ -13,7 +13,6 @@ from interp.errors import InterpError
 app = typer.Typer(
     help="A mechanistic interpretability workbench for vision-language models.",
     add_completion=False,
-    no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
@@ -24,7 +23,13 @@ for command in (scaffold, records, prompts, doctor):
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     try:
-        app(prog_name="interp")
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="interp", standalone_mode=False) or 0)
     except InterpError as error:
-        print("Error:", " ".join(str(error).splitlines()), file=sys.stderr)
-        sys.exit(1)
+        _fail(str(error), 1)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help.", 2)
+
+
+def _fail(message: str, status: int) -> None:
+    print("Error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

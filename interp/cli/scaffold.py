@@ -55,7 +55,7 @@ def scaffold(
     )
     settings.check(loaded)
     out = out or Path("runs") / loaded.name
-    check_inputs_survive(phrases, out)
+    check_inputs_survive(loaded, settings, out)
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     private_folder(out)
     summary = interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out)

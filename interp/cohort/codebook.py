@@ -1,6 +1,8 @@
 """Codebooks in the BIDS sidecar format, with per-column missing codes."""
 
 import json
+from collections.abc import Callable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +10,12 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.numbers import PLAIN, tidy
 from interp.cohort.tables import Table, fold
-from interp.cohort.values import code, column_values, is_number
+from interp.cohort.values import code, present_cells, standard_numbers
 from interp.errors import InterpError
+
+_KEYS = ("longname", "description", "units", "levels", "missing")
 
 
 class Variable(BaseModel):
@@ -27,7 +32,13 @@ class Variable(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _any_case(cls, entry: Any) -> Any:
-        return {fold(key): value for key, value in entry.items()} if isinstance(entry, dict) else entry
+        """Sidecars have keys that we do not read, but one that is nearly ours is a misspelling."""
+        if not isinstance(entry, dict):
+            return entry
+        for key in entry:
+            if fold(key) not in _KEYS and (close := get_close_matches(fold(key), _KEYS, n=1, cutoff=0.7)):
+                raise ValueError(f"unknown key {key!r}. Did you mean {close[0].capitalize()!r}?")
+        return {fold(key): value for key, value in entry.items()}
 
     @field_validator("levels", mode="before")
     @classmethod
@@ -39,24 +50,37 @@ class Variable(BaseModel):
             key: value.get("Description", key) if isinstance(value, dict) else value for key, value in levels.items()
         }
 
+    @property
+    def is_categorical(self) -> bool:
+        return bool(self.levels) and self.units is None
+
+    def codes(self, table: Table, column: str) -> pd.Series:
+        """The column as written, without its missing cells and codes."""
+        return self._without_missing(present_cells(table, column, [code(key) for key in self.levels]), code)
+
     def values(self, table: Table, column: str) -> pd.Series:
-        """The column without its missing cells and codes."""
-        values = column_values(table, column)
-        missing = {code(value) for value in self.missing}
-        return values[values.isin([value for value in values.unique() if code(value) not in missing])]
+        """The same, with numbers in one spelling, unless they are the codes of categories."""
+        cells = self.codes(table, column)
+        if self.is_categorical:
+            return cells.map(code).astype("str")
+        return self._without_missing(standard_numbers(table, column, cells, measured=self.units is not None), tidy)
 
     def texts(self, table: Table, column: str) -> pd.Series:
         """The column in words. A code that the codebook lacks is an error, not a measurement."""
         values = self.values(table, column)
         levels = {code(key): text for key, text in self.levels.items()}
         texts = values.map({value: levels.get(code(value)) for value in values.unique()}).astype("str")
-        if levels and self.units is None and texts.isna().any():
+        if self.is_categorical and texts.isna().any():
             raise table.error(
                 column,
                 texts.isna(),
                 "the codebook lacks this code. Add it to Levels or Missing, or give Units if it is a measurement",
             )
-        return texts.fillna(values.mask(is_number(values), (values + f" {self.units or ''}").str.rstrip()))
+        return texts.fillna(values.mask(values.str.fullmatch(PLAIN), (values + f" {self.units or ''}").str.rstrip()))
+
+    def _without_missing(self, cells: pd.Series, spell: Callable[[str], str]) -> pd.Series:
+        missing = set(map(spell, self.missing))
+        return cells[cells.isin([cell for cell in cells.unique() if spell(cell) not in missing])]
 
 
 Codebook = dict[str, Variable]

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from charset_normalizer import from_bytes
+from bs4.dammit import UnicodeDammit
 from pydantic import ValidationError
 
 from interp.errors import InterpError
@@ -17,10 +17,10 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     except OSError as error:
         raise InterpError(f"Cannot read {path}: {error.strerror}.") from None
-    text = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1, enable_fallback=True).best()
-    if text is None or "\0" in str(text):
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None or "\0" in text:
         raise InterpError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252.")
-    return str(text)
+    return text
 
 
 def describe_invalid(path: Path | str, error: ValidationError) -> str:

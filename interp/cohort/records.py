@@ -1,5 +1,6 @@
 """A cohort: each patient's label, and their record as text."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -10,10 +11,15 @@ import pandas as pd
 
 from interp.cohort.codebook import Codebook, Variable, read_codebook
 from interp.cohort.join import Joined
+from interp.cohort.numbers import PLAIN
 from interp.cohort.spec import CohortSpec, Threshold
 from interp.cohort.tables import Table, fold, read_table
-from interp.cohort.values import code, is_number
+from interp.cohort.values import code
 from interp.errors import InterpError
+
+_USUAL_MISSING_CODES = r"-[1-9]|-?(?:7+|8+|9+|9+[78])"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,6 +46,8 @@ def read_cohort(spec: CohortSpec, folder: Path, codebook: Codebook) -> Cohort:
     for path in (folder / name for name in spec.tables):
         table, sidecar = read_table(path, spec.id), path.with_suffix(".json")
         tables.append((table, (read_codebook(sidecar) if sidecar.is_file() else {}) | codebook))
+    if unused := set(codebook) - {fold(name) for table, _ in tables for name in table.cells.columns}:
+        log.warning("The codebook describes %d columns that no table has, such as %r.", len(unused), min(unused))
     return build_cohort(spec, tables)
 
 
@@ -90,7 +98,7 @@ def _labels(spec: CohortSpec, joined: Joined) -> pd.Series:
     """1, 0, or NaN for a value in neither class. Patients with no value are absent."""
     if not isinstance(spec.label, Threshold):
         classes = dict.fromkeys(map(code, spec.positive), 1.0) | dict.fromkeys(map(code, spec.negative), 0.0)
-        return joined.read(spec.label, Variable.values).map(lambda value: classes.get(code(value), np.nan))
+        return joined.read(spec.label, _label_codes).map(classes)
     items = pd.concat([joined.read(name, _item_scores) for name in spec.label.sum], axis=1, join="inner")
     # Decimals, so that 0.1 + 0.2 is neither above nor below 0.3.
     totals = np.array([sum(map(Decimal, row)) for row in items.itertuples(index=False)])
@@ -99,9 +107,23 @@ def _labels(spec: CohortSpec, joined: Joined) -> pd.Series:
     return pd.Series(totals >= Decimal(str(spec.label.at_least)), index=items.index, dtype=float)
 
 
+def _label_codes(variable: Variable, table: Table, column: str) -> pd.Series:
+    return variable.codes(table, column).map(code)
+
+
 def _item_scores(variable: Variable, table: Table, column: str) -> pd.Series:
     variable.texts(table, column)  # refuses a code that the codebook lacks, which would be summed as a score
     values = variable.values(table, column)
-    if not is_number(values).all():
-        raise table.error(column, ~is_number(values), "not a number, so it cannot be summed")
+    if (text := ~values.str.fullmatch(PLAIN)).any():
+        raise table.error(column, text, "not a number, so it cannot be summed")
+    if not (variable.levels or variable.missing or variable.units is not None):
+        numbers, usual = values.astype(float), values.str.fullmatch(_USUAL_MISSING_CODES)
+        rest = numbers[~usual]
+        if (far := usual & ((numbers > 2 * rest.abs().max()) | (numbers < 0) & bool((rest >= 0).all()))).any():
+            raise table.error(
+                column,
+                far,
+                "this looks like a code for a missing answer, and would be summed into the label. List it under "
+                "Missing in a codebook, or give Units if it is a score",
+            )
     return values

@@ -5,12 +5,14 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
 import pandas as pd
 
 from interp.cohort.files import read_text
+from interp.cohort.numbers import decimal_marks
 from interp.errors import InterpError, suggest
 
 _DELIMITERS = "\t;,|"
@@ -23,10 +25,15 @@ class Table:
 
     source: str
     cells: pd.DataFrame
+    delimiter: str = ","
+
+    @cached_property
+    def decimal_marks(self) -> set[str]:
+        return decimal_marks(pd.Series(pd.unique(self.cells.to_numpy().ravel()), dtype="str"))
 
     def column(self, name: str) -> str | None:
         """The table's own spelling of a column name."""
-        return next((column for column in self.cells if fold(str(column)) == fold(name)), None)  # type: ignore[return-value]
+        return next((column for column in self.cells.columns if fold(column) == fold(name)), None)
 
     def error(self, column: str, bad: pd.Series, cause: str) -> InterpError:
         """Names the first bad cell's place, never its content."""
@@ -67,7 +74,7 @@ def parse_table(text: str, source: str, key: str) -> Table | None:
             raise InterpError(f"{source}, line {line}: {len(row)} cells, where the header has {len(header)}.")
         lines.append(line)
         body.append([row[position] for position in named])
-    return Table(source, pd.DataFrame(body, index=lines, columns=names, dtype="str"))
+    return Table(source, pd.DataFrame(body, index=lines, columns=names, dtype="str"), delimiter)
 
 
 def _find_header(text: str, key: str) -> tuple[int, str] | None:
@@ -88,6 +95,9 @@ def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Ite
     line = offset + 1
     try:
         for row in reader:
+            # TSV is often written without quoting, and two stray quotes then swallow the rows between them.
+            if delimiter == "\t" and any("\n" in cell and "\t" in cell for cell in row):
+                raise csv.Error("a cell runs over other rows")
             if any(cells := [cell.strip() for cell in row]):
                 yield line, cells
             line = offset + reader.line_num + 1

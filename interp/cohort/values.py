@@ -1,64 +1,60 @@
 """One spelling for each value, however a file wrote it."""
 
 import re
-from decimal import Decimal
+from collections.abc import Collection
 
 import pandas as pd
 
+from interp.cohort.numbers import POINT_GROUPS, WITH_COMMA, WITH_POINT, decimal_marks, tidy
 from interp.cohort.tables import Table, fold
 
 _MISSING = {"", "n/a", "na", "#n/a", "nan", "null", "."}
-_NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?"
-_DECIMAL_COMMA = r"[+-]?\d*,\d+(?:[eE][+-]?\d{1,2})?"
-_COMMA_GROUPS = r"[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
-_POINT_GROUPS = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
 
 
-def tidy(value: str) -> str:
-    """`26.70` is `26.7` and `1.0` is `1`. A whole number with leading zeros may be a code, and stays."""
-    value = " ".join(value.split())
-    if re.fullmatch(_NUMBER, value) and not re.fullmatch(r"0\d+", value):
-        return format(Decimal(value).normalize() + 0, "f")
-    return value
+def code(value: str) -> str:
+    """What is compared with a codebook's or a study's codes. `01` and `1.0` are `1`, but `296.20` is not `296.2`."""
+    return re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", fold(value).replace("\u2212", "-"))
 
 
-def code(value: object) -> str:
-    """What is compared with a codebook's or a study's codes."""
-    return re.sub(r"^0+(?=\d+$)", "", fold(tidy(str(value))))
+def present_cells(table: Table, column: str, declared: Collection[str] = ()) -> pd.Series:
+    """A column without its missing cells, on one line each. A `declared` code, even `NA`, is not missing."""
+    cells = table.cells[column]
+    cells = cells[~cells.str.casefold().isin(_MISSING - set(declared))]
+    return cells.map({cell: " ".join(cell.split()) for cell in cells.unique()}).astype("str")
 
 
-def is_number(values: pd.Series) -> pd.Series:
-    return values.str.fullmatch(_NUMBER)
-
-
-def column_values(table: Table, column: str) -> pd.Series:
-    """A column's cells that are not missing, tidied, with decimal points; indexed by line."""
-    cells = table.cells[column].str.replace("\u2212", "-")
-    cells = cells[~cells.str.casefold().isin(_MISSING)]
-    if cells.str.contains(",").any():
-        cells = _without_commas(table, column, cells)
-    return cells.map({cell: tidy(cell) for cell in cells.unique()}).astype("str")
-
-
-def _without_commas(table: Table, column: str, cells: pd.Series) -> pd.Series:
-    """Settle from the column, or else from the whole table, whether a comma marks decimals or thousands."""
-    decimal = cells.str.fullmatch(f"{_DECIMAL_COMMA}|{_POINT_GROUPS}")
-    grouped = cells.str.fullmatch(_COMMA_GROUPS)
-    if not (decimal | grouped)[cells.str.contains(",")].all():
+def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: bool) -> pd.Series:
+    """A column of numbers with decimal points and no grouping. Any other column is left as it was written."""
+    distinct = pd.Series(cells.unique(), index=cells.unique(), dtype="str").str.replace("\u2212", "-")
+    if not distinct.str.fullmatch(f"{WITH_POINT}|{WITH_COMMA}").all():
         return cells
-    for evidence in (cells, table.cells.stack()):
-        commas, points = _decimal_marks(pd.Series(evidence.unique(), dtype="str"))
-        if commas and not (points and (decimal & grouped).any()):
-            return cells.mask(decimal, cells.str.replace(".", "").str.replace(",", "."))
-        if points and not commas:
-            return cells.mask(grouped, cells.str.replace(",", ""))
-    raise table.error(
-        column, cells.str.contains(","), "the comma may mark decimals or thousands. Save numbers as 1234.5"
-    )
+    if distinct.str.contains(",").any() or distinct.str.fullmatch(POINT_GROUPS).any():
+        mark = _decimal_mark(table, distinct, measured)
+        if mark is None:
+            raise table.error(
+                column,
+                cells.str.contains("[,.]"),
+                "the comma or point may mark decimals, thousands or a list. Save numbers as 1234.5, or give the "
+                "column Levels or Units in a codebook",
+            )
+        if not mark:
+            return cells
+        distinct = distinct.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    return cells.map(distinct.map(tidy)).astype("str")
 
 
-def _decimal_marks(cells: pd.Series) -> tuple[bool, bool]:
-    """Whether some value can only be read with a decimal comma, and some only with a decimal point."""
-    comma = cells.str.fullmatch(f"{_DECIMAL_COMMA}|{_POINT_GROUPS}|[+-]?\\d+")
-    point = cells.str.fullmatch(f"{_NUMBER}|{_COMMA_GROUPS}")
-    return bool((comma & ~point).any()), bool((point & ~comma).any())
+def _decimal_mark(table: Table, cells: pd.Series, measured: bool) -> str | None:
+    """`,` or `.`; empty for commas that are not part of numbers, as in the genotype 3,4; None if it is unclear."""
+    own, anywhere = decimal_marks(cells), table.decimal_marks
+    has_comma = cells.str.contains(",").any()
+    writes_commas = anywhere == {","} and table.delimiter != ","
+    if own == {","}:
+        if measured or writes_commas:
+            return ","
+        return "" if "." in anywhere else None
+    if own:
+        return "." if own == {"."} else None
+    # Every value reads both ways, like 1,234 or 1.450, so only the other columns can tell.
+    if has_comma:
+        return "," if writes_commas else "." if anywhere == {"."} else None
+    return None if writes_commas else "."

@@ -1,12 +1,14 @@
 """Turn prompts into tokens, through the model's own chat template and processor."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub.errors import StrictDataclassError
 from jinja2 import TemplateError
 from PIL import Image, ImageOps
 from torch import Tensor
@@ -16,6 +18,7 @@ from interp.model.anatomy import Anatomy
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
 
 _ZERO_WIDTH_SPACE = "\u200b"
+_PRINTED_PART = "{'type': 'text'"
 _PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 
 
@@ -50,6 +53,7 @@ class Chat:
         self._forks: dict[Answers, tuple[Fork, list[int]]] = {}
         if self.takes_images and not processor.chat_template:
             raise InterpError("The model's processor has no chat template, so there is no way to prompt it.")
+        self._in_parts = self._roles_taking_parts()
         control = [
             token.content
             for token in self.tokenizer.added_tokens_decoder.values()
@@ -64,7 +68,7 @@ class Chat:
     def encode(self, prompt: Prompt, answers: Answers) -> Encoded:
         """The prompt with the assistant's opening forced, up to and including the answer position."""
         _, tail = self._fork_and_tail(answers)
-        inputs = self._tokenise(prompt, _first_answer(answers))
+        inputs = self._tokenise(prompt, self._first_answer(answers))
         if inputs["input_ids"][0, -len(tail) :].tolist() != tail:
             raise InterpError("The chat template tokenises the answer differently from one prompt to another.")
         return self._cut(inputs, drop=len(tail) - 1, room=0)
@@ -77,7 +81,7 @@ class Chat:
         """The string behind `encode`, before any image placeholder is expanded."""
         self.encode(prompt, answers)
         _, tail = self._fork_and_tail(answers)
-        whole = self._render(prompt, _first_answer(answers))
+        whole = self._render(prompt, self._first_answer(answers))
         after = len(self.decode(tail)) - len(self.decode(tail[:1]))
         return whole[: len(whole) - after]
 
@@ -89,7 +93,9 @@ class Chat:
         if answers not in self._forks:
 
             def in_context(answer: str) -> list[int]:
-                return self._tokenise(Prompt("Classify."), answers.opening + answer)["input_ids"][0].tolist()
+                return self._tokenise(Prompt("Classify."), answers.opening + self._as_text(answer))["input_ids"][
+                    0
+                ].tolist()
 
             fork = find_fork(answers, in_context)
             self._forks[answers] = fork, in_context(answers.positive[0] + answers.closing)[len(fork.shared) - 1 :]
@@ -117,15 +123,31 @@ class Chat:
         """Break up anything that the tokenizer would take for a control token, such as `<image>`."""
         return self._control.sub(rf"\1{_ZERO_WIDTH_SPACE}", text)
 
+    def _first_answer(self, answers: Answers) -> str:
+        """The opening is the study's own markup, and may hold control tokens such as `<think></think>`."""
+        return answers.opening + self._as_text(answers.positive[0] + answers.closing)
+
+    def _roles_taking_parts(self) -> tuple[str, ...]:
+        """Whose content is a list of parts. GLM-4.1V's template would print a list from any role but the user's."""
+        if not self.takes_images:
+            return ()
+        parts = [{"type": "text", "text": "probe"}]
+        user = {"role": "user", "content": parts}
+        roles = ["user"]
+        for role, order in (("system", 1), ("assistant", -1)):
+            with suppress(TemplateError, TypeError):
+                messages = [{"role": role, "content": parts}, user][::order]
+                if repr(parts) not in self.processor.apply_chat_template(messages, tokenize=False):
+                    roles.append(role)
+        return tuple(roles)
+
     def _messages(self, prompt: Prompt, reply: str | None, images: list[Any]) -> dict[str, Any]:
-        turns = [("system", prompt.system)] if prompt.system else []
-        turns += [("user", prompt.user)] + ([] if reply is None else [("assistant", reply)])
+        turns = [("system", self._as_text(prompt.system))] if prompt.system else []
+        turns += [("user", self._as_text(prompt.user))] + ([] if reply is None else [("assistant", reply)])
         messages = []
         for role, text in turns:
-            content: Any = self._as_text(text)
-            if self.takes_images:
-                shown = images if role == "user" else []
-                content = [{"type": "text", "text": content}, *({"type": "image", "image": i} for i in shown)]
+            pictures = [{"type": "image", "image": image} for image in images if role == "user"]
+            content = [{"type": "text", "text": text}, *pictures] if role in self._in_parts else text
             messages.append({"role": role, "content": content})
         return {
             "conversation": messages,
@@ -135,8 +157,8 @@ class Chat:
 
     def _render(self, prompt: Prompt, reply: str | None) -> str:
         if not self.processor.chat_template:
-            parts = [*filter(None, [prompt.system]), prompt.user, reply or ""]
-            return "\n\n".join(map(self._as_text, parts))
+            parts = map(self._as_text, [*filter(None, [prompt.system]), prompt.user])
+            return "\n\n".join([*parts, reply or ""])
         hint = ' If it has no system role, set system = "" under [prompt].' if prompt.system else ""
         try:
             text = self.processor.apply_chat_template(
@@ -146,8 +168,9 @@ class Chat:
             # Not chained, and cut at its first sentence: transformers quotes the whole prompt.
             cause = first_line(error).split(". ")[0].split("! ")[0]
             raise InterpError(f"The model's chat template refused the prompt: {cause}.{hint}") from None
-        if not all(self._as_text(part).strip() in text for part in (prompt.system, prompt.user)):
-            raise InterpError(f"The model's chat template leaves out part of the prompt.{hint}")
+        kept = all(self._as_text(part).strip() in text for part in (prompt.system, prompt.user))
+        if not kept or text.count(_PRINTED_PART) > (prompt.system + prompt.user).count(_PRINTED_PART):
+            raise InterpError(f"The model's chat template garbles or leaves out part of the prompt.{hint}")
         return text
 
     def _tokenise(self, prompt: Prompt, reply: str | None) -> dict[str, Tensor]:
@@ -157,13 +180,16 @@ class Chat:
         if not self.processor.chat_template:
             return dict(self.tokenizer(text, return_tensors="pt", verbose=False))
         options = {"processor_kwargs": self._image_options(prompt)} if prompt.images else {}
-        inputs = self.processor.apply_chat_template(
-            **self._messages(prompt, reply, [_open_image(image) for image in prompt.images]),
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-            **options,
-        )
+        messages = self._messages(prompt, reply, [_open_image(image) for image in prompt.images])
+        try:
+            inputs = self.processor.apply_chat_template(
+                **messages, tokenize=True, return_dict=True, return_tensors="pt", **options
+            )
+        except (StrictDataclassError, ValueError) as error:
+            if not prompt.images:
+                raise
+            cause = " ".join(str(error).split())[:300]
+            raise InterpError(f"The model's processor refused an image or its options: {cause}") from None
         return {name: torch.as_tensor(value) for name, value in inputs.items()}
 
     def _image_options(self, prompt: Prompt) -> dict[str, Any]:
@@ -172,10 +198,6 @@ class Chat:
             if name not in known:
                 raise InterpError(f"This model's image processor has no option {name!r}.{suggest(name, known)}")
         return dict(prompt.image_options)
-
-
-def _first_answer(answers: Answers) -> str:
-    return answers.opening + answers.positive[0] + answers.closing
 
 
 def _open_image(source: Path | Image.Image) -> Image.Image:

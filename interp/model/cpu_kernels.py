@@ -36,7 +36,7 @@ class OneDnnLinear(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is not F.linear or kwargs or type(args[1]) is not nn.Parameter:
             return func(*args, **(kwargs or {}))
-        x, weight, bias = (*args, None)[:3]
+        x, weight, bias = args[0], args[1], args[2] if len(args) > 2 else None
         if weight not in self._reordered and weight.nbytes <= self._room:
             self._room -= weight.nbytes
             self._reordered[weight] = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 1024)

@@ -13,7 +13,7 @@ from interp.model.chat import Chat, Encoded
 from interp.model.hooks import stack_layers, watch_residual
 from interp.model.passes import model_inputs
 from interp.prompts.prompt import Answers, Fork, find_fork
-from interp.prompts.replies import find_label
+from interp.prompts.replies import REASONING_STARTS, find_label
 
 # Enough of the prompt for the reply's first token to be decoded and tokenised in context.
 _CONTEXT = 4
@@ -34,7 +34,8 @@ def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: An
     start = max(len(prompt) - _CONTEXT, 0)
     context = chat.decode(prompt.ids[start:].tolist())
     # Some templates open the reasoning block themselves.
-    origin = context.rfind("<think>") if context.rstrip().endswith("<think>") else len(context)
+    opened = (context.rfind(mark) for mark in REASONING_STARTS if context.rstrip().endswith(mark))
+    origin = next(opened, len(context))
 
     def has_label(ids: Tensor, _scores: Any, **_: Any) -> Tensor:
         found = find_label(chat.decode(ids[0, start:].tolist())[origin:], answers, finished=False)

@@ -15,6 +15,7 @@ from transformers.utils import cached_file, extract_commit_hash
 from interp.errors import InterpError, first_line
 from interp.model.model import Model
 
+_MISTRAL = ("mistral", "ministral", "pixtral")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
@@ -60,14 +61,17 @@ def load_model(
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
         with _loading(f"the processor of {name!r}"):
-            processor = transformers.AutoProcessor.from_pretrained(name, **hub)
+            # transformers warns that Mistral's older tokenizers split text wrongly without this. It also keeps
+            # an installed mistral-common from taking over, which has no chat template to render.
+            mended = {"fix_mistral_regex": True} if net.config.model_type.startswith(_MISTRAL) else {}
+            processor = transformers.AutoProcessor.from_pretrained(name, **hub, **mended)
     if adapter is not None:
         net = _add_adapter(net, str(adapter))
     return Model(_unwrap(net), processor, name or type(net).__name__, commit, None if adapter is None else str(adapter))
 
 
 def silence_libraries() -> None:
-    """For commands, whose errors are one line. What matters in transformers' warnings is refused on load."""
+    """For commands, whose errors are one line. Missing weights, which transformers only warns of, are refused."""
     transformers.logging.set_verbosity_error()
     if not sys.stderr.isatty():
         transformers.logging.disable_progress_bar()

@@ -4,7 +4,10 @@ import re
 
 from interp.prompts.prompt import Answers
 
-_QUOTES = "[\"'`*]*"
+REASONING_STARTS = ("<think>", "[THINK]")
+# Such as GLM's <answer> and <|begin_of_box|>.
+_TAG = r"<[\w/|]+>"
+_TAGS = rf"(?:{_TAG})*"
 
 
 def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, Answers] | None:
@@ -14,21 +17,24 @@ def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, An
     A mere mention does not: small models echo the prompt, which names both labels. Reasoning is passed over.
     An unfinished reply may go on, so its end does not close a value.
     """
-    _, closed, visible = reply.rpartition("</think>")
-    if not closed and "<think>" in reply:
+    visible = re.split(r"</think>|\[/THINK]", reply)[-1]
+    if any(mark in visible for mark in REASONING_STARTS):
         return None
     labels = sorted(answers.positive + answers.negative, key=len, reverse=True)
-    value = "(" + "|".join(map(re.escape, labels)) + ")"
-    end = r"[ \t]*(?:[\"'`*,.;}\n<]" + (r"|\Z)" if finished else ")")
-    keys = re.findall(r"\w+", answers.opening)
-    start = rf"\b{keys[-1]}{_QUOTES}\s*[:=]{_QUOTES}\s*" if keys else r"\A\s*"
-    patterns = [start + _QUOTES + value + end]
+    value = f"{_TAGS}(?P<label>{'|'.join(map(re.escape, labels))}){_TAGS}"
+    keys = re.findall(r"\w+", re.sub(_TAG, "", answers.opening))
+    start = rf"\b{keys[-1]}[\"'`*]*\s*[:=]\**\s*" if keys else r"\A\s*"
+    line_end = r"(?:[}\n]|\Z)" if finished else r"[}\n]"
+    patterns = [
+        rf"{start}(?P<quote>[\"'`]|\*\*){value}\.?(?P=quote)",
+        rf"{start}{value}(?:\.\s|[ \t.,;]*{line_end})",
+    ]
     if finished:
-        patterns.append(rf"\A\s*(?:<[^<>]*>\s*)*{_QUOTES}{value}[\s\"'`*.]*(?:<[^<>]*>\s*)*\Z")
+        patterns.append(rf"\A\s*{_TAGS}[\"'`*]*{value}[\s\"'`*.]*{_TAGS}\Z")
     for pattern in patterns:
         for match in re.finditer(pattern, visible, re.IGNORECASE):
-            if spelt := _in_case_of(match[1], answers):
-                return len(reply) - len(visible) + match.start(1), spelt
+            if spelt := _in_case_of(match["label"], answers):
+                return len(reply) - len(visible) + match.start("label"), spelt
     return None
 
 

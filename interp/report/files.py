@@ -6,20 +6,21 @@ from typing import Any
 
 import pandas as pd
 
-from interp.errors import InterpError
 from interp.report.page import render_page
 from interp.report.summary import summarise
-from interp.scaffold.run import ScaffoldRun
-from interp.store.private import private_folder, write_atomically, write_private, writing_to
+from interp.scaffold.run import ScaffoldRun, Settings
+from interp.store.private import private_folder, refuse_to_overwrite, write_atomically, write_private, writing_to
 from interp.store.tables import csv_bytes
+from interp.study.study import Study
 
+_FILES = ("scores.csv", "lens.csv", "null.csv", "paraphrases.csv", "report.html", "summary.json")
 _LOCATED_FILES = ("phrases.csv", "phrases_null.csv", "direction.safetensors")
 
 
 def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
     """Write the tables, the direction, `report.html` and `summary.json`, and return the summary."""
     out = Path(out).expanduser()
-    check_inputs_survive(run.settings.phrases, out)
+    check_inputs_survive(run.study, run.settings, out)
     summary = summarise(run)
     page = render_page(run, summary)
     tables: dict[str, pd.DataFrame] = {
@@ -43,7 +44,6 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
     return summary
 
 
-def check_inputs_survive(phrases: object, out: Path) -> None:
-    """`phrases.csv` is a natural name for the user's own list, and is also the name of a result."""
-    if isinstance(phrases, str | Path) and Path(phrases).resolve() == (out / "phrases.csv").resolve():
-        raise InterpError(f"The results would overwrite {phrases}. Choose another folder with --out.")
+def check_inputs_survive(study: Study, settings: Settings, out: Path) -> None:
+    phrases = [Path(settings.phrases)] if isinstance(settings.phrases, str | Path) else []
+    refuse_to_overwrite([*study.sources, *phrases], (out / name for name in (*_FILES, *_LOCATED_FILES)))

@@ -1,5 +1,7 @@
 """A run's findings in plain sentences, for the terminal and the report alike."""
 
+import numpy as np
+
 from interp.scaffold.capture import LOW_MASS
 from interp.scaffold.run import Located, ScaffoldRun
 from interp.stats.bootstrap import MIN_UNITS
@@ -79,10 +81,14 @@ def _specificity(run: ScaffoldRun) -> str:
         False: "The shift is not shown to be specific to this preamble",
         True: "The shift is specific to this preamble",
     }[null.specific]
+    if null.confounded:
+        verdict = "The conditions differ in more than their preambles, so specificity is not tested. For scale"
     rank = "" if null.specific is None else f" (p = {null.p_value:.2f})"
+    same_way = int((null.null_shifts * np.sign(null.shift.value) >= abs(null.shift.value)).sum())
+    sides = f", {same_way} of them in its direction" if null.as_large else ""
     return (
-        f"{verdict}: {null.headline()}{rank}. On held-out patients theirs run from {null.null_shifts.min():+.2f} "
-        f"to {null.null_shifts.max():+.2f} in log-odds, and its own is {null.shift:+.2f}."
+        f"{verdict}: {null.headline()}{rank}{sides}. On held-out patients their shifts run from "
+        f"{null.null_shifts.min():+.2f} to {null.null_shifts.max():+.2f} in log-odds, and its own is {null.shift:+.2f}."
     )
 
 
@@ -117,7 +123,10 @@ def _paraphrases(run: ScaffoldRun) -> str:
     else:
         verdict = f"The shift depends on wording, and holds under {result.agreeing} of {len(others)} paraphrases"
     shifts = ", ".join(f"{one:+.2f}" for one in others)
-    return f"{verdict}: in log-odds, the paraphrases give {shifts}, and the study's own wording {own:+.2f}."
+    fixed = (
+        "" if result.rewords_preamble else " They reword only the text around the preambles, which stay as they are."
+    )
+    return f"{verdict}: in log-odds, the paraphrases give {shifts}, and the study's own wording {own:+.2f}.{fixed}"
 
 
 def _layer(run: ScaffoldRun) -> str:
@@ -153,11 +162,12 @@ def _direction(run: ScaffoldRun, located: Located) -> str:
 def _phrases(located: Located) -> str:
     table, null = located.probe.to_frame(), located.probe.null_frame()["cos"].dropna()
     above = table[table["cos_vs_null"] == "above"]
-    top = table.loc[table["cos"].idxmax()]
+    top = table.nlargest(1, "cos").iloc[0]
+    name = f"“{top['phrase']}”" if top["phrase"] else "the empty preamble"
     return (
         f"{len(above)} of {len(table)} phrases lie closer to d than all {len(null)} irrelevant ones put in the same "
         f"place (cosines {null.min():+.2f} to {null.max():+.2f}); chance alone gives about "
-        f"{len(table) / (len(null) + 1):.1f}. The closest is “{top['phrase']}”, with cosine {top['cos']:+.2f} and a "
+        f"{len(table) / (len(null) + 1):.1f}. The closest is {name}, with cosine {top['cos']:+.2f} and a "
         f"shift of {top['delta']:+.3f} in probability."
     )
 

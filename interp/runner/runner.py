@@ -36,6 +36,7 @@ class Runner:
         self._computed: set[str] = set()
         self._cached: set[str] = set()
         self._bar: tqdm | None = None
+        self._fingerprint: str | None = None
 
     @classmethod
     def of(cls, model: "Model | Runner", store: str | Path | None) -> "Runner":
@@ -54,17 +55,21 @@ class Runner:
         """Distinct prompts that were in the store before this runner asked for them."""
         return len(self._cached - self._computed)
 
+    def fingerprint(self) -> str:
+        return self._fingerprint or self.model.fingerprint()
+
     @contextmanager
-    def progress(self, total: int) -> Iterator[tqdm]:
-        """One bar on standard error for all the reads inside the block."""
+    def job(self, total: int) -> Iterator[tqdm]:
+        """Reads of `total` prompts in all, on a model that stays as it is: one progress bar, and one fingerprint."""
         if self._bar is not None:
             yield self._bar
             return
         try:
+            self._fingerprint = self.model.fingerprint()
             with tqdm(total=total, unit="prompt", delay=1, mininterval=1, smoothing=0.02) as self._bar:
                 yield self._bar
         finally:
-            self._bar = None
+            self._bar = self._fingerprint = None
 
     def read(
         self,
@@ -85,9 +90,9 @@ class Runner:
             raise InterpError("A generated reply needs at least one token.")
         model.net.eval()
         fork = model.chat.fork(answers)
-        store = self._open_store()
         out = Readings.blank(count, len(layers), model.anatomy.config.hidden_size)
-        with self.progress(count) as bar:
+        with self.job(count) as bar:
+            store = self._open_store()
             for window, rows in self._windows(prompts, count, answers, generate):
                 with store.claim(window) if store else nullcontext():
                     for entries in self._entries(store, window, answers, generate):
@@ -106,7 +111,7 @@ class Runner:
         if self.model.is_hooked():
             log.warning("The model has hooks of yours, so prompts run one by one and the store is not used.")
             return None
-        return Store(self.store, self.model.fingerprint())
+        return Store(self.store, self.fingerprint())
 
     def _windows(
         self, prompts: Iterable[Prompt], count: int, answers: Answers, generate: int | None

@@ -77,7 +77,7 @@ def _capture(
     )
     model, fork = runner.model, runner.model.chat.fork(answers)
     contrast = model.head.label_contrast(fork.positive, fork.negative).numpy()
-    origin = replace(origin, model=model.name, fingerprint=model.fingerprint())
+    origin = replace(origin, model=model.name, fingerprint=runner.fingerprint())
     captured = Captured(tuple(prompts), units, hidden, lens, mass, contrast, origin)
     for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
         log.warning(

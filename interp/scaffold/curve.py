@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.plots.phrases import plot_curve
 from interp.scaffold.effects import Effects
 from interp.scaffold.result import Result
-from interp.stats.bootstrap import Estimate, plain_means, resample_counts, weighted_means
+from interp.stats.bootstrap import MIN_UNITS, Estimate, plain_means, resample_counts, weighted_means
 from interp.stats.sigmoid_fit import MAX_A, MAX_B, fit_sigmoid_shift, sigmoid_shift
 
 # Two parameters, and one phrase to leave out.
@@ -70,7 +70,9 @@ class ResponseCurve(Result):
 
     def headline(self) -> str:
         a, b, r2 = (self.estimates[name] for name in ("a", "b", "r2"))
-        return f"a = {a:.2f}, b = {b:.2f}, R² = {r2:.2f}"
+        rough = f" (from only {a.n} phrases, so the intervals are too narrow)"
+        few = self.resampled == "phrases" and a.n < MIN_UNITS
+        return f"a = {a:.2f}, b = {b:.2f}, R² = {r2:.2f}{rough if few else ''}"
 
 
 def check_phrase_count(count: int) -> None:
@@ -101,10 +103,13 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> Re
     else:
         n, draws = len(x), _fit(x, y, resample_counts(len(x), seed))
     fit, without = _fit(x, y, np.ones((1, len(x)))), _fit(x, y, 1 - np.eye(len(x)))
+    # Over phrases, even an interval that covers too little is worth having: it shows how little Table 8's 19 fix a and b.
+    at_least = MIN_UNITS if xs.ndim == 2 else MIN_PHRASES
+    names = ("a", "b", "implied_baseline", "r2")
     return ResponseCurve(
         x,
         y,
-        {name: Estimate.from_draws(fit[name][0], draws[name], n) for name in ("a", "b", "implied_baseline", "r2")},
+        {name: Estimate.from_draws(fit[name][0], draws[name], n, at_least) for name in names},
         resampled="patients" if xs.ndim == 2 else "phrases",
         mse=float(fit["mse"][0]),
         loo_mse=float(np.mean((y - sigmoid_shift(x, without["a"], without["b"])) ** 2)),

@@ -69,7 +69,7 @@ def measure_effects(
     generate: int | None,
 ) -> Effects:
     """Compare each of `conditions` after the first with the first."""
-    if direction is not None and direction.origin.fingerprint != runner.model.fingerprint():
+    if direction is not None and direction.origin.fingerprint != runner.fingerprint():
         raise InterpError(
             f"The direction was fitted on {direction.origin.model!r} with other weights, another adapter or "
             "another dtype than this model has."

@@ -25,11 +25,15 @@ ALPHA = 0.05
 
 @dataclass(frozen=True, repr=False, eq=False)
 class NullTest(Result):
-    """The first of `preambles` and `effects` is the treated condition's, and the rest are irrelevant."""
+    """The first of `preambles` and `effects` is the treated condition's, and the rest are irrelevant.
+
+    `confounded` means that the two conditions also differ in their text or image, which the null does not vary.
+    """
 
     contrast: Contrast
     preambles: Sequence[str]
     effects: Effects
+    confounded: bool = False
 
     @property
     def shift(self) -> Estimate:
@@ -47,12 +51,12 @@ class NullTest(Result):
 
     @property
     def p_value(self) -> float:
-        return (1 + self.as_large) / (1 + len(self.null_shifts)) if self.shift.n else np.nan
+        return (1 + self.as_large) / (1 + len(self.null_shifts)) if self.shift.n and not self.confounded else np.nan
 
     @property
     def specific(self) -> bool | None:
-        """None when there are too few patients or preambles for a verdict."""
-        if self.shift.excludes_zero is None or len(self.null_shifts) < MIN_NULL:
+        """None when there are too few patients or preambles for a verdict, or the contrast is confounded."""
+        if self.confounded or self.shift.excludes_zero is None or len(self.null_shifts) < MIN_NULL:
             return None
         return self.shift.excludes_zero and self.p_value <= ALPHA
 
@@ -92,4 +96,6 @@ def null_test(
     conditions = [baseline, treated, *(replace(baseline, preamble=text) for text in irrelevant)]
     patients = held_out(study, limit, direction)
     effects = measure_effects(Runner.of(model, store), study, patients, conditions, direction, generate)
-    return NullTest(names, [treated.preamble, *irrelevant], effects)
+    return NullTest(
+        names, [treated.preamble, *irrelevant], effects, replace(treated, preamble=baseline.preamble) != baseline
+    )

@@ -39,6 +39,10 @@ class Paraphrases(Result):
         return sum(bool(one.excludes_zero and np.sign(one.value) == sign) for one in self.shifts[1:])
 
     @property
+    def rewords_preamble(self) -> bool:
+        return len({wording.conditions[self.contrast[1]] for wording in self.wordings}) > 1
+
+    @property
     def holds(self) -> bool | None:
         """None without paraphrases, with too few patients, or with no shift to hold."""
         if len(self.shifts) == 1 or not self.shifts[0].excludes_zero:

@@ -88,7 +88,7 @@ def run_scaffold(
     probe_prompts = probed * (1 + len(phrases) + (not settings.append) + null_size)
     other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
 
-    with runner.progress(2 * len(study.patients(limit)) + other_prompts + probe_prompts) as bar:
+    with runner.job(2 * len(study.patients(limit)) + other_prompts + probe_prompts) as bar:
         captured = capture(runner, study, contrast, limit=limit, generate=generate)
         lens = logit_lens(captured, rule=settings.rule, threshold=settings.threshold)
         layer = lens.layer if settings.layer is None else settings.layer

@@ -21,17 +21,17 @@ class Estimate:
     n: int
 
     @classmethod
-    def from_draws(cls, value: float, draws: np.ndarray, n: int) -> "Estimate":
+    def from_draws(cls, value: float, draws: np.ndarray, n: int, at_least: int = MIN_UNITS) -> "Estimate":
         draws = draws[np.isfinite(draws)]
-        if n < MIN_UNITS or not len(draws):
+        if n < at_least or not len(draws):
             return cls(float(value), math.nan, math.nan, n)
         low, high = np.percentile(draws, [2.5, 97.5])
         return cls(float(value), float(low), float(high), n)
 
     @property
     def excludes_zero(self) -> bool | None:
-        """None when there is no interval, and so no verdict."""
-        return None if math.isnan(self.low) else self.low > 0 or self.high < 0
+        """None when there are too few units for a verdict."""
+        return None if self.n < MIN_UNITS or math.isnan(self.low) else self.low > 0 or self.high < 0
 
     def __format__(self, spec: str) -> str:
         if math.isnan(self.value):

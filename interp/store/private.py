@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,6 +24,12 @@ def writing_to(place: Path) -> Iterator[None]:
         raise InterpError(f"Cannot write to {place}: {error.strerror or error}.") from error
 
 
+def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """`scores.csv` and `phrases.csv` are natural names for a user's own files, and also names of results."""
+    if clash := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
+        raise InterpError(f"The results would overwrite {min(clash)}, which is an input. Choose another --out.")
+
+
 def private_folder(folder: Path) -> None:
     """Create a folder for the owner alone, ignored by git. One that exists is the user's, and is left alone."""
     with writing_to(folder):
@@ -34,6 +40,8 @@ def private_folder(folder: Path) -> None:
 
 def write_private(path: Path, data: bytes) -> None:
     """Write a per-patient file. In a folder that the user made, its name is added to `.gitignore`."""
+    if path.is_dir():
+        raise InterpError(f"Cannot write to {path}: it is a folder.")
     private_folder(path.parent)
     ignore = path.parent / ".gitignore"
     pattern = b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(path.name))

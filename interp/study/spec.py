@@ -22,8 +22,8 @@ class TaskSpec(Section):
 
 
 class SplitSpec(Section):
-    seed: int = Field(0, ge=0)
-    fit: float = Field(0.5, gt=0, lt=1)
+    seed: int = Field(default=0, ge=0)
+    fit: float = Field(default=0.5, gt=0, lt=1)
 
 
 class WordingSpec(Section):

@@ -21,7 +21,7 @@ _BUILTIN = Path(__file__).with_name("builtin")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study:
-    """Made by `load_study`. `folder` is where the paths of tables and images start."""
+    """Made by `load_study`. `folder` is where the paths of tables and images start; `sources` were read."""
 
     name: str
     cohort: Cohort
@@ -32,6 +32,7 @@ class Study:
     image_options: Mapping[str, Any]
     folder: Path
     synthetic: bool
+    sources: tuple[Path, ...]
 
     def patients(self, limit: int | None = None) -> pd.DataFrame:
         """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
@@ -86,6 +87,8 @@ def load_study(source: str | Path = "demo", data: str | Path | None = None) -> S
     spec = read_spec(path)
     answers = Answers(spec.task.positive.strip(), spec.task.negative.strip(), spec.prompt.opening, spec.prompt.closing)
     folder = path.parent if data is None else Path(data).expanduser()
+    tables = [folder / name for name in spec.cohort.tables]
+    sources = [path, *tables, *(table.with_suffix(".json") for table in tables)]
 
     if is_builtin and spec.synthetic:
         cohort = build_cohort(spec.cohort, [(synthetic_table(), {})])
@@ -94,7 +97,8 @@ def load_study(source: str | Path = "demo", data: str | Path | None = None) -> S
     else:
         codebook = {}
         if name := spec.cohort.codebook:
-            codebook = read_codebook(folder / name if (folder / name).is_file() else path.parent / name)
+            sources.append(folder / name if (folder / name).is_file() else path.parent / name)
+            codebook = read_codebook(sources[-1])
         cohort = read_cohort(spec.cohort, folder, codebook)
     return Study(
         name=path.stem,
@@ -106,4 +110,5 @@ def load_study(source: str | Path = "demo", data: str | Path | None = None) -> S
         image_options=spec.processor,
         folder=folder,
         synthetic=spec.synthetic,
+        sources=tuple(source for source in sources if source.is_file()),
     )
