@@ -176,7 +176,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--dtype", default="auto")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--lengths", type=int, nargs="*", default=list(SIZES), choices=list(SIZES))
     parser.add_argument("--cohorts", type=int, nargs="*", default=[20, 200], help="patients, for peak memory")
     parser.add_argument("--out", type=Path, default=Path(__file__).with_name("results") / "benchmark.json")

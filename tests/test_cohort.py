@@ -69,6 +69,7 @@ def test_tables_are_joined_and_decoded(load):
         {"people": PEOPLE.replace(",", ";"), "body": BODY.replace("\t", ";").replace(".", ",")},
         {"people": "Cohort export,,,,\n\n" + PEOPLE.replace("\n", "\n,,,,\n\n")},
         {"people": PEOPLE.replace(",", " , ")},
+        {"people": PEOPLE.replace("case", "\uff43ase.")},
         {"people": PEOPLE.replace("id,group,sex", "ID,Group,SEX").replace("case", "CASE")},
         {"people": PEOPLE.replace(",1,", ",1.0,").replace(",0,", ",0.0,").replace("999", "999.00")},
         {"people": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(PEOPLE.splitlines()))},
@@ -116,6 +117,7 @@ def test_other_values_settle_what_a_comma_means(load, values, read):
     "body, first",
     [
         ("id;v;w\n0042;1.450.300;1\n0043;980.100;2\n", "1450300"),
+        ("id;v;w\n0042;1\u202f450,5;1\n0043;980;2\n", "1450.5"),
         ("id;v;w\n0042;1.450;26,5\n0043;980;2\n", None),
         ("id;v;w\n0042;1,450;26,5\n0043;980;2\n", "1.45"),
         ("id;v;w\n0042;1.450;26\n0043;980;2\n", "1.45"),

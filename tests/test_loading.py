@@ -69,6 +69,7 @@ def test_an_adapter_acts_however_it_is_given(adapted):
     reference = expected(net.eval(), base.processor)
     assert np.abs(plain - reference).min() > 1e-2
     for model in models:
+        assert not model.is_hooked() and model.doctor().query("passed")["name"].str.contains("shared prefixes,").any()
         np.testing.assert_allclose(scores(model), reference, atol=1e-4)
     with net.disable_adapter():
         np.testing.assert_allclose(scores(models[0]), plain, atol=1e-4)

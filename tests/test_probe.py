@@ -166,7 +166,7 @@ def test_a_custom_preamble_is_never_paired_with_a_reworded_baseline(demo):
 @pytest.mark.parametrize(
     "name, text, category",
     [
-        ("p.txt", '\ufeffOne, "two".\r\n\r\n  Three; four \r\n', "Custom"),
+        ("p.txt", '\ufeffOne, "two".\r\n\r\n  Three;\xa0four \r\n', "Custom"),
         ("p.csv", 'My phrases\n\nCategory,Phrase\nA,"One, ""two""."\n,\nA,Three; four\n', "A"),
         ("p.tsv", 'phrase\tcategory\nOne, "two".\tA\nThree; four\tA\n', "A"),
         ("p.csv", 'phrase\n"One, ""two""."\nThree; four\n', "Custom"),

@@ -1,5 +1,6 @@
 """The entry point. Commands import what they need when they run, so that --help is quick."""
 
+import io
 import logging
 import sys
 
@@ -22,6 +23,8 @@ for command in (scaffold, records, prompts, doctor):
 
 def main() -> None:
     logging.basicConfig(format="%(message)s")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="interp", standalone_mode=False) or 0)
     except InterpError as error:

@@ -21,7 +21,7 @@ _KEYS = ("longname", "description", "units", "levels", "missing")
 class Variable(BaseModel):
     """With `Levels` and no `Units`, a variable is categorical. With both, levels name special values."""
 
-    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True, str_strip_whitespace=True)
 
     long_name: str = Field("", alias="longname")
     description: str = ""

@@ -7,6 +7,7 @@ import pandas as pd
 
 PLAIN = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?"
 POINT_GROUPS = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
+SPACE_GROUPS = r"[+-]?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[.,]\d+)?"
 WITH_POINT = PLAIN + r"|[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 WITH_COMMA = POINT_GROUPS + r"|[+-]?(?:\d*,)?\d+(?:[eE][+-]?\d{1,2})?"
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -40,9 +41,13 @@ class Table:
         return InterpError(f"{self.source}, line {bad[bad].index[0]}, column {column!r}: {cause}.")
 
 
+def one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
 def fold(text: str) -> str:
     """What is compared when letter case and spacing should not matter."""
-    return " ".join(text.split()).casefold()
+    return one_line(unicodedata.normalize("NFKC", text)).casefold()
 
 
 def read_table(path: Path, key: str) -> Table:
@@ -63,7 +68,7 @@ def parse_table(text: str, source: str, key: str) -> Table | None:
     _, header = next(rows)
     # A column with no name is a row index or a trailing delimiter.
     named = [position for position, name in enumerate(header) if name]
-    names = [" ".join(header[position].split()) for position in named]
+    names = [one_line(header[position]) for position in named]
     if (twice := pd.Index([fold(name) for name in names]).duplicated()).any():
         raise InterpError(f"{source} has two columns named {names[twice.argmax()]!r}.")
     lines, body = [], []

@@ -28,7 +28,8 @@ def inventory() -> list[Phrase]:
 def read_phrases(path: str | Path) -> list[Phrase]:
     """A phrase a line, or a table with the column `phrase` and, optionally, `category`."""
     path = Path(path)
-    text = read_text(path)
+    # Phrases pasted from a page have no-break spaces, which look alike and are other tokens.
+    text = read_text(path).replace("\xa0", " ")
     table = parse_table(text, str(path), "phrase")
     if table is None and path.suffix.lower() in (".csv", ".tsv"):
         raise InterpError(f"{path} has no column 'phrase'. Add that header, or put a phrase a line in a .txt file.")

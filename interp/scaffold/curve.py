@@ -103,7 +103,7 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> Re
     else:
         n, draws = len(x), _fit(x, y, resample_counts(len(x), seed))
     fit, without = _fit(x, y, np.ones((1, len(x)))), _fit(x, y, 1 - np.eye(len(x)))
-    # Over phrases, even an interval that covers too little is worth having: it shows how little Table 8's 19 fix a and b.
+    # Over phrases, even too narrow an interval is worth having: it shows how loosely a few phrases fix a and b.
     at_least = MIN_UNITS if xs.ndim == 2 else MIN_PHRASES
     names = ("a", "b", "implied_baseline", "r2")
     return ResponseCurve(
