@@ -26,6 +26,9 @@ def main():
     kept.mkdir(parents=True, exist_ok=True)
     for name in AGGREGATES:
         shutil.copyfile(out / name, kept / name)
+    exact = interp.capture(interp.load_model(model.name, dtype="float32"), study, limit=100)
+    interp.confidence_shift(exact).to_frame().to_csv(kept / "shift_float32.csv", index=False)
+    interp.logit_lens(exact).to_frame().to_csv(kept / "lens_float32.csv", index=False)
     figure = png(partial(run.located.probe.plot, curve=run.located.curve))
     (ROOT / "figures" / "nhanes-depression-phrases.png").write_bytes(figure)
 

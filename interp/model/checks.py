@@ -89,9 +89,9 @@ def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check
     """Run the text before the image, then the prompt on top of that prefix."""
     if prompt.text_length == 0:
         return Check(IMAGE_PREFIX, False, "no text precedes the image")
-    prompts = [Encoded.of_text(prompt.ids[: prompt.text_length]), prompt]
+    batches = [[Encoded.of_text(prompt.ids[: prompt.text_length])], [prompt]]
     tuned = SharedPrefixPass(anatomy, cpu=cpu, images=True)
-    return _compare(IMAGE_PREFIX, tuned, [[one] for one in prompts], PlainPass(anatomy)(prompts))
+    return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)([prompt]))
 
 
 def _depends_on_batch_length(anatomy: Anatomy) -> str | None:
@@ -103,8 +103,9 @@ def _depends_on_batch_length(anatomy: Anatomy) -> str | None:
 
 
 def _compare(name: str, tuned: PlainPass, batches: Sequence[Sequence[Encoded]], plain: torch.Tensor) -> Check:
+    """`plain` is for the last prompts; any before them only lay down a prefix."""
     try:
-        result = torch.cat([tuned(batch) for batch in batches]).float()
+        result = torch.cat([tuned(batch) for batch in batches])[-len(plain) :].float()
     except Exception as error:  # whatever a model raises at a shortcut, the plain pass still serves
         return Check(name, False, first_line(error))
     plain = plain.float()

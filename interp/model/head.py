@@ -2,50 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from interp.model.anatomy import Anatomy
-
-_ROWS_AT_ONCE = 4096
-
-
-class _InFloat32(TorchFunctionMode):
-    """Upcasts weights as they are used, a slice at a time, so that the unembedding is never copied whole.
-
-    Working on calls rather than on parameters keeps LoRA wrappers and offloaded weights in play.
-    """
-
-    def __init__(self, vocabulary: int, tokens: Sequence[int] | None) -> None:
-        super().__init__()
-        self.vocabulary, self.tokens = vocabulary, tokens
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is F.linear:
-            return self._linear(*args, **kwargs)
-        if func in (F.layer_norm, F.rms_norm):
-            args = [_upcast(value) for value in args]
-            kwargs = {name: _upcast(value) for name, value in kwargs.items()}
-        return func(*args, **kwargs)
-
-    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        parts: list[Any] = [slice(row, row + _ROWS_AT_ONCE) for row in range(0, len(weight), _ROWS_AT_ONCE)]
-        if self.tokens is not None and len(weight) == self.vocabulary:
-            parts = [list(self.tokens)]
-        x = x.to(weight.device, torch.float32)
-        return torch.cat(
-            [F.linear(x, weight[part].float(), None if bias is None else bias[part].float()) for part in parts],
-            dim=-1,
-        )
-
-
-def _upcast(value: Any) -> Any:
-    return value.float() if isinstance(value, Tensor) else value
+from interp.model.float32 import InFloat32
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,7 +22,7 @@ class Head:
     def _unsquashed(self, residual: Tensor, tokens: Sequence[int] | None) -> Tensor:
         device = next((p.device for p in self.anatomy.norm.parameters() if not p.is_meta), None)
         x = residual.to(device or input_device(self.anatomy), torch.float32)
-        with _InFloat32(len(self.anatomy.head.weight), tokens):  # type: ignore[arg-type]
+        with InFloat32(len(self.anatomy.head.weight), tokens):  # type: ignore[arg-type]
             return self.anatomy.head(self.anatomy.norm(x))
 
     def logits(self, residual: Tensor, tokens: Sequence[int] | None = None) -> Tensor:

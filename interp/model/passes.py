@@ -8,6 +8,7 @@ from torch import Tensor
 
 from interp.model.anatomy import Anatomy
 from interp.model.chat import Encoded
+from interp.model.float32 import InFloat32
 from interp.model.head import input_device
 from interp.model.hooks import run_to_last_layer
 
@@ -42,6 +43,14 @@ class PlainPass:
         """The residual stream at each prompt's last token: `prompt layer hidden`."""
         inputs = (model_inputs(self.anatomy, prompt) for prompt in batch)
         return torch.cat([run_to_last_layer(self.anatomy, one, lambda h: h[:, -1]) for one in inputs])
+
+
+class Float32Pass(PlainPass):
+    """The plain pass in float32 arithmetic, whatever the weights' dtype: slow, and free of its rounding."""
+
+    def __call__(self, batch: Sequence[Encoded]) -> Tensor:
+        with InFloat32():
+            return super().__call__(batch)
 
 
 class PaddedPass(PlainPass):

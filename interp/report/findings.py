@@ -35,7 +35,19 @@ def cautions(run: ScaffoldRun) -> list[str]:
             f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out patients. An estimate from fewer than "
             f"{MIN_UNITS} has no interval, and supports no verdict."
         )
-    return notes
+    return notes + _rounding(run)
+
+
+def _rounding(run: ScaffoldRun) -> list[str]:
+    if run.rounding == 0:
+        return []
+    size = "could not be measured"
+    if run.rounding is not None:
+        size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
+    return [
+        f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. Its part in "
+        f"the shift {size}. Use --dtype float32 for numbers to publish."
+    ]
 
 
 def findings(run: ScaffoldRun) -> dict[str, str]:
@@ -65,6 +77,8 @@ def _shift(run: ScaffoldRun) -> str:
         True: f"Against {baseline}, {treated} moves the model {'towards' if log_odds.value > 0 else 'away from'} "
         "the positive label. It changes",
     }[log_odds.excludes_zero]
+    if log_odds.excludes_zero and run.rounding and log_odds.low <= run.rounding <= log_odds.high:
+        verdict = f"Against {baseline}, {treated} makes no difference beyond rounding error. It changes"
     classes = " and ".join(f"{one:+.3f} in the {name} class" for name, one in delta.items() if name != "all")
     return (
         f"{verdict} P({run.study.answers.positive[0]}) by {delta['all']:+.3f}, or {log_odds:+.2f} in log-odds, "

@@ -30,6 +30,7 @@ def summarise(run: ScaffoldRun) -> dict[str, Any]:
         "findings": findings(run),
         "delta": run.shift.delta,
         "shift": run.shift.log_odds,
+        "rounding_error": run.rounding,
         "auroc": dict(zip(metrics, run.shift.auroc, strict=False)),
         "f1": dict(zip(metrics, run.shift.f1, strict=False)),
         "specific": run.null.specific,

@@ -14,6 +14,7 @@ from interp.model.chat import Encoded
 from interp.model.fingerprint import tensor_bytes
 from interp.model.generation import generate_to_label
 from interp.model.model import Model
+from interp.model.passes import Float32Pass
 from interp.prompts.prompt import Answers, Prompt
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.readings import Readings, make_entries, read_entry
@@ -79,10 +80,12 @@ class Runner:
         *,
         layers: Sequence[int] | None = None,
         generate: int | None = None,
+        float32: bool = False,
     ) -> Readings:
         """Read `count` prompts at the answer position, keeping the given layers (default: all).
 
         The opening is forced, unless `generate` gives the most tokens that a free reply may have.
+        `float32` runs forced prompts in that arithmetic even if the weights are in half precision.
         """
         model = self.model
         layers = range(model.n_layers + 1) if layers is None else layers
@@ -93,9 +96,9 @@ class Runner:
         out = Readings.blank(count, len(layers), model.anatomy.config.hidden_size)
         with self.job(count) as bar:
             store = self._open_store()
-            for window, rows in self._windows(prompts, count, answers, generate):
+            for window, rows in self._windows(prompts, count, answers, generate, float32):
                 with store.claim(window) if store else nullcontext():
-                    for entries in self._entries(store, window, answers, generate):
+                    for entries in self._entries(store, window, answers, generate, float32):
                         for key, entry in entries.items():
                             at = rows[key]
                             sides = (fork.positive, fork.negative)
@@ -114,14 +117,14 @@ class Runner:
         return Store(self.store, self.fingerprint())
 
     def _windows(
-        self, prompts: Iterable[Prompt], count: int, answers: Answers, generate: int | None
+        self, prompts: Iterable[Prompt], count: int, answers: Answers, generate: int | None, float32: bool
     ) -> Iterator[tuple[dict[str, Encoded], dict[str, list[int]]]]:
         """Distinct prompts by key, and the rows of the result that each one fills."""
         chat = self.model.chat
-        # Generation stops at a label or an end token, so those are part of what was asked.
-        task = (
-            "forced" if generate is None else repr((generate, answers, self.model.net.generation_config.to_diff_dict()))
-        )
+        task = "forced in float32" if float32 else "forced"
+        if generate is not None:
+            # Generation stops at a label or an end token, so those are part of what was asked.
+            task = repr((generate, answers, self.model.net.generation_config.to_diff_dict()))
         window: dict[str, Encoded] = {}
         rows: dict[str, list[int]] = {}
         held = 0
@@ -136,7 +139,7 @@ class Runner:
                 window, rows, held = {}, {}, 0
 
     def _entries(
-        self, store: Store | None, window: dict[str, Encoded], answers: Answers, generate: int | None
+        self, store: Store | None, window: dict[str, Encoded], answers: Answers, generate: int | None, float32: bool
     ) -> Iterator[dict[str, Entry]]:
         missing = dict(window)
         for entries in store.get(window) if store else ():
@@ -144,14 +147,17 @@ class Runner:
             for key in entries:
                 del missing[key]
             yield entries
-        for entries in self._force(missing) if generate is None else self._generate(missing, answers, generate):
+        for entries in (
+            self._force(missing, float32) if generate is None else self._generate(missing, answers, generate)
+        ):
             if store:
                 store.put(entries)
             self._computed.update(entries)
             yield entries
 
-    def _force(self, prompts: dict[str, Encoded]) -> Iterator[dict[str, Entry]]:
-        for keys, residual in self._batcher.run(self.model.tuned_pass(list(prompts.values())), prompts):
+    def _force(self, prompts: dict[str, Encoded], float32: bool) -> Iterator[dict[str, Entry]]:
+        forward = Float32Pass(self.model.anatomy) if float32 else self.model.tuned_pass(list(prompts.values()))
+        for keys, residual in self._batcher.run(forward, prompts):
             yield dict(zip(keys, make_entries(self.model.head, residual), strict=True))
 
     def _generate(self, prompts: dict[str, Encoded], answers: Answers, limit: int) -> Iterator[dict[str, Entry]]:

@@ -7,6 +7,7 @@ from typing import Any
 from interp.model.model import Model
 from interp.prompts.irrelevant import irrelevant_texts
 from interp.runner.runner import Runner
+from interp.scaffold import rounding
 from interp.scaffold.capture import capture
 from interp.scaffold.captured import Captured, Contrast, as_contrast
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, check_phrase_count
@@ -57,7 +58,10 @@ class Located:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScaffoldRun:
-    """`located` is None if there was no effect to locate and no layer was named."""
+    """`located` is None if there was no effect to locate and no layer was named.
+
+    `rounding` is the error that half precision adds to the shift in log-odds: 0 in float32, None if unmeasured.
+    """
 
     study: Study
     settings: Settings
@@ -68,6 +72,7 @@ class ScaffoldRun:
     null: NullTest
     paraphrases: Paraphrases
     located: Located | None
+    rounding: float | None
     prompts_computed: int
     prompts_cached: int
 
@@ -87,8 +92,10 @@ def run_scaffold(
     probed = int(held["label"].sum()) if settings.positive_only else len(held)
     probe_prompts = probed * (1 + len(phrases) + (not settings.append) + null_size)
     other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
+    sampled, halved = len(study.patients(limit)), runner.model.net.dtype.itemsize < 4
+    other_prompts += 4 * min(sampled, rounding.PATIENTS) * halved
 
-    with runner.job(2 * len(study.patients(limit)) + other_prompts + probe_prompts) as bar:
+    with runner.job(2 * sampled + other_prompts + probe_prompts) as bar:
         captured = capture(runner, study, contrast, limit=limit, generate=generate)
         lens = logit_lens(captured, rule=settings.rule, threshold=settings.threshold)
         layer = lens.layer if settings.layer is None else settings.layer
@@ -103,6 +110,7 @@ def run_scaffold(
             located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
         null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
         paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
+        error = rounding.rounding_error(runner, study, contrast, limit) if halved else 0.0
 
     checks = {name: check.passed for name, check in runner.model.checks.items()}
     return ScaffoldRun(
@@ -115,6 +123,7 @@ def run_scaffold(
         null=null,
         paraphrases=paraphrases,
         located=located,
+        rounding=error,
         prompts_computed=runner.prompts_computed,
         prompts_cached=runner.prompts_cached,
     )

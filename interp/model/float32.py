@@ -1,0 +1,51 @@
+"""Float32 arithmetic on a model whose weights are held in half precision."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_ROWS_AT_ONCE = 4096
+# Other operations promote mixed dtypes by themselves.
+_NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, F.conv1d, F.conv2d, F.conv3d, torch.matmul, torch.addmm}
+_NEED_ONE_DTYPE |= {Tensor.masked_scatter}
+
+
+class InFloat32(TorchFunctionMode):
+    """Upcasts weights as they are used, a slice at a time, so that the unembedding is never copied whole.
+
+    Working on calls rather than on parameters keeps LoRA wrappers and offloaded weights in play. With `tokens`,
+    a layer with `vocabulary` outputs computes only those.
+    """
+
+    def __init__(self, vocabulary: int = 0, tokens: Sequence[int] | None = None) -> None:
+        super().__init__()
+        self.vocabulary, self.tokens = vocabulary, tokens
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear:
+            return self._linear(*args, **kwargs)
+        if func is F.embedding:
+            return func(*args, **kwargs).float()
+        if func in _NEED_ONE_DTYPE:
+            args = [_upcast(value) for value in args]
+            kwargs = {name: _upcast(value) for name, value in kwargs.items()}
+        return func(*args, **kwargs)
+
+    def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        parts: list[Any] = [slice(row, row + _ROWS_AT_ONCE) for row in range(0, len(weight), _ROWS_AT_ONCE)]
+        if self.tokens is not None and len(weight) == self.vocabulary:
+            parts = [list(self.tokens)]
+        x = x.to(weight.device, torch.float32)
+        return torch.cat(
+            [F.linear(x, weight[part].float(), None if bias is None else bias[part].float()) for part in parts],
+            dim=-1,
+        )
+
+
+def _upcast(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
