@@ -11,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 _ROWS_AT_ONCE = 4096
 # Other operations promote mixed dtypes by themselves.
 _NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, F.conv1d, F.conv2d, F.conv3d, torch.matmul, torch.addmm}
-_NEED_ONE_DTYPE |= {Tensor.masked_scatter}
+_NEED_ONE_DTYPE |= {Tensor.masked_scatter, F.multi_head_attention_forward}
 
 
 class InFloat32(TorchFunctionMode):

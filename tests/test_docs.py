@@ -1,0 +1,42 @@
+"""The manual's examples run, with a tiny model in place of the real one."""
+
+import re
+from pathlib import Path
+
+import matplotlib
+
+import interp
+from tests.support.reference import noise_image
+
+DOCS = Path(__file__).parent.parent / "docs"
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_the_api_page(model_folder, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks("api.md", "python")).replace("HuggingFaceTB/SmolVLM-500M-Instruct", model_folder.as_posix())
+    # A random model may have no effect to locate.
+    code, names = code.replace("layer=lens.layer", "layer=2"), {}
+    exec(code, names)
+    assert names["summary"]["settings"]["contrast"] == ["C1", "ct"]
+    assert interp.load_direction(tmp_path / "directions" / "demo.safetensors").layer == 2
+
+
+def test_the_study_file_with_every_option(tiny_model, tmp_path):
+    cohort, _, prompts = blocks("studies.md", "toml")
+    (tmp_path / "study.toml").write_text(cohort + prompts)
+    (tmp_path / "codebook.json").write_text(blocks("studies.md", "json")[0])
+    (tmp_path / "participants.tsv").write_text(
+        "participant_id\tgroup\tage\tgender\na\tdepr\t80\tf\nb\tcontrol\t54\tm\n"
+    )
+    (tmp_path / "scores.csv").write_text("participant_id,MADRS,sex\na,30,2\n")
+    (tmp_path / "plots").mkdir()
+    for seed, subject in enumerate("ab"):
+        noise_image(seed).save(tmp_path / "plots" / f"{subject}.png")
+    study = interp.load_study(tmp_path / "study.toml")
+    assert study.patients()["text"].tolist() == ["- Age: 80 years or more\n- gender: f", "- Age: 54 years\n- gender: m"]
+    assert interp.capture(tiny_model("idefics3"), study, ["C1", "scan"]).log_odds.shape == (2, 2)
