@@ -68,7 +68,7 @@ class Chat:
     def encode(self, prompt: Prompt, answers: Answers) -> Encoded:
         """The prompt with the assistant's opening forced, up to and including the answer position."""
         _, tail = self._fork_and_tail(answers)
-        inputs = self._tokenise(prompt, self._first_answer(answers))
+        inputs = self._tokenise(prompt, self._reply(answers, answers.first))
         if inputs["input_ids"][0, -len(tail) :].tolist() != tail:
             raise InterpError("The chat template tokenises the answer differently from one prompt to another.")
         return self._cut(inputs, drop=len(tail) - 1, room=0)
@@ -81,7 +81,7 @@ class Chat:
         """The string behind `encode`, before any image placeholder is expanded."""
         self.encode(prompt, answers)
         _, tail = self._fork_and_tail(answers)
-        whole = self._render(prompt, self._first_answer(answers))
+        whole = self._render(prompt, self._reply(answers, answers.first))
         after = len(self.decode(tail)) - len(self.decode(tail[:1]))
         return whole[: len(whole) - after]
 
@@ -93,12 +93,10 @@ class Chat:
         if answers not in self._forks:
 
             def in_context(answer: str) -> list[int]:
-                return self._tokenise(Prompt("Classify."), answers.opening + self._as_text(answer))["input_ids"][
-                    0
-                ].tolist()
+                return self._tokenise(Prompt("Classify."), self._reply(answers, answer))["input_ids"][0].tolist()
 
             fork = find_fork(answers, in_context)
-            self._forks[answers] = fork, in_context(answers.positive[0] + answers.closing)[len(fork.shared) - 1 :]
+            self._forks[answers] = fork, in_context(answers.first)[len(fork.shared) - 1 :]
         return self._forks[answers]
 
     def _cut(self, inputs: dict[str, Tensor], drop: int, room: int) -> Encoded:
@@ -123,9 +121,9 @@ class Chat:
         """Break up anything that the tokenizer would take for a control token, such as `<image>`."""
         return self._control.sub(rf"\1{_ZERO_WIDTH_SPACE}", text)
 
-    def _first_answer(self, answers: Answers) -> str:
+    def _reply(self, answers: Answers, answer: str) -> str:
         """The opening is the study's own markup, and may hold control tokens such as `<think></think>`."""
-        return answers.opening + self._as_text(answers.positive[0] + answers.closing)
+        return answers.opening + self._as_text(answer)
 
     def _roles_taking_parts(self) -> tuple[str, ...]:
         """Whose content is a list of parts. GLM-4.1V's template would print a list from any role but the user's."""

@@ -50,6 +50,11 @@ class Answers:
             raise InterpError(f"The positive and the negative label are identical: {min(same)!r}.")
         vars(self).update(positive=sides[0], negative=sides[1], opening=opening, closing=closing)
 
+    @property
+    def first(self) -> str:
+        """The first positive answer, closed. Any answer would do to find the tokens before the fork."""
+        return self.positive[0] + self.closing
+
 
 @dataclass(frozen=True)
 class Fork:

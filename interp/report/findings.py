@@ -1,7 +1,5 @@
 """A run's findings in plain sentences, for the terminal and the report alike."""
 
-import numpy as np
-
 from interp.scaffold.capture import LOW_MASS
 from interp.scaffold.run import Located, ScaffoldRun
 from interp.stats.bootstrap import MIN_UNITS
@@ -98,8 +96,7 @@ def _specificity(run: ScaffoldRun) -> str:
     if null.confounded:
         verdict = "The conditions differ in more than their preambles, so specificity is not tested. For scale"
     rank = "" if null.specific is None else f" (p = {null.p_value:.2f})"
-    same_way = int((null.null_shifts * np.sign(null.shift.value) >= abs(null.shift.value)).sum())
-    sides = f", {same_way} of them in its direction" if null.as_large else ""
+    sides = f", {null.same_way} of them in its direction" if null.as_large else ""
     return (
         f"{verdict}: {null.headline()}{rank}{sides}. On held-out patients their shifts run from "
         f"{null.null_shifts.min():+.2f} to {null.null_shifts.max():+.2f} in log-odds, and its own is {null.shift:+.2f}."

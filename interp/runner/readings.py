@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model.head import Head
+from interp.prompts.prompt import Fork
 from interp.store.shards import Entry
 
 
@@ -34,6 +35,21 @@ class Readings:
             np.full(prompts, np.nan),
         )
 
+    def fill(self, rows: list[int], head: Head, entry: Entry, fork: Fork, layers: Sequence[int]) -> None:
+        """Read one entry into `rows`. A generated reply brings its own fork, or nothing if it states no label."""
+        if "residual" not in entry:
+            return
+        positive, negative = fork.positive, fork.negative
+        if "positive" in entry:
+            positive, negative = tuple(entry["positive"].tolist()), tuple(entry["negative"].tolist())
+        # All layers are always read, so that a score never depends on which were asked for.
+        logits = head.logits(entry["residual"], [*positive, *negative]).double()
+        lens = logits[:, : len(positive)].logsumexp(-1) - logits[:, len(positive) :].logsumexp(-1)
+        self.hidden[rows] = entry["residual"][list(layers)].float().numpy()
+        self.lens[rows] = lens[list(layers)].numpy()
+        self.log_odds[rows] = float(lens[-1])
+        self.label_mass[rows] = float(torch.exp(logits[-1].logsumexp(-1) - entry["log_total"]).clamp_max(1))
+
 
 def make_entries(head: Head, residual: Tensor) -> list[Entry]:
     """What is stored of `prompt layer hidden`. With the softmax's denominator, any labels can be read later."""
@@ -41,15 +57,3 @@ def make_entries(head: Head, residual: Tensor) -> list[Entry]:
     if not (residual.isfinite().all() and log_total.isfinite().all()):
         raise InterpError(f"The model's activations overflow in {residual.dtype}. Use bfloat16 or float32.")
     return [{"residual": one, "log_total": total} for one, total in zip(residual, log_total, strict=True)]
-
-
-def read_entry(
-    head: Head, entry: Entry, sides: tuple[Sequence[int], Sequence[int]], layers: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray, float, float]:
-    """One prompt's fields of `Readings`. All layers are always read, so a score never depends on the request."""
-    positive, negative = sides
-    logits = head.logits(entry["residual"], [*positive, *negative]).double()
-    lens = logits[:, : len(positive)].logsumexp(-1) - logits[:, len(positive) :].logsumexp(-1)
-    mass = torch.exp(logits[-1].logsumexp(-1) - entry["log_total"]).clamp_max(1)
-    kept = list(layers)
-    return entry["residual"][kept].float().numpy(), lens[kept].numpy(), float(lens[-1]), float(mass)

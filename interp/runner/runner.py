@@ -17,7 +17,7 @@ from interp.model.model import Model
 from interp.model.passes import Float32Pass
 from interp.prompts.prompt import Answers, Prompt
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
-from interp.runner.readings import Readings, make_entries, read_entry
+from interp.runner.readings import Readings, make_entries
 from interp.store.shards import Entry, Store, default_store
 
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.
@@ -100,13 +100,7 @@ class Runner:
                 with store.claim(window) if store else nullcontext():
                     for entries in self._entries(store, window, answers, generate, float32):
                         for key, entry in entries.items():
-                            at = rows[key]
-                            sides = (fork.positive, fork.negative)
-                            if "positive" in entry:
-                                sides = (tuple(entry["positive"].tolist()), tuple(entry["negative"].tolist()))
-                            if "residual" in entry:
-                                read = read_entry(model.head, entry, sides, layers)
-                                out.hidden[at], out.lens[at], out.log_odds[at], out.label_mass[at] = read
+                            out.fill(rows[key], model.head, entry, fork, layers)
                         bar.update(sum(len(rows[key]) for key in entries))
         return out
 

@@ -70,14 +70,16 @@ def _capture(
 ) -> Captured:
     # A patient's prompts go in together, since conditions with one preamble share the whole record.
     by_patient = chain.from_iterable(zip(*prompts.values(), strict=True))
-    read = runner.read(by_patient, len(prompts) * len(units), answers, generate=origin.generate)
+    count = len(prompts) * len(units)
+    with runner.job(count):
+        read = runner.read(by_patient, count, answers, generate=origin.generate)
+        origin = replace(origin, model=runner.model.name, fingerprint=runner.fingerprint())
     hidden, lens, mass = (
         rearrange(array, "(patient condition) ... -> condition patient ...", condition=len(prompts))
         for array in (read.hidden, read.lens, read.label_mass)
     )
     model, fork = runner.model, runner.model.chat.fork(answers)
     contrast = model.head.label_contrast(fork.positive, fork.negative).numpy()
-    origin = replace(origin, model=model.name, fingerprint=runner.fingerprint())
     captured = Captured(tuple(prompts), units, hidden, lens, mass, contrast, origin)
     for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
         log.warning(

@@ -69,14 +69,15 @@ def measure_effects(
     generate: int | None,
 ) -> Effects:
     """Compare each of `conditions` after the first with the first."""
-    if direction is not None and direction.origin.fingerprint != runner.fingerprint():
-        raise InterpError(
-            f"The direction was fitted on {direction.origin.model!r} with other weights, another adapter or "
-            "another dtype than this model has."
-        )
     prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
-    layers = [] if direction is None else [direction.layer]
-    read = runner.read(prompts, len(conditions) * len(patients), study.answers, layers=layers, generate=generate)
+    count, layers = len(conditions) * len(patients), [] if direction is None else [direction.layer]
+    with runner.job(count):
+        if direction is not None and direction.origin.fingerprint != runner.fingerprint():
+            raise InterpError(
+                f"The direction was fitted on {direction.origin.model!r} with other weights, another adapter or "
+                "another dtype than this model has."
+            )
+        read = runner.read(prompts, count, study.answers, layers=layers, generate=generate)
     hidden, log_odds, mass = (
         rearrange(array, "(preamble patient) ... -> preamble patient ...", patient=len(patients))
         for array in (read.hidden, read.log_odds, read.label_mass)

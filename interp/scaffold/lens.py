@@ -14,7 +14,7 @@ from interp.scaffold import onset
 from interp.scaffold.captured import Captured, Contrast
 from interp.scaffold.direction import paired_direction
 from interp.scaffold.result import Result
-from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, resample_counts, weighted_means
+from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, sample_and_resamples, weighted_means
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -63,8 +63,7 @@ def logit_lens(
     shifts = mean_estimates(treated - baseline, seed)
     directions = [paired_direction(captured, rows, patients, layer) for layer in range(len(shifts))]
 
-    # The first row is the sample itself, and the rest are its resamples.
-    counts = np.vstack([np.ones(len(patients)), resample_counts(len(patients), seed)])
+    counts = sample_and_resamples(len(patients), seed)
     if rule == "threshold":
         onsets = onset.threshold_onset(weighted_means(expit(treated) - expit(baseline), counts).T, threshold)
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ class NullTest(Result):
     effects: Effects
     confounded: bool = False
 
-    @property
+    @cached_property
     def shift(self) -> Estimate:
         return mean_estimates(self.effects.shift[:1], self.effects.seed)[0]
 
@@ -48,6 +49,11 @@ class NullTest(Result):
     def as_large(self) -> int:
         """How many irrelevant preambles move the answer at least as far, in either direction."""
         return int((np.abs(self.null_shifts) >= abs(self.shift.value)).sum())
+
+    @property
+    def same_way(self) -> int:
+        """How many of those move it in the same direction."""
+        return int((self.null_shifts * np.sign(self.shift.value) >= abs(self.shift.value)).sum())
 
     @property
     def p_value(self) -> float:

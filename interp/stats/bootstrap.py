@@ -51,6 +51,11 @@ def resample_counts(n: int, seed: int, strata: np.ndarray | None = None) -> np.n
     return counts
 
 
+def sample_and_resamples(n: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+    """`resample_counts` after a first row that is the sample itself."""
+    return np.vstack([np.ones(n), resample_counts(n, seed, strata)])
+
+
 def weighted_means(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`row unit` under `resample unit` to `row resample`, passing over NaN."""
     with np.errstate(invalid="ignore"):

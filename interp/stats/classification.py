@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from interp.stats.bootstrap import Estimate, resample_counts
+from interp.stats.bootstrap import Estimate, sample_and_resamples
 
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -34,7 +34,7 @@ def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: int)
 
     Classes are resampled apart. The smaller one limits precision, so the units count as twice its size.
     """
-    counts = np.vstack([np.ones(len(labels)), resample_counts(len(labels), seed, labels)])
+    counts = sample_and_resamples(len(labels), seed, labels)
     first, second = (metric(labels, row, counts) for row in log_odds)
     n = 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
     return [Estimate.from_draws(values[0], values[1:], n) for values in (first, second, second - first)]
