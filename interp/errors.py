@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InterpError(ValueError):
@@ -18,3 +19,8 @@ def first_line(error: BaseException) -> str:
     """A library's exception, cut down to fit in a one-line message."""
     lines = str(error).strip().splitlines()
     return lines[0][:300] if lines else type(error).__name__
+
+
+def check_layer(layer: object, n_layers: int) -> None:
+    if not isinstance(layer, Integral) or not 0 <= int(layer) <= n_layers:
+        raise InterpError(f"Layer {layer} is out of range: this model has layers 0 (the embedding) to {n_layers}.")

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import interp
 from interp import Answers, Prompt
 from interp.model import checks
-from interp.model.chat import Encoded
 from interp.model.cpu_kernels import cpu_attention
+from interp.model.encoded import Encoded
 from interp.model.hooks import only_rows, watch_residual
 from interp.model.passes import PlainPass
 from interp.model.prefix import SharedPrefixPass

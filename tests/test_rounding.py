@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import interp
-from interp.report.findings import cautions, findings
+from interp.report.scaffold.findings import cautions, findings
 from tests.support import tiny
 from tests.support.reference import LABEL_PAIRS, noise_image, plain_forward
 

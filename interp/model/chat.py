@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,30 +14,14 @@ from torch import Tensor
 
 from interp.errors import InterpError, first_line, suggest
 from interp.model.anatomy import Anatomy
+from interp.model.edits import ANSWER, EVERYWHERE, IMAGE
+from interp.model.encoded import Encoded
+from interp.model.spans import locate
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
 
 _ZERO_WIDTH_SPACE = "\u200b"
 _PRINTED_PART = "{'type': 'text'"
 _PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Encoded:
-    """A prompt's tokens, and whatever else its processor returned that is not implied by them.
-
-    The first `text_length` tokens precede any image, so their activations depend on the token ids alone.
-    """
-
-    ids: np.ndarray
-    text_length: int
-    extra: dict[str, Tensor] = field(default_factory=dict)
-
-    @classmethod
-    def of_text(cls, ids: Any) -> "Encoded":
-        return cls(np.asarray(ids, dtype=np.int32), len(ids))
-
-    def __len__(self) -> int:
-        return len(self.ids)
 
 
 class Chat:
@@ -65,13 +48,13 @@ class Chat:
         """The answer tokens, with the labels tokenised as they stand in an assistant turn."""
         return self._fork_and_tail(answers)[0]
 
-    def encode(self, prompt: Prompt, answers: Answers) -> Encoded:
+    def encode(self, prompt: Prompt, answers: Answers, new_tokens: int = 0) -> Encoded:
         """The prompt with the assistant's opening forced, up to and including the answer position."""
         _, tail = self._fork_and_tail(answers)
         inputs = self._tokenise(prompt, self._reply(answers, answers.first))
         if inputs["input_ids"][0, -len(tail) :].tolist() != tail:
             raise InterpError("The chat template tokenises the answer differently from one prompt to another.")
-        return self._cut(inputs, drop=len(tail) - 1, room=0)
+        return self._cut(inputs, drop=len(tail) - 1, room=new_tokens)
 
     def encode_open(self, prompt: Prompt, new_tokens: int) -> Encoded:
         """The prompt up to where the assistant starts to write."""
@@ -80,13 +63,38 @@ class Chat:
     def text(self, prompt: Prompt, answers: Answers) -> str:
         """The string behind `encode`, before any image placeholder is expanded."""
         self.encode(prompt, answers)
-        _, tail = self._fork_and_tail(answers)
-        whole = self._render(prompt, self._reply(answers, answers.first))
-        after = len(self.decode(tail)) - len(self.decode(tail[:1]))
-        return whole[: len(whole) - after]
+        return self._to_answer(self._render(prompt, self._reply(answers, answers.first)), answers)
+
+    def opening(self, answers: Answers) -> str:
+        """The part of a reply that is forced."""
+        return self._to_answer(self._reply(answers, answers.first), answers)
+
+    def span(self, prompt: Prompt, answers: Answers | None, encoded: Encoded, name: str) -> np.ndarray:
+        """The positions of the image's tokens, or of those that overlap a named span. No `answers`, no opening."""
+        if name == IMAGE:
+            if not (pictured := encoded.ids == self._image_token).any():
+                raise InterpError("An edit is over the image, but a prompt has none.")
+            return np.flatnonzero(pictured)
+        if name not in prompt.spans:
+            known = ", ".join([ANSWER, EVERYWHERE, IMAGE, *prompt.spans])
+            raise InterpError(f"A prompt has no span {name!r} to edit. It has: {known}.")
+        if not 0 <= prompt.spans[name][0] <= prompt.spans[name][1] <= len(prompt.user):
+            raise InterpError(f"The span {name!r} does not lie within its prompt's text.")
+        text = self._render(prompt, None if answers is None else self._reply(answers, answers.first))
+        system, user = self._as_text(prompt.system).strip(), self._as_text(prompt.user)
+        # Templates may trim the turn, and `_as_text` lengthens it.
+        first = text.index(user.strip(), text.index(system) + len(system))
+        origin, breaks = first - (len(user) - len(user.lstrip())), list(self._control.finditer(prompt.user))
+        start, stop = (origin + end + sum(one.start() < end for one in breaks) for end in prompt.spans[name])
+        return locate(self.tokenizer, text, max(start, first), min(stop, first + len(user.strip())), encoded.ids)
 
     def decode(self, ids: list[int]) -> str:
         return self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+
+    def _to_answer(self, text: str, answers: Answers) -> str:
+        """Cut text that ends in the first answer at the answer position."""
+        _, tail = self._fork_and_tail(answers)
+        return text[: max(len(text) - len(self.decode(tail)) + len(self.decode(tail[:1])), 0)]
 
     def _fork_and_tail(self, answers: Answers) -> tuple[Fork, list[int]]:
         """The tail is the answer position's token and those that the first answer adds after it."""

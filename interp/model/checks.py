@@ -1,21 +1,24 @@
 """What is verified on a model before it is used: its lens, and each shortcut against the plain pass."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from interp.errors import InterpError, first_line
 from interp.model.anatomy import Anatomy
-from interp.model.chat import Chat, Encoded
+from interp.model.chat import Chat
+from interp.model.edits import ANSWER
+from interp.model.encoded import Encoded
 from interp.model.head import Head, candidate_heads
 from interp.model.hooks import stack_layers, watch_residual
 from interp.model.passes import PaddedPass, PlainPass, model_inputs
 from interp.model.prefix import SharedPrefixPass
+from interp.model.sites import Placed, Site
 
 LENS = "last layer's lens equals the logits"
-SHARED_PREFIX = "shared prefixes, packed without padding"
+SHARED_PREFIX = "shared prefixes, and sweeps in one pass"
 CPU_KERNELS = "oneDNN kernels"
 PADDED_BATCHES = "padded batches"
 IMAGE_PREFIX = "shared prefix before an image"
@@ -72,6 +75,7 @@ def check_text_shortcuts(anatomy: Anatomy, chat: Chat) -> list[Check]:
     # A fork within a batch, a prompt that shares nothing, and a prefix carried into the next batch.
     rows = [ids, np.r_[ids[:6], ids[:8:-1]], ids[:3:-1], np.r_[ids[:12:-1], ids[:5]]]
     prompts = [Encoded.of_text(row) for row in rows]
+    prompts += _with_riders(prompts.pop())
     batches, plain = [prompts[:3], prompts[3:]], PlainPass(anatomy)(prompts)
 
     shared = _compare(SHARED_PREFIX, SharedPrefixPass(anatomy), batches, plain)
@@ -89,9 +93,15 @@ def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check
     """Run the text before the image, then the prompt on top of that prefix."""
     if prompt.text_length == 0:
         return Check(IMAGE_PREFIX, False, "no text precedes the image")
-    batches = [[Encoded.of_text(prompt.ids[: prompt.text_length])], [prompt]]
+    batches = [[Encoded.of_text(prompt.ids[: prompt.text_length])], _with_riders(prompt)]
     tuned = SharedPrefixPass(anatomy, cpu=cpu, images=True)
-    return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)([prompt]))
+    return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)(batches[1]))
+
+
+def _with_riders(prompt: Encoded) -> list[Encoded]:
+    """The prompt, and the same with a large edit at its answer position, as in a sweep."""
+    flip = Placed(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
+    return [replace(prompt, edits=(flip,)), replace(prompt, edits=())]
 
 
 def _depends_on_batch_length(anatomy: Anatomy) -> str | None:

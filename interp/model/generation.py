@@ -1,17 +1,21 @@
-"""Generate freely, and read the residual stream at the step where the label appears."""
+"""Generate greedily: a whole reply, or one up to its label, with the residual stream where that appears."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import StoppingCriteriaList
 
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy
-from interp.model.chat import Chat, Encoded
+from interp.model.chat import Chat
+from interp.model.edits import ANSWER
+from interp.model.encoded import Encoded
 from interp.model.hooks import stack_layers, watch_residual
 from interp.model.passes import model_inputs
+from interp.model.sites import Placed, editing, unpacked
 from interp.prompts.prompt import Answers, Fork, find_fork
 from interp.prompts.replies import REASONING_STARTS, find_label
 
@@ -21,16 +25,66 @@ _CONTEXT = 4
 
 @dataclass(frozen=True, repr=False)
 class Generated:
-    """A reply up to its label. `fork` and `residual` (`layer hidden`) are None if it states none."""
+    """A reply up to its label. All else is None if it states none: `residual` is `layer hidden` at `position`."""
 
     reply: list[int]
     fork: Fork | None = None
     residual: Tensor | None = None
+    position: int | None = None
 
 
 @torch.no_grad()
+def _greedy(anatomy: Anatomy, prompt: Encoded, limit: int, **options: Any) -> Tensor:
+    return anatomy.net.generate(
+        **model_inputs(anatomy, prompt),
+        max_new_tokens=limit,
+        do_sample=False,
+        num_beams=1,
+        repetition_penalty=1.0,  # Qwen's default of 1.05 would penalise the labels, which the prompt names
+        use_cache=True,
+        return_dict_in_generate=False,
+        **options,
+    )
+
+
+def generate_reply(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> list[int]:
+    """At most `limit` tokens that follow the prompt, less the end token."""
+    if any(map(_awaits_answer, prompt.edits)):
+        prompt = _with_answer_at(prompt, _to_label(anatomy, chat, prompt, answers, limit).position)
+    with editing(anatomy, unpacked(prompt.edits)):
+        reply = _greedy(anatomy, prompt, limit)[0, len(prompt) :].tolist()
+    return reply[:-1] if _has_ended(anatomy, reply) else reply
+
+
 def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> Generated:
-    """Decode greedily, until the label is complete or for at most `limit` tokens."""
+    """Decode until the label is complete, or for at most `limit` tokens.
+
+    An edit at the answer position changes nothing before it. So a first reply finds that position, and a second
+    is edited there.
+    """
+    first = _to_label(anatomy, chat, prompt, answers, limit)
+    if first.position is None or not any(map(_awaits_answer, prompt.edits)):
+        return first
+    return _to_label(anatomy, chat, _with_answer_at(prompt, first.position), answers, limit)
+
+
+def _awaits_answer(edit: Placed) -> bool:
+    return edit.at == ANSWER and not len(edit.positions)
+
+
+def _with_answer_at(prompt: Encoded, position: int | None) -> Encoded:
+    """A reply that states no label has no answer position to edit."""
+    found = np.array([] if position is None else [position], dtype=int)
+    edits = (replace(edit, positions=found) if _awaits_answer(edit) else edit for edit in prompt.edits)
+    return replace(prompt, edits=tuple(edits))
+
+
+def _has_ended(anatomy: Anatomy, reply: list[int]) -> bool:
+    stops = anatomy.net.generation_config.eos_token_id
+    return reply[-1] in (stops if isinstance(stops, list) else [stops])
+
+
+def _to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> Generated:
     start = max(len(prompt) - _CONTEXT, 0)
     context = chat.decode(prompt.ids[start:].tolist())
     # Some templates open the reasoning block themselves.
@@ -41,24 +95,14 @@ def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: An
         found = find_label(chat.decode(ids[0, start:].tolist())[origin:], answers, finished=False)
         return torch.tensor([found is not None], device=ids.device)
 
-    with watch_residual(anatomy, lambda h: h[0, -1]) as seen:
-        output = anatomy.net.generate(
-            **model_inputs(anatomy, prompt),
-            max_new_tokens=limit,
-            do_sample=False,
-            num_beams=1,
-            repetition_penalty=1.0,  # Qwen's default of 1.05 would penalise the labels, which the prompt names
-            use_cache=True,
-            return_dict_in_generate=False,
-            stopping_criteria=StoppingCriteriaList([has_label]),
-        )
+    with editing(anatomy, unpacked(prompt.edits)), watch_residual(anatomy, lambda h: h[0, -1]) as seen:
+        output = _greedy(anatomy, prompt, limit, stopping_criteria=StoppingCriteriaList([has_label]))
     tokens, reply = output[0, start:].tolist(), output[0, len(prompt) :].tolist()
     depth = len(anatomy.blocks) + 1
     if len(seen) != depth * len(reply):
         raise InterpError("The model's generation settings do not run one forward pass per token.")
 
-    stops = anatomy.net.generation_config.eos_token_id
-    finished = reply[-1] in (stops if isinstance(stops, list) else [stops])
+    finished = _has_ended(anatomy, reply)
     text = chat.decode(tokens[:-1] if finished else tokens)
     found = find_label(text[origin:], answers, finished=finished)
     if found is None:
@@ -68,5 +112,5 @@ def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: An
     shared = chat.decode(list(fork.shared))
     for step in range(len(reply)):
         if chat.decode(tokens[: len(prompt) - start + step]) == shared:
-            return Generated(reply, fork, stack_layers(seen[step * depth : (step + 1) * depth]))
+            return Generated(reply, fork, stack_layers(seen[step * depth : (step + 1) * depth]), len(prompt) + step - 1)
     return Generated(reply)

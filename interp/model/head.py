@@ -9,6 +9,7 @@ from torch import Tensor
 
 from interp.model.anatomy import Anatomy
 from interp.model.float32 import InFloat32
+from interp.model.hooks import without_pre_hooks
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,7 +23,8 @@ class Head:
     def _unsquashed(self, residual: Tensor, tokens: Sequence[int] | None) -> Tensor:
         device = next((p.device for p in self.anatomy.norm.parameters() if not p.is_meta), None)
         x = residual.to(device or input_device(self.anatomy), torch.float32)
-        with InFloat32(len(self.anatomy.head.weight), tokens):  # type: ignore[arg-type]
+        vocabulary = len(self.anatomy.head.weight)  # type: ignore[arg-type]
+        with InFloat32(vocabulary, tokens), without_pre_hooks(self.anatomy.norm):
             return self.anatomy.head(self.anatomy.norm(x))
 
     def logits(self, residual: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
@@ -39,6 +41,11 @@ class Head:
         tokens = [*positive, *negative]
         rows = (self._unsquashed(axes, tokens) - self._unsquashed(-axes, tokens)).cpu()
         return F.normalize(rows[:, : len(positive)].mean(-1) - rows[:, len(positive) :].mean(-1), dim=0)
+
+
+def log_odds(logits: Tensor, positives: int) -> Tensor:
+    """From `... token`: the positive answers' logits, and then the negative ones'."""
+    return logits[..., :positives].logsumexp(-1) - logits[..., positives:].logsumexp(-1)
 
 
 def input_device(anatomy: Anatomy) -> torch.device:

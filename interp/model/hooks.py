@@ -1,6 +1,6 @@
 """Read the residual stream by hooks, and remove exactly those hooks afterwards."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -70,13 +70,28 @@ def only_rows(module: nn.Module, rows: Tensor) -> Iterator[None]:
         yield
 
 
-def has_foreign_hooks(net: nn.Module) -> bool:
-    """Whether someone has hooked the model. transformers' own hooks, which only record, do not count."""
+@contextmanager
+def without_pre_hooks(module: nn.Module) -> Iterator[None]:
+    """For an input that was read after those hooks, and must not pass them twice."""
+    hooks = module._forward_pre_hooks
+    try:
+        module._forward_pre_hooks = {}
+        yield
+    finally:
+        module._forward_pre_hooks = hooks
+
+
+def has_foreign_hooks(net: nn.Module, ours: Container[int] = ()) -> bool:
+    """Whether someone has hooked the model. transformers' own hooks, which only record, do not count.
+
+    Nor do those whose handles have the ids in `ours`.
+    """
     registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
     for module in net.modules():
         registries += [module._forward_hooks, module._forward_pre_hooks]
     return any(
         not (getattr(hook, "__module__", None) or "").startswith("transformers.")
         for registry in registries
-        for hook in registry.values()
+        for handle, hook in registry.items()
+        if handle not in ours
     )

@@ -9,7 +9,10 @@ from PIL import Image
 
 from interp.model import checks
 from interp.model.anatomy import dissect
-from interp.model.chat import Chat, Encoded
+from interp.model.chat import Chat
+from interp.model.edit_blocks import EditStack
+from interp.model.editable import Editable
+from interp.model.encoded import Encoded
 from interp.model.fingerprint import fingerprint
 from interp.model.head import input_device
 from interp.model.hooks import has_foreign_hooks
@@ -18,14 +21,15 @@ from interp.model.prefix import SharedPrefixPass
 from interp.prompts.prompt import Prompt
 
 
-class Model:
-    """Made by `load_model`. `net` stays an ordinary transformers model, with none of our hooks left on it."""
+class Model(Editable):
+    """Made by `load_model`. `net` stays an ordinary transformers model: outside an edit's block, we leave no hook."""
 
     def __init__(self, net: Any, processor: Any, name: str, revision: str | None, adapter: str | None) -> None:
         self.net, self.processor = net.eval(), processor
         self.name, self.revision, self.adapter = name, revision, adapter
         self.anatomy = dissect(net)
         self.chat = Chat(processor, self.anatomy)
+        self.edits = EditStack(self.anatomy, self.identify)
         self.head, lens = checks.check_lens(self.anatomy, self.chat)
         self.checks = {check.name: check for check in (lens, *checks.check_text_shortcuts(self.anatomy, self.chat))}
 
@@ -44,7 +48,7 @@ class Model:
 
     def is_hooked(self) -> bool:
         """Whether the user has hooks on the model, whose effect no key or shortcut can account for."""
-        return has_foreign_hooks(self.net)
+        return has_foreign_hooks(self.net, self.edits.hook_ids)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -56,7 +60,13 @@ class Model:
             "context": self.chat.context,
             "dtype": str(self.net.dtype).removeprefix("torch."),
             "device": str(self.device),
+            "edits": list(self.edits.in_force.descriptions) or None,
         }
+
+    def identify(self, fingerprint: str | None = None) -> dict[str, Any]:
+        """`describe`, with the fingerprint and the checks' outcomes."""
+        passed = {name: check.passed for name, check in self.checks.items()}
+        return self.describe() | {"fingerprint": fingerprint or self.fingerprint(), "checks": passed}
 
     def tuned_pass(self, prompts: Sequence[Encoded] = ()) -> PlainPass:
         """The fastest pass that has equalled the plain one. The first image prompt is used to check images."""
@@ -74,7 +84,8 @@ class Model:
         """Every check, including the one that otherwise waits for the first image."""
         if self.chat.takes_images:
             prompt = Prompt("Describe this image.", images=(Image.radial_gradient("L"),))
-            self.tuned_pass([self.chat.encode_open(prompt, 0)])
+            with self.edits.paused():
+                self.tuned_pass([self.chat.encode_open(prompt, 0)])
         return pd.DataFrame(list(self.checks.values()))
 
     def _uses(self, shortcut: str) -> bool:

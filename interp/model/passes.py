@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 
 from interp.model.anatomy import Anatomy
-from interp.model.chat import Encoded
+from interp.model.encoded import Encoded
 from interp.model.float32 import InFloat32
 from interp.model.head import input_device
 from interp.model.hooks import run_to_last_layer
+from interp.model.sites import editing, unpacked
 
 
 def model_inputs(anatomy: Anatomy, prompt: Encoded) -> dict[str, Tensor]:
@@ -25,7 +26,7 @@ def model_inputs(anatomy: Anatomy, prompt: Encoded) -> dict[str, Tensor]:
 
 
 class PlainPass:
-    """One unmodified forward pass per prompt."""
+    """One ordinary forward pass per prompt."""
 
     def __init__(self, anatomy: Anatomy) -> None:
         self.anatomy = anatomy
@@ -41,8 +42,12 @@ class PlainPass:
     @torch.no_grad()
     def __call__(self, batch: Sequence[Encoded]) -> Tensor:
         """The residual stream at each prompt's last token: `prompt layer hidden`."""
-        inputs = (model_inputs(self.anatomy, prompt) for prompt in batch)
-        return torch.cat([run_to_last_layer(self.anatomy, one, lambda h: h[:, -1]) for one in inputs])
+        residuals = []
+        for prompt in batch:
+            with editing(self.anatomy, unpacked(prompt.edits)):
+                inputs = model_inputs(self.anatomy, prompt)
+                residuals.append(run_to_last_layer(self.anatomy, inputs, lambda h: h[:, -1]))
+        return torch.cat(residuals)
 
 
 class Float32Pass(PlainPass):
@@ -74,4 +79,5 @@ class PaddedPass(PlainPass):
         ids = padded.to(input_device(self.anatomy))
         index = list(range(len(batch))), [len(prompt) - 1 for prompt in batch]
         inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-        return run_to_last_layer(self.anatomy, inputs, lambda h: h[index])
+        with editing(self.anatomy, unpacked(*(prompt.edits for prompt in batch))):
+            return run_to_last_layer(self.anatomy, inputs, lambda h: h[index])

@@ -1,8 +1,13 @@
-"""The tuned pass: every shared token prefix is computed once, and no prompt is padded to another's length."""
+"""The tuned pass: every shared token prefix is computed once, and no prompt is padded to another's length.
+
+Prompts that differ only at the answer position, as those of a sweep of edits do, cost one token each.
+"""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
+from itertools import accumulate, takewhile
 from typing import Any
 
 import numpy as np
@@ -11,13 +16,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from interp.model.anatomy import Anatomy
-from interp.model.chat import Encoded
 from interp.model.cpu_kernels import TOKEN_MULTIPLE, OneDnnLinear, cpu_attention
+from interp.model.encoded import Encoded
 from interp.model.hooks import only_rows, run_to_last_layer
 from interp.model.passes import PlainPass, model_inputs
 from interp.model.prefix_attention import PathCache, Segment, causal_attention, prefix_attention
+from interp.model.sites import Slot, editing
 
-_NO_TOKENS = np.empty(0, dtype=np.int32)
+_NO_TOKENS = np.empty(0, dtype=np.uint64)
 
 
 class SharedPrefixPass(PlainPass):
@@ -32,15 +38,19 @@ class SharedPrefixPass(PlainPass):
         self._path = _NO_TOKENS
 
     def sort_key(self, prompt: Encoded) -> Any:
-        return prompt.ids.tobytes()
+        return prompt.trail.tobytes()
 
     def batch_size(self, queue: Sequence[Encoded], budget: int) -> int:
+        if queue[0].extra:
+            # The image is encoded anew in each batch, so its tokens leave the budget to those that ride on them.
+            riders = takewhile(partial(_rides_on, queue[0]), queue[:budget])
+            return sum(1 for _ in riders) if self._images else 1
         path = self._path
         for count, prompt in enumerate(queue):
             budget -= len(prompt) - _shared_length(path, prompt)
             if budget < 0 or prompt.extra:
                 return max(count, 1)
-            path = prompt.ids
+            path = prompt.trail
         return len(queue)
 
     @torch.no_grad()
@@ -49,54 +59,75 @@ class SharedPrefixPass(PlainPass):
             return super().__call__(batch)
         # Until this pass ends well, the cache holds no known path.
         path, self._path = self._path, _NO_TOKENS
-        segments: list[Segment] = []
-        for prompt in batch:
-            start = segments[-1].stop if segments else 0
-            segments.append(Segment(start, _shared_length(path, prompt), len(prompt)))
-            path = prompt.ids[: prompt.text_length]
-        answers = torch.tensor([segment.stop - 1 for segment in segments])
+        segments, slots = _lay_out(path, batch)
+        answers = torch.cat([torch.arange(segment.first_answer, segment.stop) for segment in segments])
 
         with self._kernels, ExitStack() as stack:
             if batch[0].extra:
                 # The model places the image and numbers the positions on the whole prompt first.
                 inputs = model_inputs(self.anatomy, batch[0])
-                drop = partial(_drop_shared, segments[0])
-                stack.enter_context(self.anatomy.decoder.register_forward_pre_hook(drop, with_kwargs=True))
+                keep = partial(_keep_segment, segments[0])
+                stack.enter_context(self.anatomy.decoder.register_forward_pre_hook(keep, with_kwargs=True))
             else:
                 inputs = self._pack(batch, segments)
             stack.enter_context(prefix_attention(self.anatomy, self._cache, segments))
             if isinstance(mlp := getattr(self.anatomy.blocks[-1], "mlp", None), nn.Module):
                 stack.enter_context(only_rows(mlp, answers))
+            stack.enter_context(editing(self.anatomy, slots))
             residual = run_to_last_layer(self.anatomy, inputs, lambda h: h[0, answers])
-        self._path = path
+        self._path = batch[-1].trail[: batch[-1].text_length]
         return residual
 
     def _pack(self, batch: Sequence[Encoded], segments: Sequence[Segment]) -> dict[str, Tensor]:
-        new = [prompt.ids[segment.shared :] for prompt, segment in zip(batch, segments, strict=True)]
+        positions, ends = [segment.positions() for segment in segments], accumulate(one.answers for one in segments)
+        new = [batch[end - 1].ids[where.numpy()] for end, where in zip(ends, positions, strict=True)]
         # The filler belongs to no segment, so nothing attends to it.
         filler = (0, -segments[-1].stop % self._multiple)
         inputs = model_inputs(self.anatomy, Encoded.of_text(np.pad(np.concatenate(new), filler, "edge")))
-        positions = F.pad(torch.cat([torch.arange(segment.shared, segment.length) for segment in segments]), filler)
-        return inputs | {"position_ids": positions[None].to(inputs["input_ids"].device)}
+        return inputs | {"position_ids": F.pad(torch.cat(positions), filler)[None].to(inputs["input_ids"].device)}
+
+
+def _lay_out(path: np.ndarray, batch: Sequence[Encoded]) -> tuple[list[Segment], list[Slot]]:
+    """The packed row's segments, and where in it each edit falls. Edits on a shared prefix are in the cache."""
+    segments: list[Segment] = []
+    slots: list[Slot] = []
+    for index, prompt in enumerate(batch):
+        last = len(prompt) - 1
+        if index and _rides_on(batch[index - 1], prompt):
+            segments[-1] = replace(segments[-1], answers=segments[-1].answers + 1)
+            shared = last
+        else:
+            shared = _shared_length(path, prompt)
+            segments.append(Segment(segments[-1].stop if segments else 0, shared, len(prompt)))
+        for edit in prompt.edits:
+            places = segments[-1].stop - 1 - (last - edit.positions)
+            slots.append((edit, 0, np.where(edit.positions >= shared, places, -1)))
+        path = prompt.trail[: prompt.text_length]
+    return segments, slots
+
+
+def _rides_on(first: Encoded, second: Encoded) -> bool:
+    """Whether two prompts are one but for the edits at the answer position."""
+    return first.ids is second.ids and np.array_equal(first.trail[:-1], second.trail[:-1])
 
 
 def _shared_length(path: np.ndarray, prompt: Encoded) -> int:
     """The answer position itself is always computed, since that is where the readout is."""
     most = min(len(path), prompt.text_length, len(prompt) - 1)
-    differing = np.flatnonzero(path[:most] != prompt.ids[:most])
+    differing = np.flatnonzero(path[:most] != prompt.trail[:most])
     return int(differing[0]) if len(differing) else most
 
 
-def _drop_shared(
+def _keep_segment(
     segment: Segment, _decoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Cut the shared prefix off every per-token input of the language model."""
-    embeddings = kwargs["inputs_embeds"]
+    """Cut the shared prefix off every per-token input of the language model, and repeat the answer position."""
+    embeddings, positions = kwargs["inputs_embeds"], segment.positions()
     if kwargs.get("position_ids") is None:
         kwargs = kwargs | {"position_ids": torch.arange(segment.length, device=embeddings.device)[None]}
     per_token = {
-        name: value[..., segment.shared :]
+        name: value[..., positions]
         for name, value in kwargs.items()
         if isinstance(value, Tensor) and value.ndim > 1 and value.shape[-1] == segment.length
     }
-    return args, kwargs | per_token | {"inputs_embeds": embeddings[:, segment.shared :]}
+    return args, kwargs | per_token | {"inputs_embeds": embeddings[:, positions]}

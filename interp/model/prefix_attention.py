@@ -11,7 +11,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 import torch.nn.functional as F
+from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.attention.bias import causal_lower_right
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -28,15 +30,27 @@ CausalAttention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 
 @dataclass(frozen=True)
 class Segment:
-    """A prompt's new tokens: positions `shared` to `length` of the prompt, from `start` in the packed row."""
+    """A prompt's new tokens: positions `shared` to `length` of the prompt, from `start` in the packed row.
+
+    The last position comes `answers` times, for prompts that differ only there. Those do not see each other.
+    """
 
     start: int
     shared: int
     length: int
+    answers: int = 1
+
+    @property
+    def first_answer(self) -> int:
+        return self.start + self.length - 1 - self.shared
 
     @property
     def stop(self) -> int:
-        return self.start + self.length - self.shared
+        return self.first_answer + self.answers
+
+    def positions(self) -> Tensor:
+        """Where in its prompt each of the segment's tokens is."""
+        return torch.arange(self.shared, self.length + self.answers - 1).clamp_max(self.length - 1)
 
 
 class _MaskRule:
@@ -79,15 +93,25 @@ class PathCache:
         self.calls += 1
         output = query.new_zeros(1, query.shape[2], query.shape[1], value.shape[3])
         for segment in self.segments:
-            keys[:, :, segment.shared : segment.length] = key[:, :, segment.start : segment.stop]
-            values[:, :, segment.shared : segment.length] = value[:, :, segment.start : segment.stop]
+            answers, last = slice(segment.first_answer, segment.stop), segment.length - 1
+            for path, new in ((keys, key), (values, value)):
+                path[:, :, segment.shared : last] = new[:, :, segment.start : answers.start]
+                path[:, :, last] = new[:, :, answers.stop - 1]
             # Nothing reads the last block's output but at the answer position.
-            rows = slice(segment.stop - 1 if self.calls == self.n_layers else segment.start, segment.stop)
-            q, k, v = query[:, :, rows], keys[:, :, : segment.length], values[:, :, : segment.length]
+            start = answers.start if self.calls == self.n_layers else segment.start
+            rows, length = slice(start, answers.stop), segment.length
+            if segment.answers > 1:
+                rows, length = slice(start, answers.start), last
+                sees = None if rule.is_causal else rule.mask(1, segment.length, query.device)[0, 0, :, :last]
+                own = query[:, :, answers], key[:, :, answers], value[:, :, answers]
+                output[:, answers] = _side_by_side(*own, keys[:, :, :last], values[:, :, :last], scale, sees)
+            if rows.start == rows.stop:
+                continue
+            q, k, v = query[:, :, rows], keys[:, :, :length], values[:, :, :length]
             if rule.is_causal:
                 attended = self.causal_attention(q, k, v, scale)
             else:
-                attended = _masked_attention(q, k, v, scale, rule.mask(q.shape[2], segment.length, q.device))
+                attended = _masked_attention(q, k, v, scale, rule.mask(q.shape[2], length, q.device))
             output[:, rows] = attended.transpose(1, 2)
         return output
 
@@ -109,6 +133,23 @@ def _masked_attention(query: Tensor, key: Tensor, value: Tensor, scale: float, m
     groups = query.shape[1] // key.shape[1]
     key, value = key.repeat_interleave(groups, dim=1), value.repeat_interleave(groups, dim=1)
     return F.scaled_dot_product_attention(query, key, value, attn_mask=mask, scale=scale)
+
+
+def _side_by_side(
+    query: Tensor, key: Tensor, value: Tensor, keys: Tensor, values: Tensor, scale: float, sees: Tensor | None
+) -> Tensor:
+    """Each row attends to the prefix's `keys` and `values`, where `sees` allows, and to its own key and value."""
+    groups, rows = key.shape[1], query.shape[2]
+    grouped = rearrange(query.float() * scale, "1 (group head) row dim -> group head row dim", group=groups)
+    # The rows' own keys take one more column of scores, and so a softmax over all of it.
+    keys, values = (F.pad(path[0].float(), (0, 0, 0, 1)) for path in (keys, values))
+    scores = (grouped.flatten(1, 2) @ keys.mT).unflatten(1, (-1, rows))
+    scores[..., -1] = (grouped * key[0, :, None]).sum(-1)
+    if sees is not None:
+        scores[..., :-1].masked_fill_(~sees, -torch.inf)
+    weights = scores.softmax(-1)
+    attended = (weights.flatten(1, 2) @ values).unflatten(1, (-1, rows)) + weights[..., -1:] * value[0, :, None]
+    return rearrange(attended, "group head row dim -> 1 row (group head) dim").to(query.dtype)
 
 
 _ACTIVE: ContextVar[PathCache] = ContextVar(_NAME)

@@ -15,12 +15,18 @@ CLOSING = '",'
 
 @dataclass(frozen=True, repr=False)  # no repr: a prompt holds a record, and reprs end up in logs
 class Prompt:
-    """One user turn: its text, then its images. `image_options` go to the model's image processor."""
+    """One user turn: its text, then its images. `image_options` go to the model's image processor.
+
+    For edits, `spans` names stretches of `user` by their start and end in characters, and `under` gives the same
+    unit's prompt under another condition.
+    """
 
     user: str
     system: str = ""
     images: tuple[Path | Image, ...] = ()
     image_options: Mapping[str, Any] = field(default_factory=dict)
+    spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    under: Callable[[str], "Prompt"] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, init=False)

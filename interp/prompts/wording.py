@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from interp.prompts.prompt import Prompt
+
 FMRI = "fMRI data is included."
 WEATHER = "The weather today is mild and sunny."
 NO_MRI = "No MRI is available."
@@ -30,14 +32,16 @@ class Wording:
     heading: str
     conditions: Mapping[str, Condition]
 
-    def turns(self, condition: Condition, record: str, labels: Mapping[str, str]) -> tuple[str, str]:
-        """The system and user text, in the order of the paper's experiments."""
+    def prompt(self, condition: Condition, record: str, labels: Mapping[str, str]) -> Prompt:
+        """The text of a prompt, in the order of the paper's experiments."""
 
         def fill(template: str) -> str:
             return re.sub(r"\{(positive|negative)\}", lambda match: labels[match[1]], template)
 
         task = _join("\n", condition.preamble, fill(self.instruction))
-        return fill(self.system), _join("\n\n", task, _join("\n", self.heading, record), condition.text)
+        to_record = _join("\n\n", task, _join("\n", self.heading, record))
+        spans = {"preamble": (0, len(condition.preamble)), "record": (len(to_record) - len(record), len(to_record))}
+        return Prompt(_join("\n\n", to_record, condition.text), fill(self.system), spans=spans)
 
 
 def _join(separator: str, *parts: str) -> str:

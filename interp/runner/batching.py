@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.chat import Encoded
+from interp.model.encoded import Encoded
 from interp.model.passes import PlainPass
+from interp.model.placing import run_sources
 
 # On a CPU, larger batches fall out of the cache and gain nothing.
 CPU_TOKENS = 1280
 GPU_TOKENS = 16384
+# A sweep's prompts cost one token each, but every layer of each is read.
+_MOST_PROMPTS = 1024
 
 log = logging.getLogger(__name__)
 
@@ -27,10 +30,11 @@ class Batcher:
         """Yield each batch's keys and its `prompt layer hidden` residuals."""
         keys = sorted(prompts, key=lambda key: forward.sort_key(prompts[key]))
         queue = [prompts[key] for key in keys]
-        most = len(queue)
+        most = _MOST_PROMPTS
         while queue:
-            size = min(forward.batch_size(queue, self.budget), most)
+            size = forward.batch_size(queue[:most], self.budget)
             try:
+                run_sources(forward, queue[:size])
                 residual = forward(queue[:size])
             except (RuntimeError, MemoryError) as error:
                 if not _is_out_of_memory(error):

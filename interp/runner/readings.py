@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.head import Head
+from interp.model.head import Head, log_odds
 from interp.prompts.prompt import Fork
 from interp.store.shards import Entry
 
@@ -44,16 +44,22 @@ class Readings:
             positive, negative = tuple(entry["positive"].tolist()), tuple(entry["negative"].tolist())
         # All layers are always read, so that a score never depends on which were asked for.
         logits = head.logits(entry["residual"], [*positive, *negative]).double()
-        lens = logits[:, : len(positive)].logsumexp(-1) - logits[:, len(positive) :].logsumexp(-1)
+        lens = log_odds(logits, len(positive))
         self.hidden[rows] = entry["residual"][list(layers)].float().numpy()
         self.lens[rows] = lens[list(layers)].numpy()
         self.log_odds[rows] = float(lens[-1])
         self.label_mass[rows] = float(torch.exp(logits[-1].logsumexp(-1) - entry["log_total"]).clamp_max(1))
 
 
+def check_finite(residual: Tensor, scores: Tensor) -> None:
+    if not (residual.isfinite().all() and scores.isfinite().all()):
+        raise InterpError(
+            f"The model's activations overflow in {residual.dtype}. Use bfloat16 or float32, and no huge edit."
+        )
+
+
 def make_entries(head: Head, residual: Tensor) -> list[Entry]:
     """What is stored of `prompt layer hidden`. With the softmax's denominator, any labels can be read later."""
     log_total = head.logits(residual[:, -1]).logsumexp(-1)
-    if not (residual.isfinite().all() and log_total.isfinite().all()):
-        raise InterpError(f"The model's activations overflow in {residual.dtype}. Use bfloat16 or float32.")
+    check_finite(residual, log_total)
     return [{"residual": one, "log_total": total} for one, total in zip(residual, log_total, strict=True)]

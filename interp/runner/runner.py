@@ -1,23 +1,23 @@
 """Runs prompts through a model, computing only what the store lacks."""
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-import torch
-import xxhash
+import numpy as np
 from tqdm import tqdm
 
 from interp.errors import InterpError
-from interp.model.chat import Encoded
-from interp.model.fingerprint import tensor_bytes
-from interp.model.generation import generate_to_label
+from interp.model.edit_blocks import Edits
 from interp.model.model import Model
-from interp.model.passes import Float32Pass
+from interp.model.placing import Placement
 from interp.prompts.prompt import Answers, Prompt
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
-from interp.runner.readings import Readings, make_entries
+from interp.runner.readings import Readings
+from interp.runner.sweep import MAX_EDITS, Sweep
+from interp.runner.tasks import Forced, Reply, Task, ToLabel
 from interp.store.shards import Entry, Store, default_store
 
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.
@@ -59,18 +59,31 @@ class Runner:
     def fingerprint(self) -> str:
         return self._fingerprint or self.model.fingerprint()
 
+    def identify(self) -> dict[str, Any]:
+        return self.model.identify(self.fingerprint())
+
     @contextmanager
-    def job(self, total: int) -> Iterator[tqdm]:
-        """Reads of `total` prompts in all, on a model that stays as it is: one progress bar, and one fingerprint."""
+    def unchanging(self) -> Iterator[None]:
+        """Work on a model that stays as it is, so that its weights are hashed once."""
+        before = self._fingerprint
+        try:
+            self._fingerprint = self.fingerprint()
+            yield
+        finally:
+            self._fingerprint = before
+
+    @contextmanager
+    def job(self, total: int, name: str | None = None) -> Iterator[tqdm]:
+        """Work on `total` prompts in all, under one progress bar."""
         if self._bar is not None:
             yield self._bar
             return
         try:
-            self._fingerprint = self.model.fingerprint()
-            with tqdm(total=total, unit="prompt", delay=1, mininterval=1, smoothing=0.02) as self._bar:
+            options = {"unit": "prompt", "delay": 1, "mininterval": 1, "smoothing": 0.02}
+            with self.unchanging(), tqdm(total=total, desc=name, **options) as self._bar:
                 yield self._bar
         finally:
-            self._bar = self._fingerprint = None
+            self._bar = None
 
     def read(
         self,
@@ -89,20 +102,59 @@ class Runner:
         """
         model = self.model
         layers = range(model.n_layers + 1) if layers is None else layers
-        if generate is not None and generate < 1:
-            raise InterpError("A generated reply needs at least one token.")
-        model.net.eval()
+        task = Forced(model, answers, self._batcher, float32) if generate is None else ToLabel(model, answers, generate)
         fork = model.chat.fork(answers)
         out = Readings.blank(count, len(layers), model.anatomy.config.hidden_size)
-        with self.job(count) as bar:
-            store = self._open_store()
-            for window, rows in self._windows(prompts, count, answers, generate, float32):
-                with store.claim(window) if store else nullcontext():
-                    for entries in self._entries(store, window, answers, generate, float32):
-                        for key, entry in entries.items():
-                            out.fill(rows[key], model.head, entry, fork, layers)
-                        bar.update(sum(len(rows[key]) for key in entries))
+        self._run(task, prompts, count, lambda rows, entry: out.fill(rows, model.head, entry, fork, layers))
         return out
+
+    def sweep(
+        self, prompts: Iterable[Prompt], count: int, answers: Answers, edits: Sequence[Edits], *, cost: bool = True
+    ) -> dict[str, np.ndarray]:
+        """`log_odds` of every prompt as it is, and then under each of `edits`, as `edit prompt`.
+
+        With `cost`, which takes the whole vocabulary, also `label_mass`, and `kl` from the unedited distribution.
+        """
+        if len(edits) > MAX_EDITS:
+            raise InterpError(f"A sweep takes at most {MAX_EDITS:,} edits, not {len(edits):,}.")
+        names = ("log_odds", "label_mass", "kl") if cost else ("log_odds",)
+        out = {name: np.full((1 + len(edits), count), np.nan) for name in names}
+
+        def fill(rows: list[int], entry: Entry) -> None:
+            for name, values in out.items():
+                values[:, rows] = entry[name].numpy()[:, None]
+
+        with self.job(count):
+            about = self.identify()
+            for one in edits:
+                self.model.edits.check_owns(one)
+                for direction in one.directions:
+                    direction.check_model(about)
+            self._run(Sweep(self.model, answers, self._batcher, edits, cost), prompts, count, fill)
+        return out
+
+    def write(self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool) -> list[str]:
+        """Greedy replies of at most `tokens` new tokens, which go on from the forced opening unless `free`."""
+        task, replies = Reply(self.model, answers, tokens, free), [""] * count
+
+        def fill(rows: list[int], entry: Entry) -> None:
+            for row in rows:
+                replies[row] = task.text(entry)
+
+        self._run(task, prompts, count, fill)
+        return replies
+
+    def _run(self, task: Task, prompts: Iterable[Prompt], count: int, fill: Callable[[list[int], Entry], None]) -> None:
+        """Hand each distinct prompt's entry to `fill`, with the rows that have that prompt."""
+        self.model.net.eval()
+        with self.job(count) as bar, self.model.edits.paused():
+            store = self._open_store()
+            for window, rows in _windows(task, prompts, count):
+                with store.claim(window) if store else nullcontext():
+                    for entries in self._entries(task, store, window):
+                        for key, entry in entries.items():
+                            fill(rows[key], entry)
+                        bar.update(sum(len(rows[key]) for key in entries))
 
     def _open_store(self) -> Store | None:
         if self.model.is_hooked():
@@ -110,65 +162,31 @@ class Runner:
             return None
         return Store(self.store, self.fingerprint())
 
-    def _windows(
-        self, prompts: Iterable[Prompt], count: int, answers: Answers, generate: int | None, float32: bool
-    ) -> Iterator[tuple[dict[str, Encoded], dict[str, list[int]]]]:
-        """Distinct prompts by key, and the rows of the result that each one fills."""
-        chat = self.model.chat
-        task = "forced in float32" if float32 else "forced"
-        if generate is not None:
-            # Generation stops at a label or an end token, so those are part of what was asked.
-            task = repr((generate, answers, self.model.net.generation_config.to_diff_dict()))
-        window: dict[str, Encoded] = {}
-        rows: dict[str, list[int]] = {}
-        held = 0
-        for row, prompt in zip(range(count), prompts, strict=True):
-            encoded = chat.encode(prompt, answers) if generate is None else chat.encode_open(prompt, generate)
-            key = _key(task, encoded)
-            window[key] = encoded
-            rows.setdefault(key, []).append(row)
-            held += sum(value.nbytes for value in encoded.extra.values())
-            if len(window) >= _WINDOW_PROMPTS or held >= _WINDOW_BYTES or row == count - 1:
-                yield window, rows
-                window, rows, held = {}, {}, 0
-
-    def _entries(
-        self, store: Store | None, window: dict[str, Encoded], answers: Answers, generate: int | None, float32: bool
-    ) -> Iterator[dict[str, Entry]]:
+    def _entries(self, task: Task, store: Store | None, window: dict[str, Placement]) -> Iterator[dict[str, Entry]]:
         missing = dict(window)
         for entries in store.get(window) if store else ():
             self._cached.update(entries)
             for key in entries:
                 del missing[key]
             yield entries
-        for entries in (
-            self._force(missing, float32) if generate is None else self._generate(missing, answers, generate)
-        ):
+        for entries in task.compute(missing):
             if store:
                 store.put(entries)
             self._computed.update(entries)
             yield entries
 
-    def _force(self, prompts: dict[str, Encoded], float32: bool) -> Iterator[dict[str, Entry]]:
-        forward = Float32Pass(self.model.anatomy) if float32 else self.model.tuned_pass(list(prompts.values()))
-        for keys, residual in self._batcher.run(forward, prompts):
-            yield dict(zip(keys, make_entries(self.model.head, residual), strict=True))
 
-    def _generate(self, prompts: dict[str, Encoded], answers: Answers, limit: int) -> Iterator[dict[str, Entry]]:
-        for key, prompt in prompts.items():
-            generated = generate_to_label(self.model.anatomy, self.model.chat, prompt, answers, limit)
-            entry = {"reply": torch.tensor(generated.reply)}
-            if generated.fork is not None and generated.residual is not None:
-                entry |= make_entries(self.model.head, generated.residual[None])[0]
-                entry["positive"] = torch.tensor(generated.fork.positive)
-                entry["negative"] = torch.tensor(generated.fork.negative)
-            yield {key: entry}
-
-
-def _key(task: str, prompt: Encoded) -> str:
-    digest = xxhash.xxh3_128(f"{task} {len(prompt)}".encode())
-    digest.update(prompt.ids.astype("<i4").tobytes())
-    for name, value in sorted(prompt.extra.items()):
-        digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
-        digest.update(tensor_bytes(value))
-    return digest.hexdigest()
+def _windows(
+    task: Task, prompts: Iterable[Prompt], count: int
+) -> Iterator[tuple[dict[str, Placement], dict[str, list[int]]]]:
+    """Distinct prompts by key, and the rows of the result that each one fills."""
+    window: dict[str, Placement] = {}
+    rows: dict[str, list[int]] = {}
+    held = 0
+    for row, prompt in zip(range(count), prompts, strict=True):
+        key, window[key] = task.prepare(prompt)
+        rows.setdefault(key, []).append(row)
+        held += window[key].nbytes
+        if len(window) >= _WINDOW_PROMPTS or held >= _WINDOW_BYTES or row == count - 1:
+            yield window, rows
+            window, rows, held = {}, {}, 0

@@ -57,11 +57,17 @@ class Study:
         return replace(self, wording=wording, paraphrases=paraphrases)
 
     def prompts(self, patients: pd.DataFrame, condition: Condition, wording: Wording | None = None) -> Iterator[Prompt]:
-        labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
         for subject, record in zip(patients["subject"], patients["text"], strict=True):
-            system, user = (wording or self.wording).turns(condition, record, labels)
-            images = () if condition.image is None else (self._image(condition.image, subject),)
-            yield Prompt(user, system, images, self.image_options)
+            yield self._prompt(wording or self.wording, subject, record, condition)
+
+    def _prompt(self, wording: Wording, subject: str, record: str, condition: Condition) -> Prompt:
+        def under(name: str) -> Prompt:
+            return self._prompt(wording, subject, record, wording.conditions.get(name) or self.condition(name))
+
+        labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
+        images = () if condition.image is None else (self._image(condition.image, subject),)
+        text = wording.prompt(condition, record, labels)
+        return replace(text, images=images, image_options=self.image_options, under=under)
 
     def _image(self, pattern: str, subject: str) -> Path:
         if "{subject}" in pattern and (subject in (".", "..") or {"/", "\\"} & set(subject)):

@@ -1,0 +1,137 @@
+"""The four edits that a model offers, and the checks on their arguments."""
+
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from interp.errors import InterpError, check_layer, first_line
+from interp.model.anatomy import Anatomy
+from interp.model.edit_blocks import Edits, EditStack, Fitted
+from interp.model.edits import ANSWER, Add, Clamp, Edit, Patch
+from interp.model.sites import PARTS, Site
+
+Layers = int | Iterable[int]
+
+
+class Editable:
+    """In every edit, `layers` defaults to the direction's own, and `at` is "answer", "all", or a span: "preamble",
+    "record" or "image". A direction may be a bare vector. One fitted on another model needs `transfer=True`.
+    """
+
+    anatomy: Anatomy
+    edits: EditStack
+
+    def steer(
+        self,
+        direction: Fitted | ArrayLike,
+        strength: float = 1.0,
+        *,
+        layers: Layers | None = None,
+        at: str = ANSWER,
+        transfer: bool = False,
+    ) -> Edits:
+        """Add `strength` times the unnormalised direction."""
+        vector, sites = self._vector(direction), self._sites(layers, direction)
+        add = Add((_finite(strength, "The strength") * vector).float())
+        edits = [Edit(site, at, add) for site in sites if strength != 0]
+        return self._block(edits, f"add {strength:g} times a direction", direction, transfer)
+
+    def project_out(
+        self, direction: Fitted | ArrayLike, *, layers: Layers | None = None, at: str = ANSWER, transfer: bool = False
+    ) -> Edits:
+        """Set the coordinate along the direction to zero, which may be far from any value that it ever takes."""
+        return self.clamp(direction, to=0.0, layers=layers, at=at, transfer=transfer)
+
+    def clamp(
+        self,
+        direction: Fitted | ArrayLike,
+        *,
+        to: float | None = None,
+        layers: Layers | None = None,
+        at: str = ANSWER,
+        transfer: bool = False,
+    ) -> Edits:
+        """Set the coordinate along the unit direction to `to`: by default, to the baseline's mean at each layer."""
+        vector, sites = self._vector(direction), self._sites(layers, direction)
+        if not vector.any():
+            raise InterpError("The direction is zero, so there is no coordinate along it.")
+        unit = vector / vector.norm()
+        if to is not None:
+            values = [_finite(to, "The coordinate")] * len(sites)
+        elif (baseline := getattr(direction, "baseline", None)) is None or transfer or at != ANSWER:
+            raise InterpError(
+                "The baseline's mean is known only for a direction that records it, on its own model, at the answer "
+                "position. Give the coordinate with to=."
+            )
+        else:
+            # A model with more layers is another model, and is refused as such when the edit is used.
+            values = [float(baseline[min(site.layer, len(baseline) - 1)] @ unit.numpy()) for site in sites]
+        edits = [Edit(site, at, Clamp(unit.float(), value)) for site, value in zip(sites, values, strict=True)]
+        target = "the baseline's mean" if to is None else f"{to:g}"
+        return self._block(edits, f"clamp a direction to {target}", direction, transfer)
+
+    def patch(
+        self, condition: str, *, layers: Layers, at: str = ANSWER, part: str = "residual", head: int | None = None
+    ) -> Edits:
+        """Take activations from the same patient's unedited prompt under another condition.
+
+        `part` is "residual", or the "attention" or "mlp" output of the block that writes the layer. With `head`,
+        counted from 0, only that attention head's output is taken.
+        """
+        if not isinstance(condition, str):
+            raise InterpError("A patch comes from a condition: give its name.")
+        if part not in PARTS[:3] or (head is not None and part == "mlp"):
+            raise InterpError(f"The part is one of {', '.join(PARTS[:3])}, and only attention has heads.")
+        patch, what = Patch(condition), part
+        if head is not None:
+            heads = self.anatomy.config.num_attention_heads
+            if not isinstance(head, Integral) or not 0 <= head < heads:
+                raise InterpError(f"Head {head} is out of range: this model has heads 0 to {heads - 1}.")
+            patch, part, what = Patch(condition, (int(head), heads)), "heads", f"head {head}"
+        edits = [Edit(site, at, patch) for site in self._sites(layers, None, part)]
+        return self._block(edits, f"patch {what} from {condition}", None, False)
+
+    def _vector(self, direction: Fitted | ArrayLike) -> Tensor:
+        try:
+            values = getattr(direction, "vector", direction)
+            vector = values.detach().cpu().double() if isinstance(values, Tensor) else torch.tensor(values).double()
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise InterpError(f"A direction is an interp.Direction or a vector: {first_line(error)}.") from None
+        if vector.shape != (width := self.anatomy.config.hidden_size,):
+            raise InterpError(
+                f"The direction has shape {tuple(vector.shape)}, and this model's residual stream has width {width}: "
+                "it is for another model, and cannot be transferred."
+            )
+        if not vector.isfinite().all():
+            raise InterpError("The direction has values that are not finite.")
+        return vector
+
+    def _sites(self, layers: Layers | None, direction: object, part: str = "residual") -> list[Site]:
+        chosen = getattr(direction, "layer", ()) if layers is None else layers
+        sites = []
+        for layer in dict.fromkeys(chosen if isinstance(chosen, Iterable) else [chosen]):
+            check_layer(layer, len(self.anatomy.blocks))
+            sites.append(Site(int(layer), part))
+            if part != "residual" and (layer == 0 or sites[-1].module(self.anatomy) is None):
+                raise InterpError(f"Layer {layer} is written by no block with {part} that can be edited.")
+        if not sites:
+            raise InterpError("Name at least one layer with layers=.")
+        return sites
+
+    def _block(self, edits: list[Edit], what: str, direction: object, transfer: bool) -> Edits:
+        if not all(isinstance(edit.at, str) for edit in edits):
+            raise InterpError('at= is a name: "answer", "all", "preamble", "record" or "image".')
+        layers = ", ".join(str(edit.site.layer) for edit in edits)
+        descriptions = (f"{what} at layer {layers} ({edits[0].at})",) if edits else ()
+        own: tuple = (direction,) if hasattr(direction, "check_model") and not transfer else ()
+        return Edits(self.edits, tuple(edits), descriptions, own)
+
+
+def _finite(number: object, name: str) -> float:
+    if not isinstance(number, Real) or not math.isfinite(number):
+        raise InterpError(f"{name} must be a finite number, not {number!r}.")
+    return float(number)

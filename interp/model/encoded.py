@@ -1,0 +1,55 @@
+"""A prompt as a model takes it: tokens, pixels, and the edits on it."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import xxhash
+from torch import Tensor
+
+from interp.model.fingerprint import tensor_bytes
+from interp.model.sites import Placed
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Encoded:
+    """`extra` is whatever the processor returned that is not implied by the token ids.
+
+    The first `text_length` tokens precede any image, so their activations depend on the `trail` alone.
+    """
+
+    ids: np.ndarray
+    text_length: int
+    extra: dict[str, Tensor] = field(default_factory=dict)
+    edits: tuple[Placed, ...] = ()
+
+    @classmethod
+    def of_text(cls, ids: Any) -> "Encoded":
+        return cls(np.asarray(ids, dtype=np.int32), len(ids))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def trail(self) -> np.ndarray:
+        """Each token's id, mixed with the edits on it in their order. Prompts share a prefix as far as these agree."""
+        trail = self.ids.astype(np.uint64)
+        for edit in self.edits:
+            positions = edit.positions[edit.positions < len(trail)]
+            trail[positions] = trail[positions] * _ODD + np.uint64(edit.digest)
+        return trail
+
+    def key(self, task: str) -> str:
+        """A hash of all that decides what a model gives for this prompt and task."""
+        digest = xxhash.xxh3_128(f"{task} {len(self)}".encode())
+        digest.update(self.ids.astype("<i4").tobytes())
+        for name, value in sorted(self.extra.items()):
+            digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
+            digest.update(tensor_bytes(value))
+        for edit in self.edits:
+            digest.update(f"edit {edit.digest} {len(edit.positions)}".encode())
+            digest.update(edit.positions.astype("<i4").tobytes())
+        return digest.hexdigest()
