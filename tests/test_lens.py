@@ -113,7 +113,9 @@ def test_a_direction_survives_saving(tmp_path):
     direction.save(path)
     loaded = interp.load_direction(path)
     np.testing.assert_array_equal(loaded.vector, direction.vector)
-    assert {**vars(loaded), "vector": None} == {**vars(direction), "vector": None}
+    np.testing.assert_array_equal(loaded.baseline, direction.baseline)
+    arrays = {"vector": None, "baseline": None}
+    assert vars(loaded) | arrays == vars(direction) | arrays
     assert loaded.was_fitted_on("unit-0") and not loaded.was_fitted_on("unit-2")
     assert b"unit-0" not in path.read_bytes()
     with safe_open(path, "numpy") as file:

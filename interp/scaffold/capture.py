@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -61,7 +62,14 @@ def capture_prompts(
         raise InterpError("Labels must be 1 or 0.")
     units = pd.DataFrame({"subject": np.arange(sizes.pop()).astype(str)})
     units = units.assign(label=np.nan if labels is None else np.asarray(labels, dtype=int), fitting=True)
-    full = {name: [Prompt(one) if isinstance(one, str) else one for one in each] for name, each in prompts.items()}
+
+    def under(unit: int, name: str) -> Prompt:
+        if name not in prompts:
+            raise InterpError(f"Unknown condition {name!r}. There are {', '.join(prompts)}.")
+        one = prompts[name][unit]
+        return replace(Prompt(one) if isinstance(one, str) else one, under=partial(under, unit))
+
+    full = {name: [under(unit, name) for unit in range(len(units))] for name in prompts}
     return _capture(Runner.of(model, store), full, answers, units, Origin(generate=generate))
 
 
@@ -73,7 +81,9 @@ def _capture(
     count = len(prompts) * len(units)
     with runner.job(count):
         read = runner.read(by_patient, count, answers, generate=origin.generate)
-        origin = replace(origin, model=runner.model.name, fingerprint=runner.fingerprint())
+        about = runner.identify()
+    edits = "; ".join(about["edits"] or ())
+    origin = replace(origin, model=about["name"], fingerprint=about["fingerprint"], dtype=about["dtype"], edits=edits)
     hidden, lens, mass = (
         rearrange(array, "(patient condition) ... -> condition patient ...", condition=len(prompts))
         for array in (read.hidden, read.lens, read.label_mass)

@@ -26,6 +26,8 @@ class Origin:
     fit: float = 1.0
     limit: int | None = None
     generate: int | None = None
+    dtype: str = ""
+    edits: str = ""
 
 
 def as_contrast(names: Sequence[str]) -> Contrast:

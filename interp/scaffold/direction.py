@@ -1,10 +1,10 @@
 """The scaffold direction: the mean difference that a condition makes to the residual stream."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,21 +13,27 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from interp.cohort.sampling import subject_digest
-from interp.errors import InterpError, first_line
+from interp.errors import InterpError, check_layer, first_line
 from interp.plots.layers import plot_vector
 from interp.scaffold.captured import Captured, Contrast, Origin
 from interp.scaffold.result import Result
+from interp.stats.axes import AXES, axis_vector
 from interp.stats.bootstrap import Estimate, columns
 from interp.stats.vectors import MeanVector, mean_vector
 from interp.store.private import write_private
 
 FORMAT_VERSION = 1
 _ESTIMATES = ("norm", "reliability", "cos_label")
+_TRANSFER = " To use it all the same, ask for the transfer: --transfer, or transfer=True."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Direction(Result):
-    """`vector` is d, unnormalised: treated minus baseline. `fitted` holds digests of the ids behind it."""
+    """`vector` is d, unnormalised: treated minus baseline. `fitted` holds digests of the ids behind it.
+
+    `baseline` is the baseline's mean at the answer position, as `layer hidden`. `slope` is that of the phrase probe's
+    fit on the projection, if the direction comes from a whole run.
+    """
 
     vector: np.ndarray
     layer: int
@@ -37,6 +43,9 @@ class Direction(Result):
     norm: Estimate
     reliability: Estimate
     cos_label: Estimate
+    method: str = "mean"
+    baseline: np.ndarray | None = None
+    slope: Estimate | None = None
 
     @property
     def unit(self) -> np.ndarray:
@@ -45,7 +54,23 @@ class Direction(Result):
     def was_fitted_on(self, subject: str) -> bool:
         return subject_digest(subject, self.origin.seed) in self.fitted
 
+    def check_model(self, about: Mapping[str, Any], advice: str = _TRANSFER) -> None:
+        """Refuse a model, as `Model.identify` describes it, that is not the one that the direction was fitted on."""
+        origin = self.origin
+        if origin.fingerprint == about["fingerprint"]:
+            return
+        if origin.model != about["name"]:
+            reason = f"on {origin.model!r}, and this is {about['name']!r}, which has other weights or another dtype"
+        elif origin.dtype not in ("", about["dtype"]):
+            reason = f"in {origin.dtype}, and this model is in {about['dtype']}"
+        else:
+            reason = f"on {origin.model!r} with other weights, another adapter or another dtype than this model has"
+        raise InterpError(f"The direction was fitted {reason}.{advice}")
+
     def save(self, path: str | Path) -> None:
+        write_private(Path(path), self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         metadata = {
             "format_version": FORMAT_VERSION,
             "layer": self.layer,
@@ -53,9 +78,12 @@ class Direction(Result):
             "origin": asdict(self.origin),
             "fitted": sorted(self.fitted),
             **{name: asdict(getattr(self, name)) for name in _ESTIMATES},
+            "method": self.method,
+            "slope": self.slope and asdict(self.slope),
         }
+        tensors = {"direction": self.vector} | ({} if self.baseline is None else {"baseline": self.baseline})
         encoded = {name: json.dumps(value) for name, value in metadata.items()}
-        write_private(Path(path), save({"direction": self.vector}, metadata=encoded))
+        return save(tensors, metadata=encoded)
 
     def to_frame(self) -> pd.DataFrame:
         table: dict[str, list] = {"layer": [self.layer], "n": [len(self.fitted)]}
@@ -67,7 +95,8 @@ class Direction(Result):
         return plot_vector(self.vector, self.layer, ax)
 
     def headline(self) -> str:
-        return f"{self.contrast[1]} minus {self.contrast[0]} at layer {self.layer}, norm {self.norm:.3g}"
+        by = "" if self.method == "mean" else f", by {self.method}"
+        return f"{self.contrast[1]} minus {self.contrast[0]} at layer {self.layer}{by}, norm {self.norm:.3g}"
 
 
 def load_direction(path: str | Path) -> Direction:
@@ -75,6 +104,7 @@ def load_direction(path: str | Path) -> Direction:
         with safe_open(Path(path), "numpy") as file:
             saved = {name: json.loads(value) for name, value in (file.metadata() or {}).items()}
             vector = file.get_tensor("direction")
+            baseline = file.get_tensor("baseline") if "baseline" in file.keys() else None  # noqa: SIM118
         if (version := saved["format_version"]) == FORMAT_VERSION:
             return Direction(
                 vector,
@@ -83,30 +113,40 @@ def load_direction(path: str | Path) -> Direction:
                 Origin(**saved["origin"]),
                 frozenset(saved["fitted"]),
                 **{name: Estimate(**saved[name]) for name in _ESTIMATES},
+                method=saved.get("method", "mean"),
+                baseline=baseline,
+                slope=Estimate(**saved["slope"]) if saved.get("slope") else None,
             )
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
         raise InterpError(f"Cannot read {path} as a direction: {first_line(error)}.") from error
     raise InterpError(f"{path} has format_version {version}, and this release reads {FORMAT_VERSION}.")
 
 
-def check_layer(layer: object, n_layers: int) -> None:
-    if not isinstance(layer, Integral) or not 0 <= int(layer) <= n_layers:
-        raise InterpError(f"Layer {layer} is out of range: this model has layers 0 (the embedding) to {n_layers}.")
-
-
-def paired_direction(captured: Captured, rows: Sequence[int], patients: np.ndarray, layer: int) -> MeanVector:
-    """Eq. 4, with the sign that Eq. 6 and Table 8 imply."""
+def paired_direction(
+    captured: Captured, rows: Sequence[int], patients: np.ndarray, layer: int, method: str = "mean"
+) -> MeanVector:
+    """By default Eq. 4, with the sign that Eq. 6 and Table 8 imply."""
     baseline, treated = (captured.hidden[row, patients, layer].astype(np.float64) for row in rows)
-    return mean_vector(treated - baseline, captured.label_contrast, captured.origin.seed)
+    if method == "mean" or not (treated - baseline).mean(axis=0).any():
+        return mean_vector(treated - baseline, captured.label_contrast, captured.origin.seed)
+    return axis_vector(AXES[method], baseline, treated, captured.label_contrast, captured.origin.seed)
 
 
-def scaffold_direction(captured: Captured, layer: int | None, contrast: Sequence[str] | None = None) -> Direction:
-    """d at `layer`, from the fitting patients."""
+def check_method(method: str) -> None:
+    if method not in ("mean", *AXES):
+        raise InterpError(f"Unknown method {method!r}: choose from mean, {', '.join(AXES)}.")
+
+
+def scaffold_direction(
+    captured: Captured, layer: int | None, contrast: Sequence[str] | None = None, *, method: str = "mean"
+) -> Direction:
+    """d at `layer`, from the fitting patients. "pca" and "logistic" give the mean difference along their own axis."""
+    check_method(method)
     if layer is None:
         raise InterpError("The lens found no effect to locate, so there is no l*. Name a layer to go on.")
     check_layer(layer, captured.n_layers)
     names, rows, patients = captured.pair(contrast, fitting=True)
-    mean = paired_direction(captured, rows, patients, layer)
+    mean = paired_direction(captured, rows, patients, layer, method)
     if mean.norm.value == 0:
         raise InterpError(f"{names[0]} and {names[1]} do not differ at layer {layer}, so it has no direction.")
     subjects = captured.units["subject"].iloc[patients]
@@ -119,4 +159,6 @@ def scaffold_direction(captured: Captured, layer: int | None, contrast: Sequence
         norm=mean.norm,
         reliability=mean.reliability,
         cos_label=mean.cosine,
+        method=method,
+        baseline=captured.hidden[rows[0], patients].mean(axis=0, dtype=np.float64).astype(np.float32),
     )

@@ -52,7 +52,10 @@ class Effects:
 def held_out(study: Study, limit: int | None, direction: Direction | None = None) -> pd.DataFrame:
     """The study's held-out patients, less any that the direction was fitted on under another split."""
     patients = study.patients(limit)
-    patients = patients[~patients["fitting"]]
+    return unseen(patients[~patients["fitting"]], direction)
+
+
+def unseen(patients: pd.DataFrame, direction: Direction | None) -> pd.DataFrame:
     if direction is not None:
         patients = patients.loc[[not direction.was_fitted_on(subject) for subject in patients["subject"]]]
     if patients.empty:
@@ -72,11 +75,8 @@ def measure_effects(
     prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
     count, layers = len(conditions) * len(patients), [] if direction is None else [direction.layer]
     with runner.job(count):
-        if direction is not None and direction.origin.fingerprint != runner.fingerprint():
-            raise InterpError(
-                f"The direction was fitted on {direction.origin.model!r} with other weights, another adapter or "
-                "another dtype than this model has."
-            )
+        if direction is not None:
+            direction.check_model(runner.identify(), advice="")
         read = runner.read(prompts, count, study.answers, layers=layers, generate=generate)
     hidden, log_odds, mass = (
         rearrange(array, "(preamble patient) ... -> preamble patient ...", patient=len(patients))

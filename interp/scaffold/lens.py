@@ -33,11 +33,11 @@ class Lens(Result):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         name = f"{self.contrast[1]} minus {self.contrast[0]}"
-        return plot_layers(self.table, {"shift": name}, "Mean shift in lens log-odds", self.layer, ax)
+        return plot_layers(self.table, {"shift": name}, "Mean shift in lens log-odds", {"l*": self.layer}, ax)
 
     def plot_direction(self, ax: Axes | None = None) -> Axes:
         series = {"reliability": "split-half reliability of d", "cos_label": "cosine of d to the label contrast"}
-        return plot_layers(self.table, series, "Cosine", self.layer, ax)
+        return plot_layers(self.table, series, "Cosine", {"l*": self.layer}, ax)
 
     def headline(self) -> str:
         if self.layer is None:

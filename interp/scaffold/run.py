@@ -1,9 +1,10 @@
 """The main job: every analysis, from capture to curve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from interp.errors import check_layer
 from interp.model.model import Model
 from interp.prompts.irrelevant import irrelevant_texts
 from interp.runner.runner import Runner
@@ -11,7 +12,7 @@ from interp.scaffold import rounding
 from interp.scaffold.capture import capture
 from interp.scaffold.captured import Captured, Contrast, as_contrast
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, check_phrase_count
-from interp.scaffold.direction import Direction, check_layer, scaffold_direction
+from interp.scaffold.direction import Direction, check_method, scaffold_direction
 from interp.scaffold.effects import held_out
 from interp.scaffold.lens import Lens, check_rule, logit_lens
 from interp.scaffold.null import NullTest, null_test
@@ -34,6 +35,7 @@ class Settings:
     phrases: PhraseSource = None
     append: bool = False
     positive_only: bool = False
+    method: str = "mean"
 
     def check(self, study: Study) -> None:
         """Raise now what can be known without a model."""
@@ -42,6 +44,7 @@ class Settings:
             for _ in study.prompts(patients, study.condition(name)):
                 pass
         check_rule(self.rule, self.threshold)
+        check_method(self.method)
         check_phrase_count(len(resolve_phrases(self.phrases)))
         held_out(study, self.limit)
 
@@ -103,20 +106,20 @@ def run_scaffold(
         if layer is None:
             bar.total -= probe_prompts
         else:
-            direction = scaffold_direction(captured, layer)
+            direction = scaffold_direction(captured, layer, method=settings.method)
             probe = probe_phrases(
                 runner, study, direction, phrases, append=settings.append, positive_only=settings.positive_only
             )
-            located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
+            line = probe.fit_projection()
+            located = Located(replace(direction, slope=line.slope), probe, probe.fit_curve(), line)
         null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
         paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
         error = rounding.rounding_error(runner, study, contrast, limit) if halved else 0.0
 
-    checks = {name: check.passed for name, check in runner.model.checks.items()}
     return ScaffoldRun(
         study=study,
         settings=settings,
-        model=runner.model.describe() | {"fingerprint": captured.origin.fingerprint, "checks": checks},
+        model=runner.model.identify(captured.origin.fingerprint),
         captured=captured,
         shift=confidence_shift(captured),
         lens=lens,

@@ -74,6 +74,17 @@ def mean_estimates(values: np.ndarray, seed: int) -> list[Estimate]:
     return [Estimate.from_draws(*row) for row in zip(plain_means(values), draws, sizes, strict=True)]
 
 
+def share_estimates(parts: np.ndarray, whole: np.ndarray, seed: int) -> list[Estimate]:
+    """The mean of each row of `row unit` over the mean of `whole`. Undefined if that mean may be zero."""
+    total = mean_estimates(whole[None], seed)[0]
+    if total.excludes_zero is False or total.value == 0:
+        return [Estimate(math.nan, math.nan, math.nan, total.n)] * len(parts)
+    counts = sample_and_resamples(len(whole), seed)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        shares = weighted_means(parts, counts) / weighted_means(whole[None], counts)
+    return [Estimate.from_draws(row[0], row[1:], total.n) for row in shares]
+
+
 def columns(name: str, estimates: Sequence[Estimate]) -> dict[str, list[float]]:
     """Estimates as the table columns `name`, `name_low` and `name_high`."""
     return {

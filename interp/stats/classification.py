@@ -30,11 +30,16 @@ def f1(labels: np.ndarray, log_odds: np.ndarray, counts: np.ndarray) -> np.ndarr
 
 
 def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: int) -> list[Estimate]:
-    """The metric for both rows of `condition unit`, then the second minus the first.
+    """The metric for the first row of `condition unit`, then for each other row: its own, and its gain over the first.
 
     Classes are resampled apart. The smaller one limits precision, so the units count as twice its size.
     """
     counts = sample_and_resamples(len(labels), seed, labels)
-    first, second = (metric(labels, row, counts) for row in log_odds)
     n = 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
-    return [Estimate.from_draws(values[0], values[1:], n) for values in (first, second, second - first)]
+
+    def estimate(values: np.ndarray) -> Estimate:
+        return Estimate.from_draws(values[0], values[1:], n)
+
+    first = metric(labels, log_odds[0], counts)
+    others = (metric(labels, row, counts) for row in log_odds[1:])
+    return [estimate(first), *(estimate(values) for other in others for values in (other, other - first))]

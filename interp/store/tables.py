@@ -1,4 +1,8 @@
-"""Result tables as CSV that is safe to open in a spreadsheet."""
+"""Result tables as JSON Lines, or as CSV that is safe to open in a spreadsheet."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
 
 import pandas as pd
 
@@ -10,3 +14,7 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
     text = table.select_dtypes(include=["object", "string"]).columns
     safe = table.assign(**{name: table[name].replace(_FORMULA, "'", regex=True) for name in text})
     return safe.to_csv(index=False, lineterminator="\n").encode()
+
+
+def json_lines(rows: Iterable[Any]) -> str:
+    return "".join(json.dumps(row) + "\n" for row in rows)

@@ -1,0 +1,122 @@
+"""Is the direction sufficient for the effect, is it necessary, and would another direction do as well?"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp.model.model import Model
+from interp.plots.steering import plot_controls
+from interp.runner.runner import Runner
+from interp.scaffold.capture import capture
+from interp.scaffold.controls import OWN, control_directions
+from interp.scaffold.direction import Direction
+from interp.scaffold.effects import held_out
+from interp.scaffold.result import Result
+from interp.scaffold.steering import adopt
+from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
+from interp.stats.bootstrap import Estimate, columns, mean_estimates, share_estimates
+from interp.stats.vectors import cosine
+from interp.study.study import Study
+
+ADD, SUBTRACT, CLAMP = "add", "subtract", "clamp"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CausalTest(Result):
+    """d and each control, added under the `baseline` condition; subtracted, and clamped, under the `treated` one.
+
+    `target` is the baseline's mean coordinate along d, over the fitting patients.
+    """
+
+    direction: Direction
+    baseline: Swept
+    treated: Swept
+    target: float
+
+    @cached_property
+    def effect(self) -> Estimate:
+        """The unedited shift in log-odds, of which everything else is a share."""
+        return mean_estimates(self._effects[None], self.baseline.seed)[0]
+
+    @property
+    def sufficiency(self) -> Estimate:
+        """The share of the effect that adding d to the baseline reproduces."""
+        return self.estimate(ADD)
+
+    @property
+    def necessity(self) -> Estimate:
+        """The share that clamping the treated condition's coordinate along d removes."""
+        return self.estimate(CLAMP)
+
+    def rows(self, edit: str, kind: str = OWN) -> pd.DataFrame:
+        return self._table[(self._table["edit"] == edit) & (self._table["control"] == kind)]
+
+    def estimate(self, edit: str, measure: str = "share", kind: str = OWN) -> Estimate:
+        """A measure of the first direction of a kind."""
+        row = self.rows(edit, kind).iloc[0]
+        return Estimate(row[measure], row[f"{measure}_low"], row[f"{measure}_high"], int(row["n"]))
+
+    def to_frame(self) -> pd.DataFrame:
+        """Per direction and edit. `share` is of the effect: reproduced by `add`, removed by `subtract` and `clamp`."""
+        return self._table.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plot_controls(self._table, ax)
+
+    def headline(self) -> str:
+        return f"adding d reproduces {self.sufficiency:.0%} of the effect, and clamping it removes {self.necessity:.0%}"
+
+    @property
+    def _effects(self) -> np.ndarray:
+        return self.treated.log_odds[0] - self.baseline.log_odds[0]
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        table = pd.concat([self.baseline.means(), self.treated.means()], ignore_index=True)
+        moved = np.concatenate([self.baseline.shift, -self.treated.shift])
+        shares = columns("share", share_estimates(moved, self._effects, self.baseline.seed))
+        first = [*self.baseline.edits, *shares]
+        return table.assign(**shares)[first + [name for name in table if name not in first]]
+
+
+def causal_test(
+    model: Model | Runner,
+    study: Study,
+    direction: Direction,
+    *,
+    transfer: bool = False,
+    store: str | Path | None = None,
+    limit: int | None = None,
+) -> CausalTest:
+    """Edit held-out patients at the direction's layer and the answer position. Controls are fitted on the others."""
+    runner, limit = Runner.of(model, store), limit or direction.origin.limit
+    model, layer, patients = runner.model, direction.layer, held_out(study, limit, direction)
+    refuse_open_edits(model)
+    with runner.unchanging():
+        direction = adopt(runner, direction, transfer)
+        captured = capture(runner, study, direction.contrast, limit=limit)
+        controls = control_directions(runner, study, direction, captured)
+        mean = captured.hidden[0, captured.units["fitting"].to_numpy(), layer].mean(axis=0, dtype=np.float64)
+        targets = [float(mean @ one.vector / np.linalg.norm(one.vector)) for one in controls]
+        edits = {
+            ADD: [model.steer(one.vector, 1.0, layers=layer) for one in controls],
+            SUBTRACT: [model.steer(one.vector, -1.0, layers=layer) for one in controls],
+            CLAMP: [model.clamp(one.vector, to=to, layers=layer) for one, to in zip(controls, targets, strict=True)],
+        }
+
+        def sweep(condition: str, *kinds: str) -> Swept:
+            rows = [
+                (one.kind, one.name, edit, condition, cosine(one.vector, controls[0].vector))
+                for edit in kinds
+                for one in controls
+            ]
+            names = pd.DataFrame(rows, columns=["control", "name", "edit", "condition", "cos"])
+            return sweep_patients(runner, study, patients, condition, [e for kind in kinds for e in edits[kind]], names)
+
+        with runner.job(2 * len(patients), "Controls"):
+            baseline, treated = sweep(direction.contrast[0], ADD), sweep(direction.contrast[1], SUBTRACT, CLAMP)
+    return CausalTest(direction, baseline, treated, targets[0])

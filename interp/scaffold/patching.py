@@ -1,0 +1,170 @@
+"""Where does the effect enter? Patch the treated condition into the baseline by layer, by part and by head."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp.cohort.sampling import sample_patients
+from interp.errors import InterpError
+from interp.model.model import Model
+from interp.model.sites import Site
+from interp.plots.layers import plot_layers
+from interp.plots.steering import plot_map
+from interp.runner.runner import Runner
+from interp.scaffold.captured import Contrast, as_contrast
+from interp.scaffold.direction import Direction
+from interp.scaffold.effects import held_out
+from interp.scaffold.result import Result
+from interp.scaffold.sweep import refuse_open_edits
+from interp.stats.bootstrap import (
+    MIN_UNITS,
+    Estimate,
+    columns,
+    mean_estimates,
+    resample_counts,
+    share_estimates,
+    weighted_means,
+)
+from interp.study.study import Study
+
+PATIENTS = 40
+_SHARE = "Share of the effect restored"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Localisation(Result):
+    """`patches` has `at`, `part`, `layer` and `head`. In log-odds, `shift` is `patch patient`, `effects` `patient`."""
+
+    contrast: Contrast
+    patches: pd.DataFrame
+    shift: np.ndarray
+    effects: np.ndarray
+    seed: int
+
+    @cached_property
+    def effect(self) -> Estimate:
+        return mean_estimates(self.effects[None], self.seed)[0]
+
+    @property
+    def layer(self) -> int | None:
+        """The causal layer: the earliest that restores half the effect at the answer position. None with no effect."""
+        restoring = self.rows().query("share >= 0.5")
+        return int(restoring["layer"].iloc[0]) if len(restoring) else None
+
+    @property
+    def wins(self) -> float:
+        """The share of resamples of the patients that have the same causal layer."""
+        if self.layer is None or len(self.effects) < MIN_UNITS:
+            return np.nan
+        counts = resample_counts(len(self.effects), self.seed)
+        shares = weighted_means(self.shift[self.rows().index], counts) / weighted_means(self.effects[None], counts)
+        return float(((shares >= 0.5).argmax(axis=0) == self.layer).mean())
+
+    @property
+    def check(self) -> float:
+        """The last layer's share. It is 1 by construction, so anything else is numerical error."""
+        return float(self.rows()["share"].iloc[-1])
+
+    def rows(self, part: str = "residual", at: str = "answer") -> pd.DataFrame:
+        return self._table[(self._table["part"] == part) & (self._table["at"] == at)]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Per patch. `role` tells the last layer's check from the findings."""
+        return self._table.copy()
+
+    def plot(self, ax: Axes | None = None, lens_layer: int | None = None) -> Axes:
+        series = {"answer": self.rows().query("role != 'check'"), "record": self.rows(at="record")}
+        names = {"answer": "at the answer position", "record": "over the record"}
+        marks = {"l*": lens_layer, "causal layer": self.layer}
+        ax = plot_layers(_by_layer(series), names, _SHARE, marks, ax)
+        last = self.rows().iloc[-1]
+        ax.plot(last["layer"], last["share"], "ko", fillstyle="none")
+        ax.annotate("check", (last["layer"], last["share"]), (0, -14), textcoords="offset points", ha="center")
+        return ax
+
+    def plot_parts(self, ax: Axes | None = None) -> Axes:
+        names = {"attention": "attention output", "mlp": "MLP output"}
+        return plot_layers(_by_layer({part: self.rows(part) for part in names}), names, _SHARE, {}, ax)
+
+    def plot_heads(self, ax: Axes | None = None) -> Axes:
+        return plot_map(self.rows("head"), "layer", "head", "share", _SHARE, ax)
+
+    def headline(self) -> str:
+        if self.layer is None:
+            return f"no effect to locate: the shift is {self.effect:+.2f} in log-odds"
+        return f"the causal layer is {self.layer} of {len(self.rows()) - 1}, for a shift of {self.effect:+.2f}"
+
+    def _shown(self) -> pd.DataFrame:
+        return self.rows()
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        is_check = (self.patches["part"] == "residual") & (self.patches["layer"] == self.patches["layer"].max())
+        return self.patches.assign(
+            role=np.where(is_check, "check", "finding"),
+            **columns("share", share_estimates(self.shift, self.effects, self.seed)),
+            **columns("shift", mean_estimates(self.shift, self.seed)),
+            n=len(self.effects),
+        )
+
+
+def _by_layer(series: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """Each table's share and its bounds, side by side under the table's name."""
+    shares = (
+        rows.set_index("layer")[["share", "share_low", "share_high"]].set_axis(
+            [name, f"{name}_low", f"{name}_high"], axis=1
+        )
+        for name, rows in series.items()
+    )
+    return pd.concat(shares, axis=1).sort_index().reset_index()
+
+
+def localise(
+    model: Model | Runner,
+    study: Study,
+    contrast: Sequence[str] = ("C1", "C2"),
+    *,
+    direction: Direction | None = None,
+    patients: int = PATIENTS,
+    store: str | Path | None = None,
+    limit: int | None = None,
+) -> Localisation:
+    """Patch one place at a time, for a seeded, balanced sample of at most `patients` of the held-out ones.
+
+    A `direction` only keeps out those that it was fitted on, and gives the default `limit`.
+    """
+    if patients < 2:
+        raise InterpError(f"Localisation takes at least 2 patients, not {patients}.")
+    runner, (baseline, treated) = Runner.of(model, store), as_contrast(contrast)
+    model, limit = runner.model, limit or (direction.origin.limit if direction else None)
+    refuse_open_edits(model)
+    sample = sample_patients(held_out(study, limit, direction), study.split.seed, 0.0, patients)
+
+    def layers_with(part: str) -> list[int]:
+        return [layer for layer in range(1, model.n_layers + 1) if Site(layer, part).module(model.anatomy) is not None]
+
+    heads = range(getattr(model.anatomy.config, "num_attention_heads", 0))
+    places: list[tuple[str, str, int, int | None]] = [
+        *(("answer", "residual", layer, None) for layer in range(model.n_layers + 1)),
+        # Nothing reads the record's last layer.
+        *(("record", "residual", layer, None) for layer in range(model.n_layers)),
+        *(("answer", part, layer, None) for part in ("attention", "mlp") for layer in layers_with(part)),
+        *(("answer", "head", layer, head) for layer in layers_with("heads") for head in heads),
+    ]
+    edits = [
+        model.patch(treated, layers=layer, at=at, part=part if head is None else "attention", head=head)
+        for at, part, layer, head in places
+    ]
+    with runner.job(2 * len(sample), "Patching"):
+        goal, patched = (
+            runner.sweep(study.prompts(sample, study.condition(name)), len(sample), study.answers, some, cost=False)
+            for name, some in ((treated, []), (baseline, edits))
+        )
+    table = pd.DataFrame(places, columns=["at", "part", "layer", "head"]).astype({"head": "Int64"})
+    shift, effects = patched["log_odds"][1:] - patched["log_odds"][0], goal["log_odds"][0] - patched["log_odds"][0]
+    return Localisation((baseline, treated), table, shift, effects, study.split.seed)
