@@ -8,17 +8,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from interp.errors import InterpError as InterpError
+    from interp.model.edit_blocks import Edits as Edits
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
+    from interp.model.tracing import to_nnsight as to_nnsight
     from interp.prompts.phrases import Phrase as Phrase
     from interp.prompts.prompt import Answers as Answers
     from interp.prompts.prompt import Prompt as Prompt
     from interp.prompts.wording import Condition as Condition
-    from interp.report.files import write_run as write_run
+    from interp.report.scaffold.files import write_run as write_run
+    from interp.report.steering.files import write_steering as write_steering
     from interp.runner.runner import Runner as Runner
     from interp.scaffold.capture import capture as capture
     from interp.scaffold.capture import capture_prompts as capture_prompts
     from interp.scaffold.captured import Captured as Captured
+    from interp.scaffold.causal import causal_test as causal_test
     from interp.scaffold.curve import fit_response_curve as fit_response_curve
     from interp.scaffold.direction import Direction as Direction
     from interp.scaffold.direction import load_direction as load_direction
@@ -26,26 +30,36 @@ if TYPE_CHECKING:
     from interp.scaffold.lens import logit_lens as logit_lens
     from interp.scaffold.null import null_test as null_test
     from interp.scaffold.paraphrases import paraphrase_shifts as paraphrase_shifts
+    from interp.scaffold.patching import localise as localise
     from interp.scaffold.probe import probe_phrases as probe_phrases
+    from interp.scaffold.replies import generate_replies as generate_replies
     from interp.scaffold.run import Settings as Settings
     from interp.scaffold.run import run_scaffold as run_scaffold
     from interp.scaffold.shift import confidence_shift as confidence_shift
+    from interp.scaffold.steer_run import SteerSettings as SteerSettings
+    from interp.scaffold.steer_run import run_steering as run_steering
+    from interp.scaffold.steering import steering_map as steering_map
+    from interp.scaffold.sweep import sweep_edits as sweep_edits
     from interp.study.study import Study as Study
     from interp.study.study import load_study as load_study
 
 _HOMES = {
     "InterpError": "errors",
+    "Edits": "model.edit_blocks",
     "load_model": "model.loading",
     "Model": "model.model",
+    "to_nnsight": "model.tracing",
     "Phrase": "prompts.phrases",
     "Answers": "prompts.prompt",
     "Prompt": "prompts.prompt",
     "Condition": "prompts.wording",
-    "write_run": "report.files",
+    "write_run": "report.scaffold.files",
+    "write_steering": "report.steering.files",
     "Runner": "runner.runner",
     "capture": "scaffold.capture",
     "capture_prompts": "scaffold.capture",
     "Captured": "scaffold.captured",
+    "causal_test": "scaffold.causal",
     "fit_response_curve": "scaffold.curve",
     "Direction": "scaffold.direction",
     "load_direction": "scaffold.direction",
@@ -53,10 +67,16 @@ _HOMES = {
     "logit_lens": "scaffold.lens",
     "null_test": "scaffold.null",
     "paraphrase_shifts": "scaffold.paraphrases",
+    "localise": "scaffold.patching",
     "probe_phrases": "scaffold.probe",
+    "generate_replies": "scaffold.replies",
     "Settings": "scaffold.run",
     "run_scaffold": "scaffold.run",
     "confidence_shift": "scaffold.shift",
+    "SteerSettings": "scaffold.steer_run",
+    "run_steering": "scaffold.steer_run",
+    "steering_map": "scaffold.steering",
+    "sweep_edits": "scaffold.sweep",
     "Study": "study.study",
     "load_study": "study.study",
 }

@@ -1,6 +1,5 @@
 """Commands that show what would go into a run: `interp records`, `prompts` and `doctor`."""
 
-import json
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -81,7 +80,9 @@ def doctor(
 
 
 def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) -> None:
-    text = "".join(json.dumps(row) + "\n" for row in rows)
+    from interp.store.tables import json_lines
+
+    text = json_lines(rows)
     if out is None:
         sys.stdout.write(text)
     else:

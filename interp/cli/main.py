@@ -8,6 +8,7 @@ import typer
 
 from interp.cli.inspection import doctor, prompts, records
 from interp.cli.scaffold import scaffold
+from interp.cli.steer import steer
 from interp.errors import InterpError
 
 # Typer's own tracebacks can print local variables, and those hold records.
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (scaffold, records, prompts, doctor):
+for command in (scaffold, steer, records, prompts, doctor):
     app.command()(command)
 
 

@@ -1,12 +1,12 @@
 """`interp scaffold`"""
 
-import textwrap
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
 from interp.cli import options
+from interp.cli.printing import print_summary
 
 
 def scaffold(
@@ -20,6 +20,7 @@ def scaffold(
     layer: Annotated[int | None, Option(help="Take the direction here, not at l*.")] = None,
     rule: Annotated[str, Option(help="How l* is found: step, sustained or threshold.")] = "step",
     threshold: Annotated[float, Option(help="The change in probability for --rule threshold.")] = 0.1,
+    method: Annotated[str, Option(help="How the direction is estimated: mean, pca or logistic.")] = "mean",
     phrases: Annotated[Path | None, Option(help="A phrase a line, or a table with phrase and category.")] = None,
     append: Annotated[bool, Option("--append", help="Put phrases after the preamble, not in its place.")] = False,
     positive_only: Annotated[bool, Option("--positive-only", help="Probe the positive class only.")] = False,
@@ -37,7 +38,7 @@ def scaffold(
     Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
     """
     import interp
-    from interp.report.files import check_inputs_survive
+    from interp.report.scaffold.files import check_folder
     from interp.scaffold.captured import as_contrast
     from interp.store.private import private_folder
 
@@ -52,16 +53,11 @@ def scaffold(
         phrases=phrases,
         append=append,
         positive_only=positive_only,
+        method=method,
     )
     settings.check(loaded)
-    out = out or Path("runs") / loaded.name
-    check_inputs_survive(loaded, settings, out)
+    out = (out or Path("runs") / loaded.name).expanduser()
+    check_folder(loaded, settings, out)
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     private_folder(out)
-    summary = interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out)
-
-    lines = [f"Caution: {caution}" for caution in summary["cautions"]]
-    lines += [f"{topic}: {sentence}" for topic, sentence in summary["findings"].items()]
-    print("\n".join(textwrap.fill(line, 100, subsequent_indent="  ") for line in lines))
-    print(f"Prompts: {summary['prompts_computed']} computed, {summary['prompts_cached']} from the store.")
-    print(f"Report: {out / 'report.html'}")
+    print_summary(interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out), out)

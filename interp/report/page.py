@@ -1,9 +1,8 @@
 """The self-contained `report.html`."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -11,7 +10,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 
 from interp.plots.style import png
-from interp.scaffold.run import ScaffoldRun
 from interp.stats.bootstrap import Estimate
 
 _HEADINGS = {
@@ -30,6 +28,11 @@ _HEADINGS = {
     "shift_vs_null": "shift vs null",
     "norm": "norm of d",
     "wins": "share as l*",
+    "share": "share of the effect",
+    "predicted": "predicted shift",
+    "auroc_change": "change in AUROC",
+    "label_mass_change": "change in label mass",
+    "kl": "KL",
 }
 
 
@@ -39,54 +42,14 @@ class Section:
     caption: str
     plots: list[Callable[[Axes], object]]
     tables: list[pd.DataFrame]
+    is_open: bool = False
 
 
-def render_page(run: ScaffoldRun, summary: dict[str, Any]) -> str:
+def render_page(title: str, summary: dict[str, Any], sections: Iterable[Section]) -> str:
     environment = Environment(loader=PackageLoader("interp.report"), autoescape=True, undefined=StrictUndefined)
     environment.filters["png"] = lambda draw: base64.b64encode(png(draw)).decode()
     environment.filters["readable"] = _readable
-    return environment.get_template("scaffold.html.jinja").render(summary=summary, sections=list(_sections(run)))
-
-
-def _sections(run: ScaffoldRun) -> Iterator[Section]:
-    yield Section(
-        "Shift per condition",
-        "Each point is a patient. Label mass is the probability that the model puts on the two labels together.",
-        [run.captured.plot],
-        [run.captured.means(), run.shift.to_frame()],
-    )
-    yield Section(
-        "Against irrelevant preambles",
-        "Almost any change of wording shifts all patients alike. The shift is called specific only if it is larger "
-        "than those of irrelevant preambles of the same length. Held-out patients.",
-        [run.null.plot],
-        [run.null.to_frame().drop(columns="projection")],
-    )
-    yield Section(
-        "Paraphrases",
-        "The same contrast with the prompt reworded. Held-out patients.",
-        [run.paraphrases.plot],
-        [run.paraphrases.to_frame()],
-    )
-    yield Section(
-        "Lens sweep",
-        "Each layer is read through the model's final norm and head. l* is where the shift is about to set in. "
-        "A direction close to the label contrast may be no more than the answer itself. Fitting patients; "
-        "the band for reliability is over random splits.",
-        [run.lens.plot, run.lens.plot_direction],
-        [run.lens.to_frame()],
-    )
-    if run.located is not None:
-        probe = run.located.probe
-        phrases = probe.to_frame().drop(columns=["projection", "n"])
-        phrases.insert(0, "#", range(1, len(phrases) + 1))
-        yield Section(
-            "Phrases and the response curve",
-            f"Each phrase {'follows' if run.settings.append else 'replaces'} the baseline's preamble. "
-            "Numbers refer to the table. Held-out patients.",
-            [partial(probe.plot, curve=run.located.curve)],
-            [phrases],
-        )
+    return environment.get_template("report.html.jinja").render(title=title, summary=summary, sections=sections)
 
 
 def _readable(table: pd.DataFrame) -> dict[str, list[str]]:

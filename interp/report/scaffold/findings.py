@@ -1,5 +1,6 @@
 """A run's findings in plain sentences, for the terminal and the report alike."""
 
+from interp.report.provenance import mass_caution, synthetic_caution
 from interp.scaffold.capture import LOW_MASS
 from interp.scaffold.run import Located, ScaffoldRun
 from interp.stats.bootstrap import MIN_UNITS
@@ -9,15 +10,11 @@ _TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
 
 def cautions(run: ScaffoldRun) -> list[str]:
     """What a reader must know before trusting any number."""
-    notes = []
-    if run.study.synthetic:
-        notes.append("The cohort is synthetic: these numbers describe the model, and no real patient.")
+    notes = synthetic_caution(run.study)
+    if edits := run.captured.origin.edits:
+        notes.append(f"All numbers are of the edited model: {edits}.")
     for row in run.captured.means().to_dict("records"):
-        if row["label_mass"] < LOW_MASS:
-            notes.append(
-                f"The model is not answering the question under {row['condition']}: the two labels hold only "
-                f"{row['label_mass']:.2g} of its probability, so the scores compare two unlikely tokens."
-            )
+        notes += mass_caution(row["condition"], row["label_mass"])
         if row["no_label"]:
             notes.append(
                 f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no "

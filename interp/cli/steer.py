@@ -1,0 +1,72 @@
+"""`interp steer`"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from typer import Option
+
+from interp.cli import options
+from interp.cli.printing import print_summary
+from interp.errors import InterpError
+
+Number = TypeVar("Number", int, float)
+
+
+def steer(
+    study: options.StudyName,
+    direction: Annotated[Path, Option(help="A direction.safetensors, as interp scaffold writes it.")],
+    condition: Annotated[
+        str | None, Option(help="The condition for the layer and strength map. Default: the direction's treated one.")
+    ] = None,
+    layers: Annotated[str | None, Option(help="The map's layers, such as 8,16. Default: all.")] = None,
+    strengths: Annotated[str, Option(help="The map's strengths, in multiples of d.")] = "-2,-1,-0.5,0,0.5,1,2",
+    localise: Annotated[
+        int, Option(metavar="PATIENTS", min=0, help="Patch by layer, part and head on this many; 0 for none.")
+    ] = 40,
+    samples: Annotated[
+        int, Option(metavar="PATIENTS", min=0, help="Generate replies before and after for this many.")
+    ] = 4,
+    transfer: Annotated[bool, Option("--transfer", help="Use a direction that was fitted on another model.")] = False,
+    model: options.ModelName = options.DEFAULT_MODEL,
+    data: options.Data = None,
+    limit: Annotated[int | None, Option(help="The size of the seeded sample. Default: the direction's.")] = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-steer.")] = None,
+    store: options.Store = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+) -> None:
+    """Test whether a direction causes the effect, what removing it costs, and where the effect enters.
+
+    Example: interp steer demo --direction runs/demo/direction.safetensors --layers 8,16 --strengths=-1,0,1
+    """
+    import interp
+    from interp.report.folder import STEER
+    from interp.store.private import private_folder
+
+    loaded, fitted = interp.load_study(study, data), interp.load_direction(direction)
+    settings = interp.SteerSettings(
+        condition=condition,
+        layers=None if layers is None else _numbers(layers, int, "--layers takes whole numbers"),
+        strengths=_numbers(strengths, float, "--strengths takes numbers"),
+        limit=limit,
+        transfer=transfer,
+        localise=localise,
+        samples=samples,
+    )
+    settings.check(loaded, fitted)
+    out = (out or Path("runs") / f"{loaded.name}-steer").expanduser()
+    STEER.check(out, [*loaded.sources, direction])
+    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    private_folder(out)
+    print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)
+
+
+def _numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]:
+    try:
+        return [read(part) for part in text.split(",")]
+    except ValueError:
+        raise InterpError(f"{rule} with commas between them, not {text!r}.") from None

@@ -1,0 +1,57 @@
+"""Write a run to a folder, so that it never holds parts of two runs."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from interp.errors import InterpError
+from interp.store.private import private_folder, refuse_to_overwrite, write_atomically, write_private, writing_to
+
+_SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files that a command may write beside `report.html` and `summary.json`. It always writes `private[0]`."""
+
+    command: str
+    private: tuple[str, ...]
+    aggregate: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (_SUMMARY, "report.html", *self.private, *self.aggregate)
+
+    def check(self, out: Path, inputs: Iterable[Path]) -> None:
+        """Refuse a folder where the results would replace an input, or another command's report."""
+        refuse_to_overwrite(inputs, (out / name for name in self.names))
+        for other in (SCAFFOLD, STEER):
+            if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
+                raise InterpError(
+                    f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
+                )
+
+    def write(self, out: Path, files: Mapping[str, bytes], summary: Mapping[str, Any]) -> None:
+        private_folder(out)
+        # An earlier run's files must not pass for this one's, nor its summary vouch for half-written ones.
+        with writing_to(out):
+            for name in self.names:
+                if name not in files:
+                    (out / name).unlink(missing_ok=True)
+        for name, data in files.items():
+            (write_private if name in self.private else write_atomically)(out / name, data)
+        write_atomically(out / _SUMMARY, (json.dumps(summary, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+SCAFFOLD = Layout(
+    "scaffold",
+    private=("scores.csv", "direction.safetensors"),
+    aggregate=("lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
+)
+STEER = Layout(
+    "steer",
+    private=("steering.csv", "generations.jsonl"),
+    aggregate=("map.csv", "dose.csv", "controls.csv", "patching.csv"),
+)

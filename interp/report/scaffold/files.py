@@ -1,0 +1,36 @@
+"""A scaffold run as files."""
+
+from pathlib import Path
+from typing import Any
+
+from interp.report.folder import SCAFFOLD
+from interp.report.page import render_page
+from interp.report.scaffold.sections import sections
+from interp.report.scaffold.summary import summarise
+from interp.scaffold.run import ScaffoldRun, Settings
+from interp.store.tables import csv_bytes
+from interp.study.study import Study
+
+
+def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
+    """Write the tables, the direction, `report.html` and `summary.json`, and return the summary."""
+    out = Path(out).expanduser()
+    check_folder(run.study, run.settings, out)
+    summary = summarise(run)
+    files = {"report.html": render_page("Scaffold effect", summary, sections(run)).encode()}
+    tables = {
+        "scores.csv": run.captured.to_frame(),
+        "lens.csv": run.lens.to_frame(),
+        "null.csv": run.null.to_frame(),
+        "paraphrases.csv": run.paraphrases.to_frame(),
+    }
+    if run.located is not None:
+        tables |= {"phrases.csv": run.located.probe.to_frame(), "phrases_null.csv": run.located.probe.null_frame()}
+        files["direction.safetensors"] = run.located.direction.to_bytes()
+    SCAFFOLD.write(out, files | {name: csv_bytes(table) for name, table in tables.items()}, summary)
+    return summary
+
+
+def check_folder(study: Study, settings: Settings, out: Path) -> None:
+    phrases = [Path(settings.phrases)] if isinstance(settings.phrases, str | Path) else []
+    SCAFFOLD.check(out, [*study.sources, *phrases])

@@ -1,0 +1,163 @@
+"""A steering run's findings in plain sentences, for the terminal and the report alike."""
+
+import math
+
+from interp.report.provenance import mass_caution, synthetic_caution
+from interp.scaffold.capture import LOW_MASS
+from interp.scaffold.causal import ADD, CLAMP, SUBTRACT, CausalTest
+from interp.scaffold.controls import IRRELEVANT, LABEL, RANDOM, WITHOUT_LABEL
+from interp.scaffold.patching import Localisation
+from interp.scaffold.steer_run import SteerRun
+from interp.stats.bootstrap import MIN_UNITS, Estimate
+
+# How far the last layer's share may lie from 1 before the patches' numbers are in doubt.
+_CHECK = 0.05
+
+
+def cautions(run: SteerRun) -> list[str]:
+    """What a reader must know before trusting any number."""
+    notes, origin, test, located = synthetic_caution(run.study), run.direction.origin, run.test, run.localisation
+    for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
+        notes += mass_caution(swept.condition, swept.label_mass[0].mean())
+    for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
+        if low := int((table["label_mass"] < LOW_MASS).sum()):
+            notes.append(
+                f"In {low} of {len(table)} {name} the labels hold under half of the probability, so those shifts "
+                "compare two unlikely tokens."
+            )
+    if run.transferred:
+        notes.append(f"The direction is transferred: it was fitted on other weights or another dtype ({origin.model}).")
+    if origin.generate is not None:
+        notes.append("The direction was fitted on free replies. Here the reply's opening is forced.")
+    if origin.edits:
+        notes.append(f"The direction was fitted under edits that are not in force here: {origin.edits}.")
+    if (fewest := min(test.effect.n, located.effect.n if located else MIN_UNITS)) < MIN_UNITS:
+        notes.append(
+            f"An estimate from fewer than {MIN_UNITS} patients has no interval, and supports no verdict. Some here "
+            f"rest on {fewest}."
+        )
+    if located is not None and abs(located.check - 1) > _CHECK:
+        notes.append(
+            f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all. The "
+            "patches' shares carry numerical error of that size."
+        )
+    if run.model["dtype"] not in ("float32", "float64"):
+        notes.append(
+            f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. For numbers "
+            "to publish, fit the direction and steer with --dtype float32."
+        )
+    return notes
+
+
+def findings(run: SteerRun) -> dict[str, str]:
+    """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
+    test, (baseline, treated) = run.test, run.direction.contrast
+    effect = (
+        f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} on {test.effect.n} held-out patients."
+    )
+    if math.isnan(test.sufficiency.value):
+        found = {"Effect": f"{effect} That is no clear effect, so no share of it is given."}
+    else:
+        found = {
+            "Effect": effect,
+            "Sufficiency": f"Adding d to {baseline} at layer {run.direction.layer} reproduces "
+            f"{test.sufficiency:.0%} of the effect.",
+            "Necessity": f"Clamping {treated}'s coordinate along d to {baseline}'s mean removes {test.necessity:.0%} "
+            f"of the effect. Subtracting d removes {test.estimate(SUBTRACT):.0%}.",
+            "Controls": f"{_crowd(test, RANDOM, 'random directions')} "
+            f"{_crowd(test, IRRELEVANT, 'directions of irrelevant preambles')}",
+            "Label contrast": _label(test),
+        }
+    found |= {"Dose": _dose(run), "Cost": _cost(test)}
+    if run.localisation is not None:
+        found["Causal layer"] = _layer(run, run.localisation)
+        if run.localisation.layer is not None and len(run.localisation.rows("head")):
+            found["Parts"] = _parts(run.localisation)
+    return found
+
+
+def _crowd(test: CausalTest, kind: str, name: str) -> str:
+    if test.rows(ADD, kind).empty:
+        return f"There are no {name}: they change nothing at this layer."
+
+    def reach(edit: str) -> str:
+        shares = test.rows(edit, kind)["share"]
+        as_large = int((shares.abs() >= abs(test.estimate(edit).value)).sum())
+        return f"{shares.min():.0%} to {shares.max():.0%} ({as_large} as much as d, in either direction)"
+
+    return (
+        f"When added, {len(test.rows(ADD, kind))} {name} reproduce {reach(ADD)}. When clamped they remove "
+        f"{reach(CLAMP)}."
+    )
+
+
+def _label(test: CausalTest) -> str:
+    label = (
+        f"At d's norm, the label contrast vector reproduces {test.estimate(ADD, kind=LABEL):.0%} of the effect. Its "
+        f"cosine to d is {test.rows(ADD, LABEL)['cos'].iloc[0]:+.2f}."
+    )
+    if test.rows(ADD, WITHOUT_LABEL).empty:
+        return f"{label} Without it, nothing is left of d."
+    return (
+        f"{label} With that component removed, d reproduces {test.estimate(ADD, kind=WITHOUT_LABEL):.0%}, and its "
+        f"clamp removes {test.estimate(CLAMP, kind=WITHOUT_LABEL):.0%}."
+    )
+
+
+def _dose(run: SteerRun) -> str:
+    dose = run.steering.dose().to_dict("records")
+    ends = [dose[0], dose[-1]] if len(dose) > 1 else dose
+    points = (
+        f"strength {row['strength']:+g} shifts the log-odds by "
+        f"{Estimate(row['shift'], row['shift_low'], row['shift_high'], row['n']):+.2f}, where the probe's fit "
+        f"predicts {row['predicted']:+.2f}"
+        for row in ends
+    )
+    return f"Under {run.steering.swept.condition} at layer {run.direction.layer}, {'; '.join(points)}."
+
+
+def _cost(test: CausalTest) -> str:
+    ranking = test.estimate(CLAMP, "auroc_change")
+    verdict = "There are too few patients for a verdict on ranking"
+    if test.effect.n >= MIN_UNITS and ranking.excludes_zero is not None:
+        verdict = "There is no evidence that the clamp changes the ranking of patients"
+        if ranking.excludes_zero:
+            verdict = f"The clamp makes the ranking of patients {'better' if ranking.value > 0 else 'worse'}"
+    return (
+        f"{verdict}: under {test.treated.condition} it changes AUROC by {ranking:+.3f} and the label mass by "
+        f"{test.estimate(CLAMP, 'label_mass_change'):+.3f}. The next token's KL is {test.estimate(CLAMP, 'kl'):.3f} "
+        "nats, which includes the intended change of answer."
+    )
+
+
+def _layer(run: SteerRun, located: Localisation) -> str:
+    lens = "the lens finds no l*" if run.lens.layer is None else f"the lens gives l* = {run.lens.layer}"
+    if located.layer is None:
+        return f"There is no effect to locate: the shift is {located.effect:+.2f} on these patients, and {lens}."
+    last, record = run.model["layers"], located.rows(at="record").set_index("layer")["share"]
+    if located.layer == last:
+        found = f"No layer before the last, {last}, restores half of the effect at the answer position"
+    else:
+        share = located.rows().set_index("layer")["share"][located.layer]
+        wins = "" if math.isnan(located.wins) else f", and is the earliest in {located.wins:.0%} of resamples"
+        found = (
+            f"Layer {located.layer} of {last} is the earliest that restores half of the effect at the answer position "
+            f"(it restores {share:.0%}{wins})"
+        )
+    return (
+        f"{found}; {lens}. Over the record's span, the most that a layer restores is {record.max():.0%}, at layer "
+        f"{record.idxmax()}. As a check, the last layer restores {located.check:.1%}."
+    )
+
+
+def _parts(located: Localisation) -> str:
+    def best(part: str, count: int) -> str:
+        rows = located.rows(part).nlargest(count, "share").to_dict("records")
+        heads = [f" head {row['head']}" if part == "head" else "" for row in rows]
+        named = (f"layer {row['layer']}{head} ({row['share']:.0%})" for row, head in zip(rows, heads, strict=True))
+        return ", ".join(named) or "none"
+
+    return (
+        f"At the answer position, the attention output that restores most is that of {best('attention', 1)}, and the "
+        f"MLP output that of {best('mlp', 1)}. The leading heads are {best('head', 3)}."
+    )
