@@ -1,5 +1,6 @@
 """The shift, l* and the direction on synthetic activations with a planted answer, with no model loaded."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -106,6 +107,30 @@ def test_the_shift_is_paired_per_class_and_leaves_out_replies_with_no_label():
     assert shift.delta["all"].value == pytest.approx((expit(kept[1]) - expit(kept[0])).mean())
     assert [shift.log_odds[name].value for name in ("positive", "negative")] == pytest.approx([3, 1], abs=0.03)
     assert shift.auroc[2].low > 0
+
+
+def test_a_direction_saved_with_the_first_fields_alone_opens_and_steers(tiny_model, demo, tmp_path):
+    model, path = tiny_model("llama"), tmp_path / "d.safetensors"
+    estimate = json.dumps({"value": 1.0, "low": 0.5, "high": 1.5, "n": 20})
+    origin = {"model": "tiny", "fingerprint": model.fingerprint(), "seed": 0, "fit": 0.5, "limit": 8, "generate": None}
+    metadata = {"format_version": "1", "layer": "2", "contrast": '["C1", "C2"]', "origin": json.dumps(origin)}
+    metadata |= {"fitted": '["00ff"]'} | dict.fromkeys(("norm", "reliability", "cos_label"), estimate)
+    save_file({"direction": np.arange(32, dtype=np.float32) / 32}, path, metadata)
+    direction = interp.load_direction(path)
+    assert (direction.layer, direction.method, direction.fitted, direction.norm.high) == (2, "mean", {"00ff"}, 1.5)
+    run = interp.run_steering(model, demo, direction, interp.SteerSettings(localise=0, samples=0))
+    assert np.isfinite([run.test.necessity.value, run.steering.slope.value]).all() and run.test.effect.n == 4
+
+
+@pytest.mark.parametrize("method", ["pca", "logistic"])
+@pytest.mark.parametrize("size", [1.0, -1.0])
+def test_other_estimators_find_the_planted_direction_with_its_sign_and_length(method, size):
+    direction = interp.scaffold_direction(
+        planted(size=size, patients=4000 if method == "logistic" else 60), 9, method=method
+    )
+    expected = 3 * TRIGGER + size * LABEL
+    assert direction.method == method and direction.unit @ expected / np.linalg.norm(expected) > 0.95
+    assert direction.norm.value == pytest.approx(np.linalg.norm(expected), rel=0.05)
 
 
 def test_a_direction_survives_saving(tmp_path):

@@ -7,13 +7,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, stats
 from scipy.special import expit
+from sklearn.decomposition import PCA
 from sklearn.metrics import f1_score, roc_auc_score
 
 import interp
 from interp import InterpError
-from interp.stats.bootstrap import mean_estimates, resample_counts
+from interp.stats.axes import logistic_axis, principal_axis
+from interp.stats.bootstrap import mean_estimates, resample_counts, share_estimates
 from interp.stats.classification import auroc, compare, f1
-from interp.stats.vectors import mean_vector
+from interp.stats.vectors import cosine, mean_vector
 
 # The paper's own numbers: Table 8 of "The Scaffold Effect".
 TABLE_8_COS = np.array([43, 24, 23, 0, -7, -25, -32, -32, -32, -38, -39, -43, -45, -48, -48, -49, -49, -49, -53]) / 100
@@ -134,3 +136,37 @@ def test_per_patient_values_give_intervals_over_patients():
 def test_data_that_cannot_be_fitted_is_refused(cos, delta, cause):
     with pytest.raises(InterpError, match=cause):
         interp.fit_response_curve(cos, delta)
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 999), sign=st.sampled_from([-1, 1]))
+def test_a_shares_interval_equals_scipys_paired_bootstrap(seed, sign):
+    random = np.random.default_rng(seed)
+    whole = sign * random.normal(2, 1, 60)
+    part = 0.7 * whole + random.normal(0, 0.3, 60)
+    ours, itself = share_estimates(np.stack([part, whole]), whole, seed)
+    theirs = stats.bootstrap(
+        (part, whole), lambda a, b, axis: a.mean(axis) / b.mean(axis), paired=True, method="percentile", rng=random
+    ).confidence_interval
+    assert ours.value == pytest.approx(part.sum() / whole.sum())
+    assert (ours.low, ours.high) == pytest.approx(tuple(theirs), abs=0.1 * (theirs.high - theirs.low))
+    assert (itself.value, itself.low, itself.high) == pytest.approx((1, 1, 1))
+
+
+def test_a_share_of_no_clear_effect_is_undefined():
+    for whole in (np.tile([-1.0, 1.01], 20), np.zeros(4), np.full(30, 1e-6)):
+        assert np.isnan(share_estimates(np.ones((1, len(whole))), whole, 0)[0].value)
+
+
+@given(seed=st.integers(0, 999))
+def test_the_principal_axis_equals_scikit_learns_on_centred_pairs(seed):
+    baseline, treated = np.random.default_rng(seed).normal(size=(2, 12, 5)) + np.arange(2)[:, None, None]
+    middle = (baseline + treated) / 2
+    expected = PCA(1).fit(np.concatenate([baseline - middle, treated - middle])).components_[0]
+    assert abs(cosine(principal_axis(baseline, treated), expected)) == pytest.approx(1)
+
+
+def test_the_logistic_axis_discounts_an_axis_on_which_patients_vary():
+    baseline = np.random.default_rng(0).normal(size=(2000, 2)) * [1, 4]
+    # The best linear rule for two Gaussians is the mean difference over the variance.
+    assert cosine(logistic_axis(baseline, baseline + 1), np.array([1, 1 / 16])) > 0.999

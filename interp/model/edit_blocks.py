@@ -30,13 +30,18 @@ class Fitted(Protocol):
 class Edits:
     """What `model.steer` and its kin return: enter it with `with`, or hand it to a sweep. `a + b` is a, then b.
 
-    `directions` must be the model's own, which is checked against its weights whenever the edits are used.
+    Those of `directions` that are in `own` are checked against the model's weights whenever the edits are used.
     """
 
     stack: "EditStack"
     edits: tuple[Edit, ...] = ()
     descriptions: tuple[str, ...] = ()
     directions: tuple[Fitted, ...] = ()
+    own: tuple[Fitted, ...] = ()
+
+    def check_model(self, about: Mapping[str, Any]) -> None:
+        for direction in self.own:
+            direction.check_model(about)
 
     def __add__(self, other: "Edits") -> "Edits":
         self.stack.check_owns(other)
@@ -45,6 +50,7 @@ class Edits:
             self.edits + other.edits,
             self.descriptions + other.descriptions,
             self.directions + other.directions,
+            self.own + other.own,
         )
 
     def __enter__(self) -> None:
@@ -81,10 +87,8 @@ class EditStack:
             raise InterpError("Edits must come from this model's steer, project_out, clamp or patch.")
 
     def push(self, block: Edits) -> None:
-        if block.directions:
-            about = self._identify()
-            for direction in block.directions:
-                direction.check_model(about)
+        if block.own:
+            block.check_model(self._identify())
         with ExitStack() as hooks:
             ids = {hooks.enter_context(handle).id for handle in self._hooks(block)}
             self._open.append((block, hooks.pop_all(), ids))

@@ -127,8 +127,8 @@ class Editable:
             raise InterpError('at= is a name: "answer", "all", "preamble", "record" or "image".')
         layers = ", ".join(str(edit.site.layer) for edit in edits)
         descriptions = (f"{what} at layer {layers} ({edits[0].at})",) if edits else ()
-        own: tuple = (direction,) if hasattr(direction, "check_model") and not transfer else ()
-        return Edits(self.edits, tuple(edits), descriptions, own)
+        fitted: tuple = (direction,) if hasattr(direction, "check_model") else ()
+        return Edits(self.edits, tuple(edits), descriptions, fitted, () if transfer else fitted)
 
 
 def _finite(number: object, name: str) -> float:

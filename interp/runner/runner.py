@@ -128,8 +128,7 @@ class Runner:
             about = self.identify()
             for one in edits:
                 self.model.edits.check_owns(one)
-                for direction in one.directions:
-                    direction.check_model(about)
+                one.check_model(about)
             self._run(Sweep(self.model, answers, self._batcher, edits, cost), prompts, count, fill)
         return out
 

@@ -93,7 +93,7 @@ def causal_test(
     limit: int | None = None,
 ) -> CausalTest:
     """Edit held-out patients at the direction's layer and the answer position. Controls are fitted on the others."""
-    runner, limit = Runner.of(model, store), limit or direction.origin.limit
+    runner, limit = Runner.of(model, store), direction.limit(limit)
     model, layer, patients = runner.model, direction.layer, held_out(study, limit, direction)
     refuse_open_edits(model)
     with runner.unchanging():

@@ -51,6 +51,10 @@ class Direction(Result):
     def unit(self) -> np.ndarray:
         return self.vector / np.linalg.norm(self.vector.astype(np.float64))
 
+    def limit(self, chosen: int | None) -> int | None:
+        """The size of the sample to test on: unless one is chosen, that which the direction comes from."""
+        return self.origin.limit if chosen is None else chosen
+
     def was_fitted_on(self, subject: str) -> bool:
         return subject_digest(subject, self.origin.seed) in self.fitted
 

@@ -96,7 +96,7 @@ def null_test(
     """
     names = as_contrast(contrast)
     if direction is not None:
-        limit, generate = limit or direction.origin.limit, generate or direction.origin.generate
+        limit, generate = direction.limit(limit), generate or direction.origin.generate
     baseline, treated = map(study.condition, names)
     irrelevant = null_preambles(baseline.preamble, treated.preamble)
     conditions = [baseline, treated, *(replace(baseline, preamble=text) for text in irrelevant)]

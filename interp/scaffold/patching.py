@@ -141,7 +141,7 @@ def localise(
     if patients < 2:
         raise InterpError(f"Localisation takes at least 2 patients, not {patients}.")
     runner, (baseline, treated) = Runner.of(model, store), as_contrast(contrast)
-    model, limit = runner.model, limit or (direction.origin.limit if direction else None)
+    model, limit = runner.model, direction.limit(limit) if direction else limit
     refuse_open_edits(model)
     sample = sample_patients(held_out(study, limit, direction), study.split.seed, 0.0, patients)
 

@@ -111,7 +111,7 @@ def probe_phrases(
         raise InterpError("There are no phrases to probe.")
     null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
     listed += [] if append else [EMPTY]
-    patients = held_out(study, limit or direction.origin.limit, direction)
+    patients = held_out(study, direction.limit(limit), direction)
     if positive_only and (patients := patients[patients["label"] == 1]).empty:
         raise InterpError("No patient of the positive class is held out.")
 

@@ -38,7 +38,7 @@ class SteerSettings:
 
     def check(self, study: Study, direction: Direction) -> None:
         """Raise now what can be known without a model."""
-        limit = self.limit or direction.origin.limit
+        limit = direction.limit(self.limit)
         for name in (*direction.contrast, self.condition or direction.contrast[1]):
             for _ in study.prompts(study.patients(limit), study.condition(name)):
                 pass
@@ -81,7 +81,7 @@ def run_steering(
     settings.check(study, direction)
     check_layers(settings.layers, runner.model.n_layers)
     refuse_open_edits(runner.model)
-    limit, contrast = settings.limit or direction.origin.limit, direction.contrast
+    limit, contrast = direction.limit(settings.limit), direction.contrast
     with runner.unchanging():
         own = adopt(runner, direction, settings.transfer)
         lens = logit_lens(capture(runner, study, contrast, limit=limit))

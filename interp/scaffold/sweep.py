@@ -105,7 +105,8 @@ def sweep_edits(
     runner, patients = Runner.of(model, store), held_out(study, limit)
     for one in edits.values():
         runner.model.edits.check_owns(one)
-    for direction in dict.fromkeys(direction for one in edits.values() for direction in one.directions):
+    blocks = [runner.model.edits.in_force, *edits.values()]
+    for direction in dict.fromkeys(direction for one in blocks for direction in one.directions):
         if isinstance(direction, Direction):
             patients = unseen(patients, direction)
     return sweep_patients(runner, study, patients, condition, list(edits.values()), pd.DataFrame({"edit": list(edits)}))

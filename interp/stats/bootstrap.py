@@ -9,6 +9,8 @@ import numpy as np
 RESAMPLES = 2000
 # Below this, a 95% interval covers too little (85% at 8 units), so none is given.
 MIN_UNITS = 20
+# In log-odds. Even in float32, the same prompt in another batch differs a little, and alike for all patients.
+_NEGLIGIBLE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def mean_estimates(values: np.ndarray, seed: int) -> list[Estimate]:
 def share_estimates(parts: np.ndarray, whole: np.ndarray, seed: int) -> list[Estimate]:
     """The mean of each row of `row unit` over the mean of `whole`. Undefined if that mean may be zero."""
     total = mean_estimates(whole[None], seed)[0]
-    if total.excludes_zero is False or total.value == 0:
+    if total.excludes_zero is False or abs(total.value) < _NEGLIGIBLE:
         return [Estimate(math.nan, math.nan, math.nan, total.n)] * len(parts)
     counts = sample_and_resamples(len(whole), seed)
     with np.errstate(invalid="ignore", divide="ignore"):

@@ -37,7 +37,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
 def _summarise(run: SteerRun) -> dict[str, Any]:
     """Aggregates only."""
     direction, located, condition = run.direction, run.localisation, run.steering.swept.condition
-    limit = run.settings.limit or direction.origin.limit
+    limit = direction.limit(run.settings.limit)
     about = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
     settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": about}
     return plain(
