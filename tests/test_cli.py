@@ -13,51 +13,7 @@ import torch
 from safetensors import safe_open
 
 import interp
-from interp.cli.main import main
-from tests.support.reference import noise_image
-
-STUDY = """
-[cohort]
-tables = ["t.csv"]
-id = "id"
-label = "group"
-positive = ["a"]
-negative = ["b"]
-[task]
-positive = "Cognitive Decline"
-negative = "Cognitive Normal"
-[processor]
-do_image_splitting = false
-[conditions.same]
-preamble = "You are given a patient's clinical information."
-[conditions.picture]
-preamble = "A picture follows."
-image = "picture.png"
-"""
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "study.toml").write_text(STUDY)
-    (tmp_path / "t.csv").write_text(
-        "id,group,age\n" + "".join(f"secret{i},{'ab'[i % 2]},{20 + i}\n" for i in range(40))
-    )
-    (tmp_path / "few.txt").write_text("=1+1\n<script>alert(1)</script>\nIt costs $5 or $6.\n")
-    noise_image(0).save(tmp_path / "picture.png")
-
-    def run(*arguments):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["interp", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return run
-
-
-def summary(folder):
-    return json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
+from tests.support.commands import summary
 
 
 def test_scaffold_writes_its_results_and_a_second_run_computes_nothing(run, model_folder, tmp_path):
