@@ -25,3 +25,4 @@ lint: install
 
 benchmark: install
 	$(BIN)/python experiments/benchmark.py
+	$(BIN)/python experiments/benchmark_sweep.py

@@ -172,6 +172,18 @@ def capture_and_report_peak(model, units):
     print(round(peak / 2**20))
 
 
+def setting(model):
+    processor = (
+        torch.cuda.get_device_name() if model.device.type == "cuda" else torch.cpu.get_capabilities()["cpu_name"]
+    )
+    return {
+        "prompts": "synthetic",
+        "model": model.describe(),
+        "hardware": f"{processor}, {torch.get_num_threads()} threads, {platform.machine()}",
+        "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")},
+    }
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
@@ -194,14 +206,7 @@ def main():
     model = interp.load_model(args.model, dtype=args.dtype)
     traced = TransformersModel(model.net, task="image-text-to-text", processor=model.processor)
     assert not model.is_hooked()
-    processor = (
-        torch.cuda.get_device_name() if model.device.type == "cuda" else torch.cpu.get_capabilities()["cpu_name"]
-    )
-    results = {
-        "prompts": "synthetic",
-        "model": model.describe(),
-        "hardware": f"{processor}, {torch.get_num_threads()} threads, {platform.machine()}",
-        "versions": {name: version(name) for name in ("torch", "transformers", "nnsight")},
+    results = setting(model) | {
         "tokens": {length: compare(model, traced, length, args.rounds) for length in args.lengths},
         "peak_memory_mb_by_patients": memory,
     }

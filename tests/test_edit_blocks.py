@@ -61,6 +61,14 @@ def test_a_users_hook_acts_inside_a_block_and_outlives_it():
         assert hooks_on(net) == before
 
 
+def test_a_users_hook_before_the_final_norm_acts_once():
+    net, processor = tiny.build("llama")
+    model, prompt = interp.load_model(net, processor=processor), prompt_for(RECORDS[0])
+    with net.model.norm.register_forward_pre_hook(lambda _, args: (args[0] + V,)):
+        expected = by_hand.run(model, prompt)["log_odds"]
+        assert interp.Runner(model).read([prompt], 1, ANSWERS).log_odds[0] == pytest.approx(expected, abs=1e-4)
+
+
 @pytest.mark.parametrize("at", ["answer", "all"])
 def test_a_direct_call_of_the_network_is_edited(tiny_model, at):
     model, prompt = tiny_model("llama"), prompt_for(RECORDS[0])
