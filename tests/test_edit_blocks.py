@@ -82,6 +82,8 @@ def test_a_direct_call_that_cannot_be_edited_rightly_is_refused(tiny_model):
     model, ids = tiny_model("llama"), torch.tensor([[5, 6, 0], [5, 6, 7]])
     with model.steer(V, layers=1), pytest.raises(InterpError, match="Pad left"):
         model.net(input_ids=ids, attention_mask=(ids > 0).long())
+    with model.steer(V, layers=1), pytest.raises(InterpError, match="Pad left"):
+        model.net(ids, (ids > 0).long())
     for edit in (model.steer(V, layers=1, at="record"), model.patch("C2", layers=1)):
         with edit, pytest.raises(InterpError, match="needs to know the prompt"):
             model.net(input_ids=ids)
@@ -156,5 +158,18 @@ def test_another_models_direction_is_refused_with_the_reason_unless_transferred(
 def test_a_transferred_direction_still_keeps_out_its_fitting_patients(demo, fitted):
     other = interp.load_model(tiny.build("llama", seed=1)[0], processor=tiny.build("llama")[1])
     everyone = replace(fitted, fitted=fitted.fitted | {subject_digest("synthetic-03", 0)})
-    swept = interp.sweep_edits(other, demo, {"away": other.steer(everyone, transfer=True)})
+    swept = interp.sweep_edits(other, demo, {"away": other.steer(everyone, transfer=True)}, limit=40)
     assert len(swept.units) == 19 and "synthetic-03" not in set(swept.units["subject"])
+
+
+def test_weights_that_change_inside_a_block_are_noticed(demo, fitted):
+    net, processor = tiny.build("llama")
+    model = interp.load_model(net, processor=processor)
+    with model.steer(fitted), pytest.raises(InterpError, match="other weights"):
+        net.lm_head.weight.data *= 2
+        interp.capture(model, demo, limit=2)
+
+
+def test_a_baseline_of_another_depth_is_refused(tiny_model, fitted):
+    with pytest.raises(InterpError, match="baseline has layers 0 to 1"):
+        tiny_model("llama").clamp(replace(fitted, baseline=fitted.baseline[:2]))

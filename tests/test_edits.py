@@ -1,5 +1,6 @@
 """Edits and sweeps against hooks written by hand."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -222,6 +223,7 @@ def test_a_span_is_the_tokens_that_overlap_it_even_where_its_text_recurs(tiny_mo
         (lambda m: m.steer(V, float("nan"), layers=1), "finite"),
         (lambda m: m.steer(V / 0, layers=1), "not finite"),
         (lambda m: m.steer("d", layers=1), "Direction or a vector"),
+        (lambda m: m.steer(V, 1e20, layers=3), "overflow"),
         (lambda m: m.steer(V, 1e38, layers=1), "overflow"),
         (lambda m: m.steer(V, layers=1, at="recrod"), "no span 'recrod'"),
         (lambda m: m.steer(V, layers=1, at="image"), "has none"),
@@ -238,3 +240,14 @@ def test_an_edit_that_cannot_be_made_says_why(tiny_model, demo, make, cause):
     model = tiny_model("idefics3")
     with pytest.raises(InterpError, match=cause), make(model):
         interp.capture(model, demo, ["C1"], limit=2)
+
+
+def test_a_span_cannot_take_a_name_that_means_something_else(tiny_model):
+    model = tiny_model("llama")
+    with model.steer(V, layers=1), pytest.raises(InterpError, match="another name"):
+        interp.capture_prompts(model, {"one": [Prompt("Age: 7", spans={"answer": (0, 3)})]}, ANSWERS)
+
+
+def test_a_studys_prompt_can_go_to_another_process(demo):
+    (prompt,) = demo.prompts(demo.patients().head(1), demo.condition("C1"))
+    assert pickle.loads(pickle.dumps(prompt)).under("C2") == prompt.under("C2")

@@ -133,6 +133,32 @@ def test_other_estimators_find_the_planted_direction_with_its_sign_and_length(me
     assert direction.norm.value == pytest.approx(np.linalg.norm(expected), rel=0.05)
 
 
+@pytest.mark.parametrize(
+    "metadata, baseline, cause",
+    [
+        ({"contrast": '["C1"]'}, np.zeros((17, WIDTH)), "contrast"),
+        ({"layer": '"2"'}, np.zeros((17, WIDTH)), "layer"),
+        ({"origin": '{"limit": "8"}'}, np.zeros((17, WIDTH)), "origin.limit"),
+        ({}, np.zeros((17, 3)), "width"),
+        ({}, np.full((17, WIDTH), np.nan), "not finite"),
+        (None, np.zeros((17, WIDTH)), "no format_version"),
+    ],
+)
+def test_a_damaged_direction_is_refused_with_the_cause(tmp_path, metadata, baseline, cause):
+    direction, path = interp.scaffold_direction(planted(), 8), tmp_path / "d.safetensors"
+    direction.save(path)
+    with safe_open(path, "numpy") as file:
+        changed = {"layer": "8"} if metadata is None else file.metadata() | metadata
+    save_file({"direction": direction.vector, "baseline": baseline}, path, changed)
+    with pytest.raises(InterpError, match=f"Cannot read .*{cause}"):
+        interp.load_direction(path)
+
+
+def test_a_direction_from_few_patients_opens_without_intervals(tmp_path):
+    interp.scaffold_direction(planted(patients=8), 8).save(tmp_path / "d.safetensors")
+    assert np.isnan(interp.load_direction(tmp_path / "d.safetensors").norm.low)
+
+
 def test_a_direction_survives_saving(tmp_path):
     direction, path = interp.scaffold_direction(planted(), 8), tmp_path / "d.safetensors"
     direction.save(path)

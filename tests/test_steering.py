@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from planted import planted_trial, unplanted_trial
@@ -12,6 +13,7 @@ from sklearn.metrics import roc_auc_score
 import interp
 from interp import InterpError
 from interp.scaffold.controls import control_directions
+from interp.scaffold.patching import Localisation
 from tests.support import by_hand
 
 LIMIT = 12
@@ -51,7 +53,6 @@ def test_sufficiency_necessity_and_cost_equal_the_same_by_hand(tiny_model, demo,
     clamped = scores(model, demo, "C2", lambda at: by_hand.clamp(at, d, means[0] @ d / d.norm()))
 
     test = interp.causal_test(model, demo, fitted)
-    assert not any(map(fitted.was_fitted_on, test.baseline.units["subject"])) and test.effect.n == 6
     assert test.sufficiency.value == pytest.approx((added - c1).mean() / (c2 - c1).mean(), abs=1e-3)
     assert test.necessity.value == pytest.approx((c2 - clamped).mean() / (c2 - c1).mean(), abs=1e-3)
     labels = test.treated.units["label"]
@@ -72,7 +73,8 @@ def test_controls_have_ds_norm_and_are_what_they_are_called(tiny_model, demo, fi
     positive, negative = by_hand.run(model, prompts(demo, "C1")[0])["tokens"]
     label = (model.net.lm_head.weight[positive] - model.net.lm_head.weight[negative]) * model.net.model.norm.weight
     label = (label / label.norm()).detach().numpy()
-    assert abs(named["label contrast"] @ label) == pytest.approx(1, abs=1e-5)
+    effect = (captured.log_odds[1] - captured.log_odds[0])[captured.units["fitting"]].mean()
+    assert effect < 0 and named["label contrast"] @ label == pytest.approx(-1, abs=1e-5)
     assert named["d without label contrast"] @ label == pytest.approx(0, abs=1e-5)
 
     other = next(one.name for one in controls if one.kind == "irrelevant")
@@ -112,6 +114,48 @@ def test_patching_gives_shares_of_the_effect_and_marks_the_last_layer_as_a_check
     assert len(located.rows("head")) == 3 * 4
 
 
+def test_under_another_split_no_fitted_patient_is_scored(tiny_model, demo, fitted):
+    study = replace(demo, split=demo.split.model_copy(update={"seed": 5}))
+    held = study.patients(LIMIT).query("not fitting")["subject"]
+    unseen = {subject for subject in held if not fitted.was_fitted_on(subject)}
+    run = interp.run_steering(tiny_model("llama"), study, fitted, interp.SteerSettings(layers={1}, samples=6))
+    assert len(unseen) < len(held) and run.localisation.effect.n == len(unseen)
+    for table in (run.test.baseline.units, run.test.treated.units, run.steering.to_frame(), run.generations):
+        assert set(table["subject"]) == unseen
+
+
+def test_the_prediction_is_for_the_study_in_hand(tiny_model, demo, fitted):
+    swapped = replace(demo, answers=interp.Answers(demo.answers.negative, demo.answers.positive))
+    slope = interp.probe_phrases(tiny_model("llama"), swapped, fitted).fit_projection().slope.value
+    assert interp.steering_map(tiny_model("llama"), swapped, fitted, layers=[2]).slope.value == pytest.approx(slope)
+
+
+def test_localisation_and_sweeps_take_the_directions_contrast_and_sample(tiny_model, demo, fitted):
+    model = tiny_model("llama")
+    located = interp.localise(model, demo, direction=replace(fitted, contrast=("C1", "weather")))
+    np.testing.assert_allclose(located.effects, scores(model, demo, "weather") - scores(model, demo, "C1"), atol=1e-4)
+    assert len(interp.sweep_edits(model, demo, {"away": model.steer(fitted, -1)}).units) == LIMIT // 2
+
+
+def test_a_causal_layer_on_the_edge_wins_half_of_the_resamples():
+    patches = pd.DataFrame({"at": "answer", "part": "residual", "layer": range(3), "head": None})
+    edge = 0.501 + np.linspace(-0.3, 0.3, 40)
+    located = Localisation(("C1", "C2"), patches, -np.stack([0 * edge, edge, np.ones(40)]), -np.ones(40), 0)
+    assert located.layer == 1 and located.wins == pytest.approx(0.5, abs=0.06)
+
+
+def test_the_findings_state_the_tables_numbers(tiny_model, demo, fitted, tmp_path):
+    run = interp.run_steering(tiny_model("llama"), demo, fitted, interp.SteerSettings(layers={1, 2}, samples=0))
+    found = interp.write_steering(run, tmp_path / "out")["findings"]
+    shares = pd.read_csv(tmp_path / "out" / "controls.csv").set_index(["name", "edit"])["share"]
+    record = pd.read_csv(tmp_path / "out" / "patching.csv").query("at == 'record'")["share"]
+    assert f"reproduces {shares['d', 'add']:.0%} of" in found["Sufficiency"]
+    assert f"removes {shares['d', 'clamp']:.0%} of" in found["Necessity"]
+    assert f"Subtracting d removes {shares['d', 'subtract']:.0%}" in found["Necessity"]
+    assert f"contrast vector is {fitted.cos_label.value:+.2f}" in found["Label contrast"]
+    assert f"from {record.min():.0%} at" in found["Causal layer"]
+
+
 def test_with_no_effect_there_is_no_share_and_no_causal_layer(tiny_model, demo, fitted, tmp_path):
     study = demo.with_conditions(same=demo.condition("C1"))
     direction = replace(fitted, contrast=("C1", "same"))
@@ -119,6 +163,7 @@ def test_with_no_effect_there_is_no_share_and_no_causal_layer(tiny_model, demo, 
     summary = interp.write_steering(run, tmp_path / "out")
     assert summary["causal_layer"] is None and summary["necessity"]["value"] is None
     assert "no share" in summary["findings"]["Effect"] and "Necessity" not in summary["findings"]
+    assert run.localisation is None and interp.localise(tiny_model("llama"), study, direction=direction).layer is None
 
 
 def test_an_analysis_refuses_to_run_inside_another_edit(tiny_model, demo, fitted):

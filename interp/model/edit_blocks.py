@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from inspect import signature
 from typing import Any, Protocol
 
 import numpy as np
@@ -127,7 +128,7 @@ class EditStack:
         edited[:, where] = edit.operation(hidden[:, where].float()).to(hidden.dtype)
         return edited
 
-    def _refuse_right_padding(self, _net: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        mask = kwargs.get("attention_mask")
+    def _refuse_right_padding(self, net: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        mask = (dict(zip(signature(net.forward).parameters, args, strict=False)) | kwargs).get("attention_mask")
         if isinstance(mask, Tensor) and mask.ndim == 2 and not mask[:, -1].all():
             raise InterpError("The batch is padded on the right, so its last token is no answer position. Pad left.")

@@ -55,7 +55,7 @@ class Editable:
         at: str = ANSWER,
         transfer: bool = False,
     ) -> Edits:
-        """Set the coordinate along the unit direction to `to`: by default, to the baseline's mean at each layer."""
+        """Set the coordinate along the unit direction to `to`: by default, to the mean that it was fitted with."""
         vector, sites = self._vector(direction), self._sites(layers, direction)
         if not vector.any():
             raise InterpError("The direction is zero, so there is no coordinate along it.")
@@ -67,11 +67,12 @@ class Editable:
                 "The baseline's mean is known only for a direction that records it, on its own model, at the answer "
                 "position. Give the coordinate with to=."
             )
+        elif len(baseline) != len(self.anatomy.blocks) + 1:
+            raise InterpError(f"The direction is for another model: its baseline has layers 0 to {len(baseline) - 1}.")
         else:
-            # A model with more layers is another model, and is refused as such when the edit is used.
-            values = [float(baseline[min(site.layer, len(baseline) - 1)] @ unit.numpy()) for site in sites]
+            values = [float(baseline[site.layer] @ unit.numpy()) for site in sites]
         edits = [Edit(site, at, Clamp(unit.float(), value)) for site, value in zip(sites, values, strict=True)]
-        target = "the baseline's mean" if to is None else f"{to:g}"
+        target = "its fitted baseline's mean" if to is None else f"{to:g}"
         return self._block(edits, f"clamp a direction to {target}", direction, transfer)
 
     def patch(

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model.chat import Chat
-from interp.model.edits import ANSWER, EVERYWHERE, Edit, Patch
+from interp.model.edits import ANSWER, EVERYWHERE, IMAGE, Edit, Patch
 from interp.model.encoded import Encoded
 from interp.model.sites import Placed, Site
 from interp.prompts.prompt import Answers, Prompt
@@ -34,6 +34,8 @@ class Placement:
 
     def positions(self, at: str) -> np.ndarray:
         """The tokens that `at` names. A free reply's answer position is not known before it is written."""
+        if at in (ANSWER, EVERYWHERE, IMAGE) and at in self._prompt.spans:
+            raise InterpError(f"at={at!r} has a meaning of its own, so the prompt's span needs another name.")
         if at == ANSWER:
             return np.arange(len(self.bare) - (not self._free), len(self.bare))
         if at == EVERYWHERE:

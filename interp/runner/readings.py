@@ -52,7 +52,8 @@ class Readings:
 
 
 def check_finite(residual: Tensor, scores: Tensor) -> None:
-    if not (residual.isfinite().all() and scores.isfinite().all()):
+    # A norm whose squares overflow gives zeros, and so scores that look fine.
+    if not (residual.float().square().sum(-1).isfinite().all() and scores.isfinite().all()):
         raise InterpError(
             f"The model's activations overflow in {residual.dtype}. Use bfloat16 or float32, and no huge edit."
         )

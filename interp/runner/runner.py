@@ -147,6 +147,7 @@ class Runner:
         """Hand each distinct prompt's entry to `fill`, with the rows that have that prompt."""
         self.model.net.eval()
         with self.job(count) as bar, self.model.edits.paused():
+            self.model.edits.in_force.check_model(self.identify())
             store = self._open_store()
             for window, rows in _windows(task, prompts, count):
                 with store.claim(window) if store else nullcontext():

@@ -29,18 +29,25 @@ ADD, SUBTRACT, CLAMP = "add", "subtract", "clamp"
 class CausalTest(Result):
     """d and each control, added under the `baseline` condition; subtracted, and clamped, under the `treated` one.
 
-    `target` is the baseline's mean coordinate along d, over the fitting patients.
+    `target` is the baseline's mean coordinate along d, over the fitting patients. `cos_label` is d's cosine to the
+    label contrast vector, before that is turned the effect's way as a control.
     """
 
     direction: Direction
     baseline: Swept
     treated: Swept
     target: float
+    cos_label: float
 
     @cached_property
     def effect(self) -> Estimate:
         """The unedited shift in log-odds, of which everything else is a share."""
         return mean_estimates(self._effects[None], self.baseline.seed)[0]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the effect is clear enough of zero to have shares."""
+        return not np.isnan(self.sufficiency.value)
 
     @property
     def sufficiency(self) -> Estimate:
@@ -68,6 +75,8 @@ class CausalTest(Result):
         return plot_controls(self._table, ax)
 
     def headline(self) -> str:
+        if not self.has_effect:
+            return f"no clear effect to explain: the shift is {self.effect:+.2f} in log-odds"
         return f"adding d reproduces {self.sufficiency:.0%} of the effect, and clamping it removes {self.necessity:.0%}"
 
     @property
@@ -119,4 +128,6 @@ def causal_test(
 
         with runner.job(2 * len(patients), "Controls"):
             baseline, treated = sweep(direction.contrast[0], ADD), sweep(direction.contrast[1], SUBTRACT, CLAMP)
-    return CausalTest(direction, baseline, treated, targets[0])
+    return CausalTest(
+        direction, baseline, treated, targets[0], float(cosine(direction.vector, captured.label_contrast))
+    )

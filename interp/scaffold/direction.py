@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from interp.cohort.files import describe_invalid
 from interp.cohort.sampling import subject_digest
 from interp.errors import InterpError, check_layer, first_line
 from interp.plots.layers import plot_vector
@@ -31,8 +33,7 @@ _TRANSFER = " To use it all the same, ask for the transfer: --transfer, or trans
 class Direction(Result):
     """`vector` is d, unnormalised: treated minus baseline. `fitted` holds digests of the ids behind it.
 
-    `baseline` is the baseline's mean at the answer position, as `layer hidden`. `slope` is that of the phrase probe's
-    fit on the projection, if the direction comes from a whole run.
+    `baseline` is the baseline's mean at the answer position, as `layer hidden`.
     """
 
     vector: np.ndarray
@@ -45,7 +46,6 @@ class Direction(Result):
     cos_label: Estimate
     method: str = "mean"
     baseline: np.ndarray | None = None
-    slope: Estimate | None = None
 
     @property
     def unit(self) -> np.ndarray:
@@ -72,7 +72,7 @@ class Direction(Result):
         raise InterpError(f"The direction was fitted {reason}.{advice}")
 
     def save(self, path: str | Path) -> None:
-        write_private(Path(path), self.to_bytes())
+        write_private(Path(path).expanduser(), self.to_bytes())
 
     def to_bytes(self) -> bytes:
         metadata = {
@@ -83,7 +83,6 @@ class Direction(Result):
             "fitted": sorted(self.fitted),
             **{name: asdict(getattr(self, name)) for name in _ESTIMATES},
             "method": self.method,
-            "slope": self.slope and asdict(self.slope),
         }
         tensors = {"direction": self.vector} | ({} if self.baseline is None else {"baseline": self.baseline})
         encoded = {name: json.dumps(value) for name, value in metadata.items()}
@@ -103,27 +102,34 @@ class Direction(Result):
         return f"{self.contrast[1]} minus {self.contrast[0]} at layer {self.layer}{by}, norm {self.norm:.3g}"
 
 
+class _Metadata(BaseModel, strict=True):
+    layer: int
+    contrast: Contrast
+    origin: Origin
+    fitted: frozenset[str]
+    norm: Estimate
+    reliability: Estimate
+    cos_label: Estimate
+    method: str = "mean"
+
+
 def load_direction(path: str | Path) -> Direction:
     try:
-        with safe_open(Path(path), "numpy") as file:
+        with safe_open(Path(path).expanduser(), "numpy") as file:
             saved = {name: json.loads(value) for name, value in (file.metadata() or {}).items()}
             vector = file.get_tensor("direction")
             baseline = file.get_tensor("baseline") if "baseline" in file.keys() else None  # noqa: SIM118
-        if (version := saved["format_version"]) == FORMAT_VERSION:
-            return Direction(
-                vector,
-                saved["layer"],
-                tuple(saved["contrast"]),
-                Origin(**saved["origin"]),
-                frozenset(saved["fitted"]),
-                **{name: Estimate(**saved[name]) for name in _ESTIMATES},
-                method=saved.get("method", "mean"),
-                baseline=baseline,
-                slope=Estimate(**saved["slope"]) if saved.get("slope") else None,
-            )
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
+        if "format_version" not in saved:
+            raise ValueError("it has no format_version, so it does not say which model and patients it is from")
+        if (version := saved["format_version"]) != FORMAT_VERSION:
+            raise ValueError(f"it has format_version {version}, and this release reads {FORMAT_VERSION}")
+        if baseline is not None and not (baseline.shape[1:] == vector.shape and np.isfinite(baseline).all()):
+            raise ValueError("its baseline is not finite, or does not have the direction's width")
+        return Direction(vector, baseline=baseline, **dict(_Metadata.model_validate_json(json.dumps(saved))))
+    except ValidationError as error:
+        raise InterpError(describe_invalid(f"Cannot read {path} as a direction", error)) from error
+    except (OSError, SafetensorError, TypeError, ValueError) as error:
         raise InterpError(f"Cannot read {path} as a direction: {first_line(error)}.") from error
-    raise InterpError(f"{path} has format_version {version}, and this release reads {FORMAT_VERSION}.")
 
 
 def paired_direction(

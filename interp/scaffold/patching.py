@@ -95,9 +95,10 @@ class Localisation(Result):
         return plot_map(self.rows("head"), "layer", "head", "share", _SHARE, ax)
 
     def headline(self) -> str:
+        shift = f"{self.contrast[1]} minus {self.contrast[0]} is {self.effect:+.2f} in log-odds"
         if self.layer is None:
-            return f"no effect to locate: the shift is {self.effect:+.2f} in log-odds"
-        return f"the causal layer is {self.layer} of {len(self.rows()) - 1}, for a shift of {self.effect:+.2f}"
+            return f"no effect to locate: {shift}"
+        return f"the causal layer is {self.layer} of {len(self.rows()) - 1}, where {shift}"
 
     def _shown(self) -> pd.DataFrame:
         return self.rows()
@@ -127,7 +128,7 @@ def _by_layer(series: dict[str, pd.DataFrame]) -> pd.DataFrame:
 def localise(
     model: Model | Runner,
     study: Study,
-    contrast: Sequence[str] = ("C1", "C2"),
+    contrast: Sequence[str] | None = None,
     *,
     direction: Direction | None = None,
     patients: int = PATIENTS,
@@ -136,10 +137,12 @@ def localise(
 ) -> Localisation:
     """Patch one place at a time, for a seeded, balanced sample of at most `patients` of the held-out ones.
 
-    A `direction` only keeps out those that it was fitted on, and gives the default `limit`.
+    A `direction` keeps out those that it was fitted on, and gives the default `limit` and `contrast` (else C1, C2).
     """
     if patients < 2:
         raise InterpError(f"Localisation takes at least 2 patients, not {patients}.")
+    if contrast is None:
+        contrast = direction.contrast if direction else ("C1", "C2")
     runner, (baseline, treated) = Runner.of(model, store), as_contrast(contrast)
     model, limit = runner.model, direction.limit(limit) if direction else limit
     refuse_open_edits(model)

@@ -1,6 +1,6 @@
 """The main job: every analysis, from capture to curve."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -110,8 +110,7 @@ def run_scaffold(
             probe = probe_phrases(
                 runner, study, direction, phrases, append=settings.append, positive_only=settings.positive_only
             )
-            line = probe.fit_projection()
-            located = Located(replace(direction, slope=line.slope), probe, probe.fit_curve(), line)
+            located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
         null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
         paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
         error = rounding.rounding_error(runner, study, contrast, limit) if halved else 0.0

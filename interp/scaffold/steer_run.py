@@ -50,7 +50,10 @@ class SteerSettings:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SteerRun:
-    """`generations` is per patient: `subject`, `label`, `condition`, `edit` and `reply`."""
+    """`generations` is per patient: `subject`, `label`, `condition`, `edit` and `reply`.
+
+    `localisation` is None if it was not asked for, or there is no effect to locate.
+    """
 
     study: Study
     direction: Direction
@@ -90,7 +93,7 @@ def run_steering(
             runner, study, own, settings.condition, layers=settings.layers, strengths=settings.strengths, limit=limit
         )
         localisation = generations = None
-        if settings.localise:
+        if settings.localise and test.has_effect:
             localisation = localise(runner, study, contrast, direction=own, patients=settings.localise, limit=limit)
         if settings.samples:
             sample = sample_patients(held_out(study, limit, own), study.split.seed, 0.0, max(settings.samples, 2))

@@ -99,7 +99,7 @@ def adopt(runner: Runner, direction: Direction, transfer: bool) -> Direction:
     if direction.origin.fingerprint == about["fingerprint"] and direction.origin.generate is None:
         return direction
     origin = replace(direction.origin, fingerprint=about["fingerprint"], generate=None)
-    return replace(direction, origin=origin, baseline=None, slope=None)
+    return replace(direction, origin=origin, baseline=None)
 
 
 def steering_map(
@@ -125,11 +125,11 @@ def steering_map(
         with runner.job(len(patients), "Steering"):
             names = pd.DataFrame(grid, columns=["layer", "strength"])
             swept = sweep_patients(runner, study, patients, condition, edits, names)
-        return SteeringMap(direction, asked, swept, direction.slope or _probe_slope(runner, study, patients, direction))
+        return SteeringMap(direction, asked, swept, _probe_slope(runner, study, patients, direction))
 
 
 def _probe_slope(runner: Runner, study: Study, patients: pd.DataFrame, direction: Direction) -> Estimate:
-    """The default probe's fit, which needs none of its null."""
+    """The default probe's fit, which needs none of its null. After a scaffold run, it is all in the store."""
     baseline = study.condition(direction.contrast[0])
     texts = [phrase.text for phrase in resolve_phrases(None)] + [""]
     conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]

@@ -99,16 +99,20 @@ def sweep_edits(
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> Swept:
-    """Score held-out patients under each named edit in turn. Those at the answer position share one pass."""
+    """Score held-out patients under each named edit in turn. Those at the answer position share one pass.
+
+    `limit` defaults to that of the first fitted direction among the edits.
+    """
     if not isinstance(edits, Mapping) or not edits:
         raise InterpError('Give edits by name, such as {"away": model.steer(direction, -1.0)}.')
-    runner, patients = Runner.of(model, store), held_out(study, limit)
+    runner = Runner.of(model, store)
     for one in edits.values():
         runner.model.edits.check_owns(one)
-    blocks = [runner.model.edits.in_force, *edits.values()]
-    for direction in dict.fromkeys(direction for one in blocks for direction in one.directions):
-        if isinstance(direction, Direction):
-            patients = unseen(patients, direction)
+    used = dict.fromkeys(d for one in (*edits.values(), runner.model.edits.in_force) for d in one.directions)
+    directions = [one for one in used if isinstance(one, Direction)]
+    patients = held_out(study, directions[0].limit(limit) if directions else limit)
+    for direction in directions:
+        patients = unseen(patients, direction)
     return sweep_patients(runner, study, patients, condition, list(edits.values()), pd.DataFrame({"edit": list(edits)}))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -61,13 +62,14 @@ class Study:
             yield self._prompt(wording or self.wording, subject, record, condition)
 
     def _prompt(self, wording: Wording, subject: str, record: str, condition: Condition) -> Prompt:
-        def under(name: str) -> Prompt:
-            return self._prompt(wording, subject, record, wording.conditions.get(name) or self.condition(name))
-
         labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
         images = () if condition.image is None else (self._image(condition.image, subject),)
         text = wording.prompt(condition, record, labels)
+        under = partial(self._prompt_under, wording, subject, record)
         return replace(text, images=images, image_options=self.image_options, under=under)
+
+    def _prompt_under(self, wording: Wording, subject: str, record: str, name: str) -> Prompt:
+        return self._prompt(wording, subject, record, wording.conditions.get(name) or self.condition(name))
 
     def _image(self, pattern: str, subject: str) -> Path:
         if "{subject}" in pattern and (subject in (".", "..") or {"/", "\\"} & set(subject)):

@@ -40,6 +40,7 @@ def _summarise(run: SteerRun) -> dict[str, Any]:
     limit = direction.limit(run.settings.limit)
     about = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
     settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": about}
+    settings |= {"layers": run.steering.layers, "strengths": run.steering.dose()["strength"].tolist()}
     return plain(
         {
             "format_version": FORMAT_VERSION,

@@ -55,8 +55,8 @@ def findings(run: SteerRun) -> dict[str, str]:
     effect = (
         f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} on {test.effect.n} held-out patients."
     )
-    if math.isnan(test.sufficiency.value):
-        found = {"Effect": f"{effect} That is no clear effect, so no share of it is given."}
+    if not test.has_effect:
+        found = {"Effect": f"{effect} That is no clear effect, so no share of it is given, and no layer."}
     else:
         found = {
             "Effect": effect,
@@ -93,14 +93,15 @@ def _crowd(test: CausalTest, kind: str, name: str) -> str:
 
 def _label(test: CausalTest) -> str:
     label = (
-        f"At d's norm, the label contrast vector reproduces {test.estimate(ADD, kind=LABEL):.0%} of the effect. Its "
-        f"cosine to d is {test.rows(ADD, LABEL)['cos'].iloc[0]:+.2f}."
+        f"d's cosine to the label contrast vector is {test.cos_label:+.2f}. Turned the effect's way and given d's "
+        f"norm, that vector reproduces {test.estimate(ADD, kind=LABEL):.0%} of the effect."
     )
     if test.rows(ADD, WITHOUT_LABEL).empty:
         return f"{label} Without it, nothing is left of d."
     return (
-        f"{label} With that component removed, d reproduces {test.estimate(ADD, kind=WITHOUT_LABEL):.0%}, and its "
-        f"clamp removes {test.estimate(CLAMP, kind=WITHOUT_LABEL):.0%}."
+        f"{label} With that component removed and its norm restored, d reproduces "
+        f"{test.estimate(ADD, kind=WITHOUT_LABEL):.0%}, and its clamp removes "
+        f"{test.estimate(CLAMP, kind=WITHOUT_LABEL):.0%}."
     )
 
 
@@ -145,8 +146,9 @@ def _layer(run: SteerRun, located: Localisation) -> str:
             f"(it restores {share:.0%}{wins})"
         )
     return (
-        f"{found}; {lens}. Over the record's span, the most that a layer restores is {record.max():.0%}, at layer "
-        f"{record.idxmax()}. As a check, the last layer restores {located.check:.1%}."
+        f"{found}; {lens}. Over the record's span, the shares run from {record.min():.0%} at layer {record.idxmin()} "
+        f"to {record.max():.0%} at layer {record.idxmax()}. As a check, the last layer restores "
+        f"{located.check:.1%}."
     )
 
 
