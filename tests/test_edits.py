@@ -121,6 +121,16 @@ def test_a_sweep_computes_its_prefix_once_and_one_token_per_edit(tiny_model, mon
     assert len(counts) == 1 and 0 <= counts[0] - len(model.chat.encode(prompt, ANSWERS)) - 200 < 32
 
 
+def test_edits_share_the_mlps_work_until_they_begin(tiny_model, monkeypatch):
+    model, prompt, counts = tiny_model("llama"), prompt_for(RECORDS[0]), []
+    for mlp in (block.mlp for block in model.net.model.layers):
+        monkeypatch.setattr(mlp, "forward", lambda h, forward=mlp.forward: counts.append(h.shape[1]) or forward(h))
+    edits = [model.steer(V, strength, layers=layer) for layer in range(4) for strength in range(1, 101)]
+    interp.Runner(model).sweep([prompt], 1, ANSWERS, edits)
+    length = len(model.chat.encode(prompt, ANSWERS))
+    assert all(0 <= got - least < 64 for got, least in zip(counts, [length + 100, length + 200, 301], strict=True))
+
+
 edit_specs = st.lists(
     st.tuples(st.integers(0, 3), st.sampled_from(["answer", "all", "preamble", "record"]), st.integers(-2, 2)),
     max_size=2,

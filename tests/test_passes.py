@@ -183,9 +183,9 @@ def test_a_hooked_module_may_return_a_tensor_or_a_tuple(as_tuple):
             return (2 * x, "extra") if as_tuple else 2 * x
 
     module = Double()
-    with only_rows(module, torch.tensor([1])):
-        output = module(torch.ones(1, 3, 1))
-    assert (output[0] if as_tuple else output).flatten().tolist() == [0, 2, 0]
+    with only_rows(module, torch.tensor([2, 1, 2]), multiple=4):
+        output = module(torch.arange(3.0).view(1, 3, 1))
+    assert (output[0] if as_tuple else output).flatten().tolist() == [4, 2, 4]
     assert not as_tuple or output[1] == "extra"
 
 

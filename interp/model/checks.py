@@ -99,9 +99,9 @@ def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check
 
 
 def _with_riders(prompt: Encoded) -> list[Encoded]:
-    """The prompt, and the same with a large edit at its answer position, as in a sweep."""
+    """The prompt, and the same with large edits at its answer position, as in a sweep."""
     flip = Placed(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
-    return [replace(prompt, edits=(flip,)), replace(prompt, edits=())]
+    return [replace(prompt, edits=edits) for edits in ((flip,), (replace(flip, site=Site(1), digest=2),), ())]
 
 
 def _depends_on_batch_length(anatomy: Anatomy) -> str | None:

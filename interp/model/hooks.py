@@ -52,18 +52,20 @@ def run_to_last_layer(anatomy: Anatomy, inputs: dict[str, Tensor], pick: Pick) -
 
 
 @contextmanager
-def only_rows(module: nn.Module, rows: Tensor) -> Iterator[None]:
-    """Run a position-wise module on some positions of a `1 position hidden` input; the rest come out zero."""
-    shape = torch.Size()
+def only_rows(module: nn.Module, sources: Tensor, multiple: int = 1) -> Iterator[None]:
+    """Run a position-wise module on part of a `1 position hidden` input: position i gets the output of `sources[i]`.
+
+    The number of rows that are computed is rounded up to a `multiple`.
+    """
+    rows, places = sources.unique(return_inverse=True)
+    rows = nn.functional.pad(rows, (0, -len(rows) % multiple))
 
     def gather(_module: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        nonlocal shape
-        shape = args[0].shape
         return (args[0][:, rows.to(args[0].device)], *args[1:])
 
     def scatter(_module: nn.Module, _args: tuple[Any, ...], output: Any) -> Any:
         part = output[0] if isinstance(output, tuple) else output
-        whole = part.new_zeros(shape).index_copy_(1, rows.to(part.device), part)
+        whole = part[:, places.to(part.device)]
         return (whole, *output[1:]) if isinstance(output, tuple) else whole
 
     with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):

@@ -3,7 +3,7 @@
 Prompts that differ only at the answer position, as those of a sweep of edits do, cost one token each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -71,8 +71,10 @@ class SharedPrefixPass(PlainPass):
             else:
                 inputs = self._pack(batch, segments)
             stack.enter_context(prefix_attention(self.anatomy, self._cache, segments))
-            if isinstance(mlp := getattr(self.anatomy.blocks[-1], "mlp", None), nn.Module):
-                stack.enter_context(only_rows(mlp, answers))
+            width = segments[-1].stop if batch[0].extra else inputs["input_ids"].shape[1]
+            for block, sources in _mlp_sources(batch, segments, answers, width, len(self.anatomy.blocks)):
+                if isinstance(mlp := getattr(self.anatomy.blocks[block], "mlp", None), nn.Module):
+                    stack.enter_context(only_rows(mlp, sources, self._multiple))
             stack.enter_context(editing(self.anatomy, slots))
             residual = run_to_last_layer(self.anatomy, inputs, lambda h: h[0, answers])
         self._path = batch[-1].trail[: batch[-1].text_length]
@@ -104,6 +106,30 @@ def _lay_out(path: np.ndarray, batch: Sequence[Encoded]) -> tuple[list[Segment],
             slots.append((edit, 0, np.where(edit.positions >= shared, places, -1)))
         path = prompt.trail[: prompt.text_length]
     return segments, slots
+
+
+def _mlp_sources(
+    batch: Sequence[Encoded], segments: Sequence[Segment], answers: Tensor, width: int, n_blocks: int
+) -> Iterator[tuple[int, Tensor]]:
+    """For each block whose MLP can skip rows: the row whose output each row takes.
+
+    Riders are all alike until their edits begin, and nothing reads the last block but at the answers.
+    """
+    begins = torch.tensor([_first_edited_block(prompt, n_blocks) for prompt in batch])
+    sizes = [segment.answers for segment in segments]
+    groups = zip(answers.split(sizes), begins.split(sizes), strict=True)
+    stand_ins = torch.cat([rows[starts.argmax()].expand(len(rows)) for rows, starts in groups])
+    for block in range(n_blocks):
+        taken, is_last = torch.where(begins > block, stand_ins, answers), block == n_blocks - 1
+        if is_last or not taken.equal(answers):
+            others = taken[0].repeat(width) if is_last else torch.arange(width)
+            yield block, others.index_copy(0, answers, taken)
+
+
+def _first_edited_block(prompt: Encoded, default: int) -> int:
+    """The index of the first block that an edit at the answer position reaches."""
+    sites = (edit.site for edit in prompt.edits if len(prompt) - 1 in edit.positions)
+    return min((site.layer - (site.part != "residual") for site in sites), default=default)
 
 
 def _rides_on(first: Encoded, second: Encoded) -> bool:
