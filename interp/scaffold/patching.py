@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 
 from interp.cohort.sampling import sample_patients
 from interp.errors import InterpError
+from interp.model.edit_blocks import Edits
 from interp.model.model import Model
 from interp.model.sites import Site
 from interp.plots.layers import plot_layers
@@ -163,11 +164,14 @@ def localise(
         model.patch(treated, layers=layer, at=at, part=part if head is None else "attention", head=head)
         for at, part, layer, head in places
     ]
-    with runner.job(2 * len(sample), "Patching"):
-        goal, patched = (
-            runner.sweep(study.prompts(sample, study.condition(name)), len(sample), study.answers, some, cost=False)
-            for name, some in ((treated, []), (baseline, edits))
-        )
+
+    def sweep(condition: str, some: Sequence[Edits], name: str) -> np.ndarray:
+        with runner.job(len(sample), name):
+            prompts = study.prompts(sample, study.condition(condition))
+            return runner.sweep(prompts, len(sample), study.answers, some, cost=False)["log_odds"]
+
+    with runner.unchanging():
+        goal, patched = sweep(treated, [], "Unedited"), sweep(baseline, edits, "Patching")
     table = pd.DataFrame(places, columns=["at", "part", "layer", "head"]).astype({"head": "Int64"})
-    shift, effects = patched["log_odds"][1:] - patched["log_odds"][0], goal["log_odds"][0] - patched["log_odds"][0]
+    shift, effects = patched[1:] - patched[0], goal[0] - patched[0]
     return Localisation((baseline, treated), table, shift, effects, study.split.seed)

@@ -86,8 +86,8 @@ def _crowd(test: CausalTest, kind: str, name: str) -> str:
         return f"{shares.min():.0%} to {shares.max():.0%} ({as_large} as much as d, in either direction)"
 
     return (
-        f"When added, {len(test.rows(ADD, kind))} {name} reproduce {reach(ADD)}. When clamped they remove "
-        f"{reach(CLAMP)}."
+        f"When added, {len(test.rows(ADD, kind))} {name} reproduce {reach(ADD)}. When subtracted they remove "
+        f"{reach(SUBTRACT)}, and when clamped {reach(CLAMP)}."
     )
 
 
