@@ -1,14 +1,17 @@
 """The manual's examples run, with a tiny model in place of the real one."""
 
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib
+import pytest
 
 import interp
 from tests.support.reference import noise_image
 
 DOCS = Path(__file__).parent.parent / "docs"
+MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
 def blocks(page, language):
@@ -18,12 +21,23 @@ def blocks(page, language):
 def test_the_api_page(model_folder, tmp_path, monkeypatch):
     matplotlib.use("agg")
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(blocks("api.md", "python")).replace("HuggingFaceTB/SmolVLM-500M-Instruct", model_folder.as_posix())
+    code = "\n".join(blocks("api.md", "python")).replace(MODEL, model_folder.as_posix())
     # A random model may have no effect to locate.
     code, names = code.replace("layer=lens.layer", "layer=2"), {}
     exec(code, names)
     assert names["summary"]["settings"]["contrast"] == ["C1", "ct"]
     assert interp.load_direction(tmp_path / "directions" / "demo.safetensors").layer == 2
+
+
+def test_the_steering_page(model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks("steering.md", "python")).replace(MODEL, model_folder.as_posix())
+    # nnsight reads the source of a trace, so this has to be a file.
+    (tmp_path / "page.py").write_text(code.replace("layer=lens.layer", "layer=2").replace("[8, 16]", "[1, 3]"))
+    names = runpy.run_path(str(tmp_path / "page.py"))
+    by_nnsight, swept = float(names["traced"].log_odds(names["last"])), names["swept"].to_frame()
+    assert by_nnsight == pytest.approx(swept.query("edit == 'away'")["log_odds"].iloc[0], abs=1e-3)
+    assert names["summary"]["necessity"]["n"] == 20
 
 
 def test_the_study_file_with_every_option(tiny_model, tmp_path):
