@@ -13,6 +13,7 @@ import torch
 
 import interp
 from interp import Answers, InterpError, Prompt, Runner
+from interp.model.checks import CPU_KERNELS
 from interp.model.prefix import SharedPrefixPass
 from interp.runner import runner as runner_module
 from interp.store.private import write_private
@@ -74,6 +75,15 @@ def test_a_model_that_changes_after_loading_gets_new_keys(change, tmp_path):
     run(model, tmp_path)
     change(net)
     assert run(model, tmp_path)[1] == (12, 0)
+
+
+def test_shortcuts_are_checked_again_in_a_new_dtype(tmp_path):
+    net, processor = tiny.build("llama")
+    model = interp.load_model(net, processor=processor)
+    before = model.checks[CPU_KERNELS]
+    net.bfloat16()
+    run(model, tmp_path)
+    assert model.checks[CPU_KERNELS] == interp.load_model(net, processor=processor).checks[CPU_KERNELS] != before
 
 
 def test_the_same_weights_share_keys_wherever_they_are_saved(tmp_path):

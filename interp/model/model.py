@@ -31,7 +31,8 @@ class Model(Editable):
         self.chat = Chat(processor, self.anatomy)
         self.edits = EditStack(self.anatomy, self.identify)
         self.head, lens = checks.check_lens(self.anatomy, self.chat)
-        self.checks = {check.name: check for check in (lens, *checks.check_text_shortcuts(self.anatomy, self.chat))}
+        self.checks = {lens.name: lens}
+        self._check_shortcuts()
 
     @property
     def n_layers(self) -> int:
@@ -72,6 +73,8 @@ class Model(Editable):
         """The fastest pass that has equalled the plain one. The first image prompt is used to check images."""
         if self.is_hooked():
             return PlainPass(self.anatomy)
+        if self._checked_in != (self.net.dtype, self.device):
+            self._check_shortcuts()
         if not self._uses(checks.SHARED_PREFIX):
             return (PaddedPass if self._uses(checks.PADDED_BATCHES) else PlainPass)(self.anatomy)
         cpu = self._uses(checks.CPU_KERNELS) and self.device.type == "cpu"
@@ -87,6 +90,13 @@ class Model(Editable):
             with self.edits.paused():
                 self.tuned_pass([self.chat.encode_open(prompt, 0)])
         return pd.DataFrame(list(self.checks.values()))
+
+    def _check_shortcuts(self) -> None:
+        """What a processor's kernels can do depends on the dtype."""
+        with self.edits.paused():
+            fresh = (self.checks[checks.LENS], *checks.check_text_shortcuts(self.anatomy, self.chat))
+        self.checks = {check.name: check for check in fresh}
+        self._checked_in = self.net.dtype, self.device
 
     def _uses(self, shortcut: str) -> bool:
         return shortcut in self.checks and self.checks[shortcut].passed
