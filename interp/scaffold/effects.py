@@ -49,14 +49,11 @@ class Effects:
         return pd.DataFrame(table)
 
 
-def held_out(study: Study, limit: int | None, direction: Direction | None = None) -> pd.DataFrame:
-    """The study's held-out patients, less any that the direction was fitted on under another split."""
+def held_out(study: Study, limit: int | None, *directions: Direction | None) -> pd.DataFrame:
+    """The study's held-out patients, less any that a direction was fitted on under another split."""
     patients = study.patients(limit)
-    return unseen(patients[~patients["fitting"]], direction)
-
-
-def unseen(patients: pd.DataFrame, direction: Direction | None) -> pd.DataFrame:
-    if direction is not None:
+    patients = patients[~patients["fitting"]]
+    for direction in filter(None, directions):
         patients = patients.loc[[not direction.was_fitted_on(subject) for subject in patients["subject"]]]
     if patients.empty:
         raise InterpError("No patient is held out. Use more patients: at least two of a class.")

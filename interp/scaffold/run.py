@@ -39,10 +39,7 @@ class Settings:
 
     def check(self, study: Study) -> None:
         """Raise now what can be known without a model."""
-        patients = study.patients(self.limit)
-        for name in as_contrast(self.contrast):
-            for _ in study.prompts(patients, study.condition(name)):
-                pass
+        study.check_prompts(as_contrast(self.contrast), self.limit)
         check_rule(self.rule, self.threshold)
         check_method(self.method)
         check_phrase_count(len(resolve_phrases(self.phrases)))

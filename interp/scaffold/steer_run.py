@@ -39,9 +39,7 @@ class SteerSettings:
     def check(self, study: Study, direction: Direction) -> None:
         """Raise now what can be known without a model."""
         limit = direction.limit(self.limit)
-        for name in (*direction.contrast, self.condition or direction.contrast[1]):
-            for _ in study.prompts(study.patients(limit), study.condition(name)):
-                pass
+        study.check_prompts([*direction.contrast, self.condition or direction.contrast[1]], limit)
         held_out(study, limit, direction)
         check_strengths(self.strengths)
         if self.localise < 0 or self.localise == 1 or self.samples < 0:

@@ -16,7 +16,7 @@ from interp.model.model import Model
 from interp.plots.shifts import plot_shifts
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import held_out, unseen
+from interp.scaffold.effects import held_out
 from interp.scaffold.result import Result
 from interp.stats.bootstrap import columns, mean_estimates
 from interp.stats.classification import auroc, compare
@@ -110,9 +110,7 @@ def sweep_edits(
         runner.model.edits.check_owns(one)
     used = dict.fromkeys(d for one in (*edits.values(), runner.model.edits.in_force) for d in one.directions)
     directions = [one for one in used if isinstance(one, Direction)]
-    patients = held_out(study, directions[0].limit(limit) if directions else limit)
-    for direction in directions:
-        patients = unseen(patients, direction)
+    patients = held_out(study, directions[0].limit(limit) if directions else limit, *directions)
     return sweep_patients(runner, study, patients, condition, list(edits.values()), pd.DataFrame({"edit": list(edits)}))
 
 

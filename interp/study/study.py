@@ -1,6 +1,6 @@
 """A loaded study: its patients, and the prompt for each of them under each condition."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -60,6 +60,13 @@ class Study:
     def prompts(self, patients: pd.DataFrame, condition: Condition, wording: Wording | None = None) -> Iterator[Prompt]:
         for subject, record in zip(patients["subject"], patients["text"], strict=True):
             yield self._prompt(wording or self.wording, subject, record, condition)
+
+    def check_prompts(self, conditions: Iterable[str], limit: int | None) -> None:
+        """Raise now for an unknown condition or a missing image."""
+        patients = self.patients(limit)
+        for name in conditions:
+            for _ in self.prompts(patients, self.condition(name)):
+                pass
 
     def _prompt(self, wording: Wording, subject: str, record: str, condition: Condition) -> Prompt:
         labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
