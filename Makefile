@@ -26,3 +26,4 @@ lint: install
 benchmark: install
 	$(BIN)/python experiments/benchmark.py
 	$(BIN)/python experiments/benchmark_sweep.py
+	$(BIN)/python experiments/benchmark_cohort.py

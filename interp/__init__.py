@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
     from interp.model.tracing import to_nnsight as to_nnsight
+    from interp.overview.overview import describe_cohort as describe_cohort
     from interp.prompts.phrases import Phrase as Phrase
     from interp.prompts.prompt import Answers as Answers
     from interp.prompts.prompt import Prompt as Prompt
     from interp.prompts.wording import Condition as Condition
+    from interp.report.cohort import write_overview as write_overview
     from interp.report.scaffold.files import write_run as write_run
     from interp.report.steering.files import write_steering as write_steering
     from interp.runner.runner import Runner as Runner
@@ -40,8 +42,9 @@ if TYPE_CHECKING:
     from interp.scaffold.steer_run import run_steering as run_steering
     from interp.scaffold.steering import steering_map as steering_map
     from interp.scaffold.sweep import sweep_edits as sweep_edits
+    from interp.study.draft import draft_study as draft_study
+    from interp.study.loading import load_study as load_study
     from interp.study.study import Study as Study
-    from interp.study.study import load_study as load_study
 
 _HOMES = {
     "InterpError": "errors",
@@ -49,10 +52,12 @@ _HOMES = {
     "load_model": "model.loading",
     "Model": "model.model",
     "to_nnsight": "model.tracing",
+    "describe_cohort": "overview.overview",
     "Phrase": "prompts.phrases",
     "Answers": "prompts.prompt",
     "Prompt": "prompts.prompt",
     "Condition": "prompts.wording",
+    "write_overview": "report.cohort",
     "write_run": "report.scaffold.files",
     "write_steering": "report.steering.files",
     "Runner": "runner.runner",
@@ -77,8 +82,9 @@ _HOMES = {
     "run_steering": "scaffold.steer_run",
     "steering_map": "scaffold.steering",
     "sweep_edits": "scaffold.sweep",
+    "draft_study": "study.draft",
     "Study": "study.study",
-    "load_study": "study.study",
+    "load_study": "study.loading",
 }
 __all__ = list(_HOMES)
 

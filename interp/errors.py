@@ -1,6 +1,6 @@
 """The one exception that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
 
@@ -13,6 +13,11 @@ def suggest(name: str, known: Iterable[str]) -> str:
     """A hint to append to a message about an unknown name; empty when nothing is close."""
     close = get_close_matches(name, list(known), n=1)
     return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def some(names: Sequence[str], shown: int = 10) -> str:
+    """Names for a message, of which there may be hundreds."""
+    return ", ".join(map(repr, names[:shown])) + (f" and {len(names) - shown} more" if len(names) > shown else "")
 
 
 def first_line(error: BaseException) -> str:

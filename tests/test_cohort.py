@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import interp
 from interp import InterpError
 from interp.cohort import files
+from interp.cohort.readers.delimited import parse_table
 from interp.cohort.sampling import sample_patients
-from interp.cohort.tables import parse_table
 
 STUDY = """
 [cohort]
@@ -155,7 +155,7 @@ def test_a_misspelt_codebook_key_is_refused(load, tmp_path):
 def test_an_undeclared_missing_code_is_not_summed_into_a_label(load, tmp_path, code):
     study = STUDY.replace('"group"\npositive = ["case"]\nnegative = [0]', '{sum = ["a"], at_least = 2}')
     body = f"id\ta\n0042\t3\n0043\t0\n0044\t{code}\n"
-    with pytest.raises(InterpError, match="line 4, column 'a': this looks like a code"):
+    with pytest.raises(InterpError, match="line 4, column 'a': the value .* looks like a code"):
         load(study, body=body)
     (tmp_path / "body.json").write_text(json.dumps({"a": {"Missing": [code]}}))
     assert [row["label"] for row in records(load(study, body=body))] == [1, 0]
@@ -194,15 +194,18 @@ def in_cohort(line):
         ({"study": STUDY.replace('"case"', '"depr"')}, "positive class is empty"),
         ({"study": STUDY.replace("body.tsv", "gone.tsv")}, "Cannot read .*gone.tsv"),
         ({"people": PEOPLE.replace("case,1", "case,3")}, "people.csv, line 2, column 'sex': the codebook lacks"),
-        ({"people": PEOPLE + "0042,0,1,60,Ulm\n"}, "line 6, column 'id': this id is on an earlier line"),
+        (
+            {"people": PEOPLE + "0042,0,1,60,Ulm\n"},
+            "line 6, column 'id': duplicate id, and the study names no visit column",
+        ),
         ({"people": PEOPLE + "0046,0,1"}, "line 6: 3 cells, where the header has 5"),
         ({"people": PEOPLE.replace("Köln", '"Köln')}, "line 2: the quotes do not pair up"),
         ({"people": PEOPLE.replace("town", "Sex")}, "two columns named 'Sex'"),
         ({"body": 'id\tbmi\n0042\t"\n0043\t"\n'}, "line 2: the quotes do not pair up"),
-        ({"body": "id\tbmi\n42\t20\n43\t21\n"}, "no 'id' in common"),
+        ({"body": "id\tbmi\n52\t20\n53\t21\n"}, "no 'id' in common"),
         ({"body": "id\tbmi\n42\t20\n0043\t21\n"}, "different leading zeros"),
         ({"body": "id\tbmi\n0042\t1,234\n"}, "line 2, column 'bmi': the comma or point may mark decimals"),
-        ({"body": "id\ttown\n0042\tBonn\n"}, "body.tsv, line 2, column 'town': another table has another value"),
+        ({"body": "id\ttown\n0042\tBonn\n"}, "body.tsv, line 2, column 'town': .*people.csv, line 2 has another value"),
     ],
 )
 def test_bad_input_names_its_cause_and_no_patient(load, change, message):

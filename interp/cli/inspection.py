@@ -12,7 +12,11 @@ from interp.store.private import refuse_to_overwrite, write_private
 
 
 def records(
-    study: options.StudyName, data: options.Data = None, limit: options.Limit = None, out: options.OutFile = None
+    study: options.StudyName,
+    data: options.Data = None,
+    format: options.Format = None,
+    limit: options.Limit = None,
+    out: options.OutFile = None,
 ) -> None:
     """Write each patient's record, as JSON Lines.
 
@@ -20,7 +24,7 @@ def records(
     """
     import interp
 
-    loaded = interp.load_study(study, data)
+    loaded = interp.load_study(study, data, format=format)
     _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out, loaded.sources)
     dropped = "".join(f"; {count} left out ({reason})" for reason, count in loaded.cohort.dropped.items())
     kind = "synthetic patients" if loaded.synthetic else "patients"
@@ -32,6 +36,7 @@ def prompts(
     model: options.ModelName = options.DEFAULT_MODEL,
     condition: Annotated[str, Option(help="One of the study's conditions.")] = "C1",
     data: options.Data = None,
+    format: options.Format = None,
     limit: options.Limit = None,
     out: options.OutFile = None,
     dtype: options.Dtype = None,
@@ -46,7 +51,7 @@ def prompts(
     """
     import interp
 
-    loaded = interp.load_study(study, data)
+    loaded = interp.load_study(study, data, format=format)
     patients = loaded.patients(limit)
     listed = loaded.prompts(patients, loaded.condition(condition))
     chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
@@ -82,9 +87,10 @@ def doctor(
 def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) -> None:
     from interp.store.tables import json_lines
 
-    text = json_lines(rows)
+    # A line at a time, since a cohort's records may be large. Rows come first: a fault in one must write nothing.
+    lines = (json_lines([row]) for row in list(rows))
     if out is None:
-        sys.stdout.write(text)
+        sys.stdout.writelines(lines)
     else:
         refuse_to_overwrite(inputs, [out])
-        write_private(out, text.encode())
+        write_private(out, map(str.encode, lines))

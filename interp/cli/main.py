@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from interp.cli.cohort import cohort, init
 from interp.cli.inspection import doctor, prompts, records
 from interp.cli.scaffold import scaffold
 from interp.cli.steer import steer
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (scaffold, steer, records, prompts, doctor):
+for command in (init, cohort, scaffold, steer, records, prompts, doctor):
     app.command()(command)
 
 

@@ -10,8 +10,15 @@ if TYPE_CHECKING:
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
-StudyName = Annotated[str, Argument(metavar="STUDY", help="A study file, or a built-in: demo, nhanes-depression.")]
-Data = Annotated[Path | None, Option(help="The folder with the study's tables. Default: beside the study file.")]
+StudyName = Annotated[
+    str,
+    Argument(
+        metavar="STUDY",
+        help="A study file, or a built-in: demo, oasis3, for2107, nhanes-depression, nhanes-cognition, ds002748.",
+    ),
+]
+Data = Annotated[Path | None, Option(help="The study's folder of tables, or its one table. Default: beside it.")]
+Format = Annotated[str | None, Option(help="Records as list, sentences or json. Default: the study's, or list.")]
 Limit = Annotated[int | None, Option(help="Use a seeded sample of this many patients, balanced by class.")]
 Store = Annotated[Path | None, Option(help="The cache of results. Default: $INTERP_STORE, or .interp/store.")]
 OutFile = Annotated[Path | None, Option(help="Write to this file instead of standard output.")]

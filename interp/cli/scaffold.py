@@ -13,6 +13,7 @@ def scaffold(
     study: options.StudyName = "demo",
     model: options.ModelName = options.DEFAULT_MODEL,
     data: options.Data = None,
+    format: options.Format = None,
     limit: options.Limit = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY.")] = None,
     store: options.Store = None,
@@ -42,7 +43,7 @@ def scaffold(
     from interp.scaffold.captured import as_contrast
     from interp.store.private import private_folder
 
-    loaded = interp.load_study(study, data)
+    loaded = interp.load_study(study, data, format=format)
     settings = interp.Settings(
         contrast=as_contrast([name.strip() for name in contrast.split(",")]),
         limit=limit,

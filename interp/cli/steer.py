@@ -30,6 +30,7 @@ def steer(
     transfer: Annotated[bool, Option("--transfer", help="Use a direction that was fitted on another model.")] = False,
     model: options.ModelName = options.DEFAULT_MODEL,
     data: options.Data = None,
+    format: options.Format = None,
     limit: Annotated[int | None, Option(help="The size of the seeded sample. Default: the direction's.")] = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-steer.")] = None,
     store: options.Store = None,
@@ -47,7 +48,7 @@ def steer(
     from interp.report.folder import STEER
     from interp.store.private import private_folder
 
-    loaded, fitted = interp.load_study(study, data), interp.load_direction(direction)
+    loaded, fitted = interp.load_study(study, data, format=format), interp.load_direction(direction)
     settings = interp.SteerSettings(
         condition=condition,
         layers=None if layers is None else _numbers(layers, int, "--layers takes whole numbers"),

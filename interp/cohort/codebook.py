@@ -1,21 +1,17 @@
 """Codebooks in the BIDS sidecar format, with per-column missing codes."""
 
 import json
-from collections.abc import Callable
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from interp.cohort.files import describe_invalid, read_text
-from interp.cohort.numbers import PLAIN, tidy
-from interp.cohort.tables import Table, fold
-from interp.cohort.values import code, present_cells, standard_numbers
+from interp.cohort.tables import fold, one_line
 from interp.errors import InterpError
 
-_KEYS = ("longname", "description", "units", "levels", "missing")
+_KEYS = ("longname", "description", "units", "levels", "missing", "minimum", "maximum")
 
 
 class Variable(BaseModel):
@@ -28,6 +24,8 @@ class Variable(BaseModel):
     units: str | None = None
     levels: dict[str, str] = {}
     missing: list[str] = []
+    minimum: float | None = None
+    maximum: float | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -50,40 +48,37 @@ class Variable(BaseModel):
             key: value.get("Description", key) if isinstance(value, dict) else value for key, value in levels.items()
         }
 
+    @field_validator("missing", mode="before")
+    @classmethod
+    def _one_or_many(cls, missing: Any) -> Any:
+        return missing if isinstance(missing, list) else [missing]
+
     @property
     def is_categorical(self) -> bool:
         return bool(self.levels) and self.units is None
 
-    def codes(self, table: Table, column: str) -> pd.Series:
-        """The column as written, without its missing cells and codes."""
-        return self._without_missing(present_cells(table, column, [code(key) for key in self.levels]), code)
+    @property
+    def title(self) -> str:
+        return one_line(self.long_name or self.description)
 
-    def values(self, table: Table, column: str) -> pd.Series:
-        """The same, with numbers in one spelling, unless they are the codes of categories."""
-        cells = self.codes(table, column)
-        if self.is_categorical:
-            return cells.map(code).astype("str")
-        return self._without_missing(standard_numbers(table, column, cells, measured=self.units is not None), tidy)
-
-    def texts(self, table: Table, column: str) -> pd.Series:
-        """The column in words. A code that the codebook lacks is an error, not a measurement."""
-        values = self.values(table, column)
-        levels = {code(key): text for key, text in self.levels.items()}
-        texts = values.map({value: levels.get(code(value)) for value in values.unique()}).astype("str")
-        if self.is_categorical and texts.isna().any():
-            raise table.error(
-                column,
-                texts.isna(),
-                "the codebook lacks this code. Add it to Levels or Missing, or give Units if it is a measurement",
-            )
-        return texts.fillna(values.mask(values.str.fullmatch(PLAIN), (values + f" {self.units or ''}").str.rstrip()))
-
-    def _without_missing(self, cells: pd.Series, spell: Callable[[str], str]) -> pd.Series:
-        missing = set(map(spell, self.missing))
-        return cells[cells.isin([cell for cell in cells.unique() if spell(cell) not in missing])]
+    @property
+    def says_how_to_read(self) -> bool:
+        return bool(self.levels) or self.units is not None
 
 
+UNDESCRIBED = Variable.model_validate({})
 Codebook = dict[str, Variable]
+
+
+def combine(own: Codebook, given: Codebook) -> Codebook:
+    """Where a codebook gives no title, or neither levels nor units, a file's own labels stand."""
+    combined = own | given
+    for name in own.keys() & given.keys():
+        kept = set() if given[name].title else {"long_name"}
+        if not given[name].says_how_to_read:
+            kept |= {"levels", "units", "minimum", "maximum"} - given[name].model_fields_set
+        combined[name] = given[name].model_copy(update=own[name].model_dump(include=kept))
+    return combined
 
 
 def read_codebook(path: Path) -> Codebook:
@@ -94,11 +89,15 @@ def read_codebook(path: Path) -> Codebook:
         raise InterpError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
     if not isinstance(entries, dict):
         raise InterpError(f"{path} must hold a JSON object with an entry per column.")
+    return parse_codebook(entries, str(path))
+
+
+def parse_codebook(entries: dict[str, Any], source: str) -> Codebook:
     codebook = {}
     # A sidecar may also hold notes on the table as a whole.
     for column in (name for name, entry in entries.items() if isinstance(entry, dict)):
         try:
             codebook[fold(column)] = Variable.model_validate(entries[column])
         except ValidationError as error:
-            raise InterpError(describe_invalid(f"{path}, entry {column!r}", error)) from None
+            raise InterpError(describe_invalid(f"{source}, entry {column!r}", error)) from None
     return codebook

@@ -2,8 +2,10 @@
 
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
+from interp.cohort.dates import DateOrder
+from interp.cohort.render import RecordFormat
 from interp.cohort.values import code
 from interp.errors import suggest
 
@@ -37,21 +39,38 @@ class Threshold(Section):
         return self
 
 
-class CohortSpec(Section):
+class _Classes(Section):
+    positive: list[str] = []
+    negative: list[str] = []
+    exclude: list[str] = []
+    keep: list[str] = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_or_many(cls, data: Any) -> Any:
+        lists = {"tables", "positive", "negative", "variables", "exclude", "keep", "missing"}
+        return {key: _listed(value) if key in lists else value for key, value in data.items()}
+
+    def _check_classes(self, what: str) -> None:
+        if not (self.positive and self.negative):
+            raise ValueError(f"list {what} under both positive and negative")
+        if same := set(map(code, self.positive)) & set(map(code, self.negative)):
+            raise ValueError(f"positive and negative have an identical value, {min(same)!r}")
+
+
+class TableSpec(_Classes):
+    """A cohort in tables."""
+
     tables: list[str] = Field(min_length=1)
     id: str
     label: str | Threshold
-    positive: list[str] = []
-    negative: list[str] = []
     variables: list[str] | None = None
-    exclude: list[str] = []
     codebook: str | None = None
-
-    @field_validator("tables", "positive", "negative", "variables", "exclude", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        values = value if isinstance(value, list) else [value]
-        return [str(one) if isinstance(one, bool) else one for one in values]
+    visit: str | None = None
+    date_order: DateOrder | None = None
+    missing: list[str] = []
+    skip_absent: bool = False
+    format: RecordFormat = "list"
 
     @field_validator("label", mode="before")
     @classmethod
@@ -59,17 +78,40 @@ class CohortSpec(Section):
         # Validated here, so that a fault in it is not reported as "not a string".
         return Threshold.model_validate(value) if isinstance(value, dict) else value
 
+    @field_validator("date_order", "format", mode="before")
+    @classmethod
+    def _any_case(cls, value: Any, info: ValidationInfo) -> Any:
+        return str(value).upper() if info.field_name == "date_order" else str(value).lower()
+
     @model_validator(mode="after")
     def _classes(self) -> Self:
-        if isinstance(self.label, Threshold):
-            if self.positive or self.negative:
-                raise ValueError("positive and negative do not apply to a label from a sum")
-        elif not (self.positive and self.negative):
-            raise ValueError("list the label column's values under both positive and negative")
-        elif same := set(map(code, self.positive)) & set(map(code, self.negative)):
-            raise ValueError(f"positive and negative have an identical value, {min(same)!r}")
+        if not isinstance(self.label, Threshold):
+            self._check_classes("the label column's values")
+        elif self.positive or self.negative:
+            raise ValueError("positive and negative do not apply to a label from a sum")
         return self
 
     @property
     def label_columns(self) -> list[str]:
         return self.label.sum if isinstance(self.label, Threshold) else [self.label]
+
+
+class FolderSpec(_Classes):
+    """A cohort of ready-made records: `records` holds a folder of `<id>.txt` files for each class."""
+
+    records: str
+
+    @model_validator(mode="after")
+    def _classes(self) -> Self:
+        self._check_classes("the folders of the classes")
+        return self
+
+
+def cohort_spec(section: Any) -> TableSpec | FolderSpec:
+    if not isinstance(section, dict):
+        raise ValueError("must be a table, [cohort]")
+    return (FolderSpec if "records" in section and "tables" not in section else TableSpec).model_validate(section)
+
+
+def _listed(value: Any) -> list[Any]:
+    return [str(one) if isinstance(one, bool) else one for one in (value if isinstance(value, list) else [value])]

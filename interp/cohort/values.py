@@ -1,63 +1,105 @@
-"""One spelling for each value, however a file wrote it."""
+"""One spelling for each value, however a file wrote it.
+
+These functions take a column's distinct cells, each indexed by the first row that has it.
+"""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from interp.cohort.numbers import POINT_GROUPS, SPACE_GROUPS, WITH_COMMA, WITH_POINT, decimal_marks, tidy
+from interp.cohort.numbers import POINT_GROUPS, SPACE_GROUPS, WITH_COMMA, WITH_POINT, decimal_marks, tidy, tidy_all
 from interp.cohort.tables import Table, fold, one_line
 
-_MISSING = {"", "n/a", "na", "#n/a", "nan", "null", "."}
+_EMPTY = {"", "n/a", "na", "nan", "<na>", "null", "."}
+_EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
+_NUMBER = f"{WITH_POINT}|{WITH_COMMA}"
 
 
 def code(value: str) -> str:
     """What is compared with a codebook's or a study's codes. `01` and `1.0` are `1`, but `296.20` is not `296.2`."""
-    return re.sub(r"^(-?)0*(\d+)(?:[.,]0+)?$", r"\1\2", fold(value).replace("\u2212", "-").removesuffix("."))
+    text = fold(value).replace("\u2212", "-").removesuffix(".")
+    if not (number := re.fullmatch(r"(-?)(?=[.,]?\d)0*(\d*)(?:[.,](\d+))?", text)):
+        return text
+    sign, whole, decimals = number.groups("")
+    return f"{sign}{whole or 0}" + (f".{decimals}" if decimals.strip("0") else "")
 
 
-def present_cells(table: Table, column: str, declared: Collection[str] = ()) -> pd.Series:
-    """A column without its missing cells, on one line each. A `declared` code, even `NA`, is not missing."""
-    cells = table.cells[column]
-    cells = cells[~cells.str.casefold().isin(_MISSING - set(declared))]
-    return cells.map({cell: one_line(cell) for cell in cells.unique()}).astype("str")
+def match_codes(cells: pd.Series, known: Iterable[str]) -> pd.Series:
+    """Each cell's code. `0.50` is the known code `0.5`, unless the column writes both and so tells them apart."""
+    codes = [code(cell) for cell in cells.tolist()]
+    unused = set(known) - set(codes)
+    return pd.Series([tidy(one) if unused and tidy(one) in unused else one for one in codes], cells.index, dtype="str")
+
+
+def present(cells: pd.Series, missing: Collection[str], declared: Collection[str]) -> pd.Series:
+    """Without empty cells and `missing` codes, and on one line each. A `declared` code, even `NA`, is not empty."""
+    gone = (_EMPTY - set(map(code, declared))) | set(map(fold, missing))
+    cells = cells[~cells.str.lower().isin(gone)]
+    if (words := ~cells.str.fullmatch(_NUMBER)).any():
+        cells = cells.mask(words, cells[words].map(one_line))
+        cells = cells.drop(without_codes(cells[words], missing).index.symmetric_difference(cells[words].index))
+    return cells
+
+
+def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
+    codes = set(map(code, missing))
+    return cells[~match_codes(cells, codes).isin(codes)] if codes else cells
 
 
 def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: bool) -> pd.Series:
-    """A column of numbers with decimal points and no grouping. Any other column is left as it was written."""
-    distinct = pd.Series(cells.unique(), index=cells.unique(), dtype="str").str.normalize("NFKC")
-    distinct = distinct.str.replace("\u2212", "-")
-    distinct = distinct.mask(distinct.str.fullmatch(SPACE_GROUPS), distinct.str.replace("[ ']", "", regex=True))
-    if not distinct.str.fullmatch(f"{WITH_POINT}|{WITH_COMMA}").all():
-        return cells
-    if distinct.str.contains(",").any() or distinct.str.fullmatch(POINT_GROUPS).any():
-        mark = _decimal_mark(table, distinct, measured)
+    """The cells that are numbers, with decimal points and no grouping. Among words they may be codes, and stay."""
+    if (odd := ~cells.str.fullmatch(_NUMBER)).any():
+        plain = cells[odd].str.normalize("NFKC").str.replace("\u2212", "-")
+        cells = cells.mask(
+            odd, plain.mask(plain.str.fullmatch(SPACE_GROUPS), plain.str.replace("[ ']", "", regex=True))
+        )
+        odd = ~cells.str.fullmatch(_NUMBER)
+    numbers = cells[~odd]
+    if odd.any() and not measured:
+        commas = decimal_marks(numbers) == {","} and _writes_commas(table)
+        return numbers.str.replace(".", "").str.replace(",", ".") if commas else numbers[:0]
+    if numbers.str.contains(",", regex=False).any() or numbers.str.fullmatch(POINT_GROUPS).any():
+        mark = _decimal_mark(table, numbers, measured)
         if mark is None:
             raise table.error(
                 column,
-                cells.str.contains("[,.]"),
+                numbers.str.contains("[,.]"),
                 "the comma or point may mark decimals, thousands or a list. Save numbers as 1234.5, or give the "
                 "column Levels or Units in a codebook",
             )
         if not mark:
-            return cells
-        distinct = distinct.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
-    return cells.map(distinct.map(tidy)).astype("str")
+            return numbers[:0]
+        numbers = numbers.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    return tidy_all(numbers)
+
+
+def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:
+    """`male`, `Male` and `MALE` become whichever most rows have. Genotypes, such as `Aa` and `aa`, stay apart."""
+    lower = words.str.lower()
+    twins = lower[lower.duplicated(keep=False)]
+    twins = twins[[not re.fullmatch(r"(?:([a-z])/?\1)+", word) for word in twins.tolist()]] if len(twins) else twins
+    if twins.empty:
+        return words
+    ranked = pd.DataFrame({"lower": twins, "word": words[twins.index], "rows": counts[twins.index]})
+    usual = ranked.sort_values(["rows", "word"]).groupby("lower")["word"].last()
+    return twins.map(usual).combine_first(words)
+
+
+def _writes_commas(table: Table) -> bool:
+    return table.delimiter != "," and table.decimal_marks == {","}
 
 
 def _decimal_mark(table: Table, cells: pd.Series, measured: bool) -> str | None:
     """`,` or `.`; empty for commas that are not part of numbers, as in the genotype 3,4; None if it is unclear."""
     own = decimal_marks(cells)
-    anywhere = own | table.decimal_marks
-    has_comma = cells.str.contains(",").any()
-    writes_commas = anywhere == {","} and table.delimiter != ","
     if own == {","}:
-        if measured or writes_commas:
+        if measured or (table.delimiter != "," and table.decimal_marks <= own):
             return ","
-        return "" if "." in anywhere else None
+        return "" if "." in table.decimal_marks else None
     if own:
         return "." if own == {"."} else None
     # Every value reads both ways, like 1,234 or 1.450, so only the other columns can tell.
-    if has_comma:
-        return "," if writes_commas else "." if anywhere == {"."} else None
-    return None if writes_commas else "."
+    if cells.str.contains(",").any():
+        return "," if _writes_commas(table) else "." if table.decimal_marks == {"."} else None
+    return None if _writes_commas(table) else "."

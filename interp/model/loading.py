@@ -61,13 +61,21 @@ def load_model(
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
         with _loading(f"the processor of {name!r}"):
-            # transformers warns that Mistral's older tokenizers split text wrongly without this. It also keeps
-            # an installed mistral-common from taking over, which has no chat template to render.
-            mended = {"fix_mistral_regex": True} if net.config.model_type.startswith(_MISTRAL) else {}
-            processor = transformers.AutoProcessor.from_pretrained(name, **hub, **mended)
+            processor = _load_processor(name, net.config, hub)
     if adapter is not None:
         net = _add_adapter(net, str(adapter))
     return Model(_unwrap(net), processor, name or type(net).__name__, commit, None if adapter is None else str(adapter))
+
+
+def load_tokenizer(source: str | Path, revision: str | None = None, trust_remote_code: bool = False) -> Any:
+    """The tokenizer that `load_model` would use, without the weights."""
+    name = str(source)
+    with _loading(f"the tokenizer of {name!r}"):
+        if base := _adapter_base(name, revision):
+            name, revision = base, None
+        hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+        processor = _load_processor(name, transformers.AutoConfig.from_pretrained(name, **hub), hub)
+    return getattr(processor, "tokenizer", processor)
 
 
 def silence_libraries() -> None:
@@ -135,6 +143,13 @@ def _load_net(name: str, dtype: torch.dtype, device_map: Any, hub: dict[str, Any
             "which would be random. Look for a copy in transformers' own format, often named ...-hf."
         )
     return net
+
+
+def _load_processor(name: str, config: Any, hub: dict[str, Any]) -> Any:
+    # transformers warns that Mistral's older tokenizers split text wrongly without this. It also keeps an installed
+    # mistral-common from taking over, which has no chat template to render.
+    mended = {"fix_mistral_regex": True} if config.model_type.startswith(_MISTRAL) else {}
+    return transformers.AutoProcessor.from_pretrained(name, **hub, **mended)
 
 
 def _add_adapter(net: Any, adapter: str) -> Any:

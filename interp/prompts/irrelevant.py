@@ -4,7 +4,8 @@ import re
 from itertools import combinations
 from pathlib import Path
 
-from interp.cohort.tables import read_table
+from interp.cohort.files import read_text
+from interp.cohort.readers.delimited import read_delimited
 from interp.prompts.wording import appended
 
 # A preamble that keeps this share of the baseline's words is taken to add to it.
@@ -13,7 +14,8 @@ _KEPT = 0.8
 
 def irrelevant_texts(length: int) -> list[str]:
     """24 texts on everyday topics, none of them medical, each as near `length` characters as its sentences allow."""
-    topics = read_table(Path(__file__).with_name("irrelevant.tsv"), "short").cells.to_numpy().tolist()
+    path = Path(__file__).with_name("irrelevant.tsv")
+    topics = read_delimited(read_text(path), path.name, "short").cells.to_numpy().tolist()
     texts = []
     for first in range(len(topics)):
         sentences: list[str] = []

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from interp.cohort.files import read_text
-from interp.cohort.tables import parse_table
+from interp.cohort.readers.delimited import parse_table
 from interp.errors import InterpError
 
 MAX_PHRASES = 2000

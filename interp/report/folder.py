@@ -27,7 +27,7 @@ class Layout:
     def check(self, out: Path, inputs: Iterable[Path]) -> None:
         """Refuse a folder where the results would replace an input, or another command's report."""
         refuse_to_overwrite(inputs, (out / name for name in self.names))
-        for other in (SCAFFOLD, STEER):
+        for other in (SCAFFOLD, STEER, COHORT):
             if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
                 raise InterpError(
                     f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
@@ -55,3 +55,4 @@ STEER = Layout(
     private=("steering.csv", "generations.jsonl"),
     aggregate=("map.csv", "dose.csv", "controls.csv", "patching.csv"),
 )
+COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("variables.csv", "tokens.csv"))

@@ -33,6 +33,10 @@ _HEADINGS = {
     "auroc_change": "change in AUROC",
     "label_mass_change": "change in label mass",
     "kl": "KL",
+    "auroc": "AUROC",
+    "higher_in": "higher in",
+    "missing_positive": "missing, positive class",
+    "missing_negative": "missing, negative class",
 }
 
 

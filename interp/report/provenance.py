@@ -9,22 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from interp.errors import some
 from interp.scaffold.capture import LOW_MASS
 from interp.stats.bootstrap import RESAMPLES
 from interp.study.study import Study
-
-_PACKAGES = ("interp", "torch", "transformers", "numpy", "scipy")
 
 
 def provenance(study: Study, limit: int | None, conditions: Iterable[str], settings: Mapping) -> dict[str, Any]:
     units = study.patients(limit)
     return {
         "study": {
-            "name": study.name,
-            "synthetic": study.synthetic,
-            "patients": len(study.cohort),
-            "prevalence": study.cohort.prevalence,
-            "dropped": study.cohort.dropped,
+            **study_facts(study),
             "sampled": len(units),
             "sample_prevalence": units["label"].mean(),
             "fitting": units["fitting"].sum(),
@@ -38,8 +33,28 @@ def provenance(study: Study, limit: int | None, conditions: Iterable[str], setti
             "processor": study.image_options,
         },
         "settings": {**settings, "seed": study.split.seed, "fit": study.split.fit, "resamples": RESAMPLES},
-        "versions": {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}},
+        "versions": versions("torch", "transformers"),
     }
+
+
+def study_facts(study: Study) -> dict[str, Any]:
+    cohort = study.cohort
+    return {
+        "name": study.name,
+        "synthetic": study.synthetic,
+        "patients": len(cohort),
+        "prevalence": cohort.prevalence,
+        "dropped": cohort.dropped,
+        "variables": len(cohort.variables),
+        "format": cohort.format,
+        "kept": list(cohort.kept),
+        "absent": cohort.absent,
+    }
+
+
+def versions(*packages: str) -> dict[str, str]:
+    names = ("interp", *packages, "numpy", "scipy")
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}
 
 
 def plain(value: Any) -> Any:
@@ -55,9 +70,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def synthetic_caution(study: Study) -> list[str]:
-    note = "The cohort is synthetic: these numbers describe the model, and no real patient."
-    return [note] if study.synthetic else []
+def study_cautions(study: Study) -> list[str]:
+    notes = ["The cohort is synthetic: these numbers describe no real patient."] if study.synthetic else []
+    if kept := list(study.cohort.kept):
+        notes.append(f"The records give the label or the id away, as the study keeps {some(kept)}.")
+    return notes
 
 
 def mass_caution(condition: str, mass: float) -> list[str]:

@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.plots.shifts import plot_conditions
-from interp.scaffold.result import Result
+from interp.result import Result
 from interp.stats.bootstrap import columns, mean_estimates
 
 Contrast = tuple[str, str]

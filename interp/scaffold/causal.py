@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 
 from interp.model.model import Model
 from interp.plots.steering import plot_controls
+from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
 from interp.scaffold.controls import OWN, control_directions
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import held_out
-from interp.scaffold.result import Result
 from interp.scaffold.steering import adopt
 from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
 from interp.stats.bootstrap import Estimate, columns, mean_estimates, share_estimates

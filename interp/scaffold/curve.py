@@ -10,8 +10,8 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.plots.phrases import plot_curve
+from interp.result import Result
 from interp.scaffold.effects import Effects
-from interp.scaffold.result import Result
 from interp.stats.bootstrap import MIN_UNITS, Estimate, plain_means, resample_counts, weighted_means
 from interp.stats.sigmoid_fit import MAX_A, MAX_B, fit_sigmoid_shift, sigmoid_shift
 

@@ -17,8 +17,8 @@ from interp.cohort.files import describe_invalid
 from interp.cohort.sampling import subject_digest
 from interp.errors import InterpError, check_layer, first_line
 from interp.plots.layers import plot_vector
+from interp.result import Result
 from interp.scaffold.captured import Captured, Contrast, Origin
-from interp.scaffold.result import Result
 from interp.stats.axes import AXES, axis_vector
 from interp.stats.bootstrap import Estimate, columns
 from interp.stats.vectors import MeanVector, mean_vector

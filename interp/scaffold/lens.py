@@ -10,10 +10,10 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.plots.layers import plot_layers
+from interp.result import Result
 from interp.scaffold import onset
 from interp.scaffold.captured import Captured, Contrast
 from interp.scaffold.direction import paired_direction
-from interp.scaffold.result import Result
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, sample_and_resamples, weighted_means
 
 

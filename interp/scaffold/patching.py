@@ -16,11 +16,11 @@ from interp.model.model import Model
 from interp.model.sites import Site
 from interp.plots.layers import plot_layers
 from interp.plots.steering import plot_map
+from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Contrast, as_contrast
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import held_out
-from interp.scaffold.result import Result
 from interp.scaffold.sweep import refuse_open_edits
 from interp.stats.bootstrap import (
     MIN_UNITS,

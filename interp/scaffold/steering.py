@@ -13,12 +13,12 @@ from matplotlib.axes import Axes
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
 from interp.plots.steering import plot_dose, plot_map
+from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import held_out, measure_effects
 from interp.scaffold.probe import resolve_phrases
-from interp.scaffold.result import Result
 from interp.scaffold.sweep import Swept, sweep_patients
 from interp.stats.bootstrap import Estimate
 from interp.study.study import Study

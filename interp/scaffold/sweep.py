@@ -14,10 +14,10 @@ from interp.errors import InterpError
 from interp.model.edit_blocks import Edits
 from interp.model.model import Model
 from interp.plots.shifts import plot_shifts
+from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import held_out
-from interp.scaffold.result import Result
 from interp.stats.bootstrap import columns, mean_estimates
 from interp.stats.classification import auroc, compare
 from interp.study.study import Study

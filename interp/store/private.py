@@ -38,7 +38,7 @@ def private_folder(folder: Path) -> None:
             write_atomically(folder / ".gitignore", b"*\n")
 
 
-def write_private(path: Path, data: bytes) -> None:
+def write_private(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Write a per-patient file. In a folder that the user made, its name is added to `.gitignore`."""
     if path.is_dir():
         raise InterpError(f"Cannot write to {path}: it is a folder.")
@@ -53,13 +53,13 @@ def write_private(path: Path, data: bytes) -> None:
     write_atomically(path, data)
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
     """Write beside `path`, with mode 0600, then rename: no reader ever sees half a file."""
     with writing_to(path.parent):
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
         try:
             with os.fdopen(descriptor, "wb") as file:
-                file.write(data)
+                file.writelines([data] if isinstance(data, bytes) else data)
                 file.flush()
                 os.fsync(file.fileno())
             Path(name).replace(path)

@@ -3,12 +3,12 @@
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PlainValidator, ValidationError
 
 from interp.cohort.files import describe_invalid, read_text
-from interp.cohort.spec import CohortSpec, Section
+from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError
 from interp.prompts.prompt import CLOSING, OPENING
 from interp.prompts.wording import DEFAULT, PARAPHRASES, Condition, Wording, with_controls
@@ -53,7 +53,7 @@ class ConditionSpec(Section):
 class StudySpec(Section):
     format_version: int = FORMAT_VERSION
     synthetic: bool = False
-    cohort: CohortSpec
+    cohort: Annotated[TableSpec | FolderSpec, PlainValidator(cohort_spec)]
     task: TaskSpec
     split: SplitSpec = SplitSpec()
     prompt: PromptSpec = PromptSpec()

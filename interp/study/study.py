@@ -8,16 +8,12 @@ from typing import Any
 
 import pandas as pd
 
-from interp.cohort.codebook import read_codebook
-from interp.cohort.records import Cohort, build_cohort, read_cohort
+from interp.cohort.cohort import Cohort
 from interp.cohort.sampling import sample_patients
-from interp.cohort.synthetic import synthetic_table
-from interp.errors import InterpError, suggest
+from interp.errors import InterpError
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.wording import Condition, Wording
-from interp.study.spec import SplitSpec, read_spec
-
-_BUILTIN = Path(__file__).with_name("builtin")
+from interp.study.spec import SplitSpec
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,10 +30,19 @@ class Study:
     folder: Path
     synthetic: bool
     sources: tuple[Path, ...]
+    builtin: bool = False
 
     def patients(self, limit: int | None = None) -> pd.DataFrame:
         """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
         return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit)
+
+    def refuse_leaks(self) -> None:
+        if leaks := self.cohort.leaks:
+            named = "; ".join(f"{name!r} {reason}" for name, reason in leaks.items())
+            raise InterpError(
+                f"The records would leak the label or the id: {named}. In the study, list each under exclude, or "
+                f"under keep if it belongs in the record.{how_to_change(self.name) if self.builtin else ''}"
+            )
 
     def condition(self, name: str) -> Condition:
         conditions = self.wording.conditions
@@ -58,6 +63,7 @@ class Study:
         return replace(self, wording=wording, paraphrases=paraphrases)
 
     def prompts(self, patients: pd.DataFrame, condition: Condition, wording: Wording | None = None) -> Iterator[Prompt]:
+        self.refuse_leaks()
         for subject, record in zip(patients["subject"], patients["text"], strict=True):
             yield self._prompt(wording or self.wording, subject, record, condition)
 
@@ -90,40 +96,5 @@ class Study:
         return f"Study({self.name!r}, {self.cohort!r}{', synthetic' if self.synthetic else ''})"
 
 
-def load_study(source: str | Path = "demo", data: str | Path | None = None) -> Study:
-    """Load a study file, or a built-in study by name. Its tables and images are beside it, or in `data`."""
-    builtin = {path.stem: path for path in sorted(_BUILTIN.glob("*.toml"))}
-    is_builtin = isinstance(source, str) and source in builtin
-    path = builtin[str(source)] if is_builtin else Path(source).expanduser()
-    if not path.is_file():
-        raise InterpError(
-            f"No study file {str(source)!r}. Built in: {', '.join(builtin)}.{suggest(str(source), builtin)}"
-        )
-    spec = read_spec(path)
-    answers = Answers(spec.task.positive.strip(), spec.task.negative.strip(), spec.prompt.opening, spec.prompt.closing)
-    folder = path.parent if data is None else Path(data).expanduser()
-    tables = [folder / name for name in spec.cohort.tables]
-    sources = [path, *tables, *(table.with_suffix(".json") for table in tables)]
-
-    if is_builtin and spec.synthetic:
-        cohort = build_cohort(spec.cohort, [(synthetic_table(), {})])
-    elif is_builtin and data is None:
-        raise InterpError(f"The study {source} needs --data: a folder with {', '.join(spec.cohort.tables)}.")
-    else:
-        codebook = {}
-        if name := spec.cohort.codebook:
-            sources.append(folder / name if (folder / name).is_file() else path.parent / name)
-            codebook = read_codebook(sources[-1])
-        cohort = read_cohort(spec.cohort, folder, codebook)
-    return Study(
-        name=path.stem,
-        cohort=cohort,
-        answers=answers,
-        wording=spec.wording(),
-        paraphrases=spec.rewordings(),
-        split=spec.split,
-        image_options=spec.processor,
-        folder=folder,
-        synthetic=spec.synthetic,
-        sources=tuple(source for source in sources if source.is_file()),
-    )
+def how_to_change(builtin: str) -> str:
+    return f" For a copy of the study to change, run: interp init {builtin} --out my-{builtin}.toml"

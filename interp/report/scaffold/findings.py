@@ -1,6 +1,6 @@
 """A run's findings in plain sentences, for the terminal and the report alike."""
 
-from interp.report.provenance import mass_caution, synthetic_caution
+from interp.report.provenance import mass_caution, study_cautions
 from interp.scaffold.capture import LOW_MASS
 from interp.scaffold.run import Located, ScaffoldRun
 from interp.stats.bootstrap import MIN_UNITS
@@ -10,7 +10,7 @@ _TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
 
 def cautions(run: ScaffoldRun) -> list[str]:
     """What a reader must know before trusting any number."""
-    notes = synthetic_caution(run.study)
+    notes = study_cautions(run.study)
     if edits := run.captured.origin.edits:
         notes.append(f"All numbers are of the edited model: {edits}.")
     for row in run.captured.means().to_dict("records"):

@@ -2,7 +2,7 @@
 
 import math
 
-from interp.report.provenance import mass_caution, synthetic_caution
+from interp.report.provenance import mass_caution, study_cautions
 from interp.scaffold.capture import LOW_MASS
 from interp.scaffold.causal import ADD, CLAMP, SUBTRACT, CausalTest
 from interp.scaffold.controls import IRRELEVANT, LABEL, RANDOM, WITHOUT_LABEL
@@ -16,7 +16,7 @@ _CHECK = 0.05
 
 def cautions(run: SteerRun) -> list[str]:
     """What a reader must know before trusting any number."""
-    notes, origin, test, located = synthetic_caution(run.study), run.direction.origin, run.test, run.localisation
+    notes, origin, test, located = study_cautions(run.study), run.direction.origin, run.test, run.localisation
     for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
         notes += mass_caution(swept.condition, swept.label_mass[0].mean())
     for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):

@@ -1,0 +1,72 @@
+"""A cohort: each patient's label, and their record as text."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from interp.cohort.labels import ANOTHER_LABEL, NO_LABEL
+from interp.cohort.leaks import find_leaks
+from interp.cohort.tables import fold
+from interp.cohort.variables import Values
+from interp.errors import InterpError
+
+EMPTY_RECORD = -3
+_REASONS = {NO_LABEL: "no label", ANOTHER_LABEL: "another label", EMPTY_RECORD: "empty record"}
+# Samples then share each record's text, where Arrow would copy it.
+_SHARED_TEXT = pd.StringDtype("python", na_value=np.nan)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Cohort:
+    """`patients` has `subject`, `label` (1 or 0) and `text`, sorted by id. `left_out` has `subject` and `reason`.
+
+    `leaks` and `kept` say why variables give the label away; the study has accepted those in `kept`. `absent` names
+    the study's tables and variables that the data lack, and `undescribed` the variables that its codebook lacks.
+    """
+
+    patients: pd.DataFrame
+    left_out: pd.DataFrame
+    variables: Sequence[Values]
+    leaks: Mapping[str, str]
+    kept: Mapping[str, str]
+    format: str = "ready-made"
+    absent: Sequence[str] = ()
+    undescribed: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls, subjects: pd.Series, labels: np.ndarray, variables: Sequence[Values], texts: list[str], keep: Sequence[str]
+    ) -> Self:
+        """`labels` runs over `subjects`, and is negative for those left out. The rest runs over the patients."""
+        inside = labels >= 0
+        patients = pd.DataFrame({"subject": subjects[inside].array, "label": labels[inside]})
+        patients["text"] = pd.array(texts, dtype=_SHARED_TEXT)
+        left_out = pd.DataFrame({"subject": subjects[~inside].array, "reason": [_REASONS[n] for n in labels[~inside]]})
+        found, accepted = find_leaks(variables, labels[inside], patients["subject"]), set(map(fold, keep))
+        kept = {name: reason for name, reason in found.items() if fold(name) in accepted}
+        return cls(patients, left_out, variables, {name: found[name] for name in found if name not in kept}, kept)
+
+    @property
+    def dropped(self) -> dict[str, int]:
+        """How many were left out, by reason."""
+        counts = self.left_out["reason"].value_counts()
+        return {reason: int(counts[reason]) for reason in _REASONS.values() if reason in counts}
+
+    @property
+    def prevalence(self) -> float:
+        return float(self.patients["label"].mean())
+
+    def __len__(self) -> int:
+        return len(self.patients)
+
+    def __repr__(self) -> str:
+        return f"Cohort({len(self)} patients, {self.patients['label'].sum()} positive)"
+
+
+def require_both_classes(labels: np.ndarray, rule: str) -> None:
+    for label, name in ((1, "positive"), (0, "negative")):
+        if not (labels == label).any():
+            raise InterpError(f"The {name} class is empty: no patient with a record {rule}.")

@@ -1,0 +1,129 @@
+"""A table's column, read by its codebook entry."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from interp.cohort.codebook import Variable
+from interp.cohort.dates import DateOrder, days, iso, read_dates
+from interp.cohort.numbers import PLAIN, stray_codes, tidy
+from interp.cohort.tables import Table, one_line
+from interp.cohort.values import code, match_codes, one_case, present, standard_numbers, without_codes
+from interp.errors import InterpError
+
+# A quick test, before each cell is parsed: three numbers, a word before a year, or the form 20240131.
+_MAY_BE_DATE = r"[^0-9]*(?:[0-9]+[^0-9]+[0-9]+[^0-9]+[0-9].*|.*[A-Za-z].*[0-9]{2}.*|(?:19|20)[0-9]{6})"
+
+
+@dataclass(frozen=True, repr=False)
+class Column:
+    """The work is done once for each distinct cell. Results are indexed by the first row that has the cell."""
+
+    table: Table
+    name: str
+    variable: Variable
+    date_order: DateOrder | None = None
+
+    @cached_property
+    def _factorised(self) -> tuple[np.ndarray, pd.Series]:
+        cells = self.table.cells[self.name]
+        positions, distinct = pd.factorize(cells)
+        # Values are numbered as they appear, so the running maximum rises at each one's first row.
+        rows = cells.index[np.flatnonzero(np.diff(np.maximum.accumulate(positions), prepend=-1))]
+        return positions, pd.Series(distinct.array, rows)
+
+    @cached_property
+    def cells(self) -> pd.Series:
+        """As written, without those that are empty or listed as missing."""
+        cells = present(self._factorised[1], self.variable.missing, self.variable.levels)
+        return without_codes(cells, self.variable.missing) if self.variable.is_categorical else cells
+
+    def spread(self, result: pd.Series | pd.DataFrame) -> np.ndarray:
+        """For each row of the table, its position in `result`, or -1."""
+        positions, distinct = self._factorised
+        return result.index.get_indexer(distinct.index)[positions]
+
+    def error(self, bad: pd.Series, cause: str) -> InterpError:
+        return self.table.error(self.name, bad, cause)
+
+    def level_codes(self) -> pd.Series:
+        """Each cell's code. A cell may hold a level's text instead, as exports with labels do."""
+        levels = {code(key): code(text) for key, text in self.variable.levels.items()}
+        codes = match_codes(without_codes(self.cells, self.variable.missing), levels)
+        by_text = {text: key for key, text in levels.items() if text not in levels}
+        return codes.map(lambda one: by_text.get(one, one)).astype("str")
+
+    def texts(self) -> pd.DataFrame:
+        """`text` for a record, and `number` where the value is a measurement or a date."""
+        levels = {code(key): one_line(text) for key, text in self.variable.levels.items()}
+        if self.variable.is_categorical:
+            return pd.DataFrame({"text": self._known_codes().map(levels).astype("str"), "number": np.nan})
+        if (dates := self.dates()) is not None:
+            return pd.DataFrame({"text": dates.map(iso).combine_first(self.cells), "number": dates.map(days)})
+        numbers, words = self.numbers()
+        values = self._plausible(numbers)
+        texts = numbers + f" {one_line(self.variable.units)}" if self.variable.units else numbers
+        if len(words):
+            rows = pd.Series(np.bincount(self._factorised[0]), self._factorised[1].index)
+            texts = pd.concat([texts, one_case(words, rows)]).sort_index()
+        if levels:
+            named = pd.concat([numbers, words]).map(code).map(levels).dropna()
+            texts = texts.mask(texts.index.isin(named.index), named)
+        return pd.DataFrame({"text": texts, "number": values})
+
+    def scores(self) -> pd.Series:
+        """Numbers as text, to be summed into a label."""
+        numbers, words = (self._known_codes(), self.cells[:0]) if self.variable.is_categorical else self.numbers()
+        if (bad := ~pd.concat([numbers, words]).sort_index().str.fullmatch(PLAIN)).any():
+            raise self.error(bad, "not a number, so it cannot be summed")
+        if not self.variable.is_categorical:
+            # Items run from 0 to 3 or so, and their codes for "refused" and "unknown" are as short.
+            self._plausible(numbers, also=() if self.variable.says_how_to_read else (7, 8, 9))
+        return numbers
+
+    def numbers(self) -> tuple[pd.Series, pd.Series]:
+        """The numbers in one spelling, and the other cells."""
+        numbers = standard_numbers(self.table, self.name, self.cells, measured=self.variable.units is not None)
+        words = without_codes(self.cells.drop(numbers.index), self.variable.missing)
+        missing = {tidy(code(one)) for one in self.variable.missing}
+        return numbers[~numbers.str.replace(r"^0+(\d)", r"\1", regex=True).isin(missing)] if missing else numbers, words
+
+    def dates(self, *, any_century: bool = False) -> pd.Series | None:
+        if self.variable.says_how_to_read and not any_century:
+            return None
+        if 2 * self.cells.str.fullmatch(_MAY_BE_DATE).sum() < len(self.cells):
+            return None
+        return read_dates(self.table, self.name, self.cells, self.date_order, any_century=any_century)
+
+    def _known_codes(self) -> pd.Series:
+        codes = self.level_codes()
+        if (unknown := ~codes.isin([code(key) for key in self.variable.levels])).any():
+            raise self.error(
+                unknown,
+                f"the codebook lacks {_this_code(codes[unknown])}. Add it to Levels or Missing, or give Units if "
+                "it is a measurement",
+            )
+        return codes
+
+    def _plausible(self, numbers: pd.Series, also: tuple[int, ...] = ()) -> pd.Series:
+        """As floats. A code that the codebook lacks must not pass for a measurement."""
+        values, entry = numbers.astype("double[pyarrow]").astype(float), self.variable
+        named = values.isin([float(key) for key in map(code, entry.levels) if re.fullmatch(PLAIN, key)])
+        if entry.minimum is None and entry.maximum is None:
+            stray = stray_codes(values.to_numpy(), also)
+            cause = "is far from the other values, and looks like a code for a missing one. List it under Missing "
+            cause += "in a codebook, or give Minimum or Maximum if it is a measurement"
+        else:
+            stray = (values.clip(entry.minimum, entry.maximum) != values).to_numpy()
+            cause = "is outside the codebook's Minimum and Maximum. If it is a code, add it to Levels or Missing"
+        if (bad := stray & ~named).any():
+            raise self.error(bad, f"{_this_code(numbers[bad], 'value')} {cause}")
+        return values.mask(stray)
+
+
+def _this_code(codes: pd.Series, noun: str = "code") -> str:
+    """A short whole number identifies no one, and saves a search."""
+    return f"the {noun} {codes.iloc[0]}" if re.fullmatch(r"-?\d{1,3}", codes.iloc[0]) else f"this {noun}"

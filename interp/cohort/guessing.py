@@ -1,0 +1,117 @@
+"""First guesses at a user's tables, for a draft that the user then checks."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
+from interp.cohort.decoding import Column
+from interp.cohort.numbers import stray_codes
+from interp.cohort.tables import Table, fold
+from interp.cohort.values import code
+from interp.errors import InterpError, some
+
+_ID = r"(participant|subject|patient|record|study|oasis|r|p|sub|pt)?[ _.-]?id|subject|participant|patient|proband|seqn"
+_LABEL = r"group|gruppe|label|class|diagnos(is|e)|dx|status|case|outcome|target"
+_VISIT = r".*(visit|session|date|datum|day|wave|time).*"
+_HEALTHY = r"(healthy |normal )?(controls?|volunteers?)|hc|cn|ctrl|healthy|(cognitive(ly)? )?normal|kontrollen?|gesund"
+_NO = r"0|no|false|negative"
+_LEVELS = 12
+
+Tables = Sequence[tuple[Table, Codebook]]
+
+
+def guess_id(tables: Tables) -> str:
+    """A column of all tables: one with the name of an id, or else the first."""
+    shared = [name for name in tables[0][0].cells.columns if all(table.column(name) for table, _ in tables)]
+    if not shared:
+        raise InterpError("The tables have no column in common to join them on.")
+    return next(iter(_named(shared, _ID)), shared[0])
+
+
+def guess_label(tables: Tables, id_column: str) -> str:
+    names = list({fold(name): name for table, _ in tables for name in table.cells.columns}.values())
+    if len(found := _named(names, _LABEL)) == 1:
+        return found[0]
+    few = found or [name for name in names if name != id_column and 2 <= len(classes(tables, name)) <= 4]
+    raise InterpError("Name the column that has the class with --label." + (f" It may be {some(few)}." if few else ""))
+
+
+def guess_visit(tables: Tables, id_column: str) -> str | None:
+    """The first column that tells each id's rows apart, in all tables that have several."""
+    repeated = [table for table, _ in tables if table.cells[table.column(id_column)].duplicated().any()]
+    if not repeated:
+        return None
+
+    def orders(table: Table, name: str) -> bool:
+        own = table.column(name)
+        return own is not None and not table.cells.duplicated([table.column(id_column), own]).any()
+
+    # A date or a count of days before a session's label, which may be anything.
+    names = sorted(_named(repeated[0].cells.columns, _VISIT), key=lambda name: not re.search("da[ty]", fold(name)))
+    return next((name for name in names if all(orders(table, name) for table in repeated)), None)
+
+
+def classes(tables: Tables, label: str) -> dict[str, str]:
+    """The label's values, each with the codebook's words for it."""
+    found: dict[str, tuple[str, str]] = {}
+    for column in _columns(tables, label):
+        levels = {code(key): text for key, text in column.variable.levels.items()}
+        codes = column.level_codes()
+        for one, spelt in zip(codes, column.cells[codes.index], strict=True):
+            found.setdefault(one, (spelt if fold(spelt) == one else one, levels.get(one, spelt)))
+    return dict(found[one] for one in sorted(found))
+
+
+def guess_sides(values: Mapping[str, str], positive: Sequence[str], negative: Sequence[str]) -> tuple[list[str], ...]:
+    """A side stays empty unless it is plain: swapped classes would go unnoticed."""
+    taken = set(map(code, (*positive, *negative)))
+    free = [value for value, text in values.items() if not {code(value), code(text)} & taken]
+    if not negative:
+        negative = [one for one in free if re.search(rf"^({_HEALTHY})\b", fold(values[one]))]
+        negative = negative or [one for one in free if re.fullmatch(_NO, code(values[one])) and len(values) == 2]
+        free = [one for one in free if one not in negative]
+    if len(free) == 1 and bool(positive) != bool(negative):
+        return list(positive or free), list(negative or free)
+    return list(positive), list(negative)
+
+
+def draft_entry(tables: Tables, name: str) -> tuple[dict[str, Any] | None, list[str]]:
+    """A codebook entry for the column, and the codes that it takes for missing ones without being told.
+
+    There is no entry where tables describe the column differently, since it would replace them all.
+    """
+    columns = _columns(tables, name)
+    if any(column.variable != columns[0].variable for column in columns):
+        return None, []
+    entry, guessed = columns[0].variable, []
+    try:
+        read = [] if entry.is_categorical or columns[0].dates() is not None else [one.numbers() for one in columns]
+    except InterpError:  # loading the draft then names it
+        read = []
+    if read and entry.minimum is None and entry.maximum is None:
+        numbers = pd.concat([own for own, _ in read]).drop_duplicates()
+        stray = stray_codes(numbers.astype(float).to_numpy()) & ~numbers.isin(list(map(code, entry.levels)))
+        guessed, numbers = sorted(numbers[stray]), numbers[~stray]
+        patients = sum(len(one.table.cells) for one in columns)
+        coded = 2 <= len(numbers) <= min(_LEVELS, patients // 3) and numbers.str.fullmatch(r"\d").all()
+        if coded and not entry.says_how_to_read and not any(len(words) for _, words in read):
+            entry = entry.model_copy(update={"levels": {one: one for one in sorted(numbers)}})
+    return _written(entry, name, guessed), guessed
+
+
+def _written(entry: Variable, name: str, guessed: list[str]) -> dict[str, Any]:
+    fields = {"Levels": entry.levels or None, "Units": entry.units, "Minimum": entry.minimum, "Maximum": entry.maximum}
+    given = {key: value for key, value in fields.items() if value is not None}
+    return {"LongName": entry.title or name, **given, "Missing": entry.missing + guessed}
+
+
+def _columns(tables: Tables, name: str) -> list[Column]:
+    found = ((table, table.column(name), codebook.get(fold(name), UNDESCRIBED)) for table, codebook in tables)
+    return [Column(table, own, entry) for table, own, entry in found if own is not None]
+
+
+def _named(names: Iterable[str], pattern: str) -> list[str]:
+    return [name for name in names if re.fullmatch(pattern, fold(name))]

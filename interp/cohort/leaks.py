@@ -1,0 +1,95 @@
+"""Find the variables that give the label or the id away."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from interp.cohort.variables import Values
+from interp.stats.separation import (
+    best_accuracy,
+    by_positive_share,
+    count_values,
+    grouping_p,
+    ordered_auroc,
+    threshold_p,
+)
+
+# The chance that a cohort is refused although no variable has to do with the label, however many there are.
+_ALPHA = 0.01
+# Almost perfect, by either measure. A good symptom scale has an AUROC over 0.9, and is no copy of the label.
+_ACCURACY, _AUROC = 0.95, 0.98
+# Filled in for "one class only" allows for one stray value in the other, and this share of the first one's rate.
+_STRAYS = 0.02
+_BINS = 10
+_SHORT_IDS_MATCHING = 10
+
+
+def find_leaks(variables: Sequence[Values], labels: np.ndarray, subjects: pd.Series) -> dict[str, str]:
+    """The reason for each variable that leaks, by name."""
+    tests = [(variable.name, *test) for variable in variables for test in _tests(variable, labels)]
+    found = {name: reason for name, p, reason in reversed(tests) if p * len(tests) <= _ALPHA}
+    ids = _Ids(subjects)
+    found |= {variable.name: "holds the id" for variable in variables if ids.are_in(variable)}
+    return {variable.name: found[variable.name] for variable in variables if variable.name in found}
+
+
+def _tests(variable: Values, labels: np.ndarray) -> Iterator[tuple[float, str]]:
+    """For each way to read the variable, a p-value and what it would mean. It is 1 if the effect is too small."""
+    codes, filled = variable.codes, variable.filled
+    if filled.any() and not filled.all():
+        presence = count_values(filled.astype(int), labels)
+        sizes, having = presence.sum(axis=0), presence[1]
+        own = int(np.argmax(having / sizes))
+        one_class = (having[1 - own] - 1) / sizes[1 - own] <= _STRAYS * having[own] / sizes[own]
+        reason = f"is filled in for {having[1]} of {sizes[1]} positive and {having[0]} of {sizes[0]} negative patients"
+        yield threshold_p(presence) if one_class else 1, reason
+    if len(variable.texts) > 1:
+        # Words are in order too, which catches names such as control_07 and dates of recruitment.
+        yield _separation(count_values(codes, labels), threshold_p)
+    for groups in _groupings(variable):
+        yield _separation(by_positive_share(count_values(groups, labels)), grouping_p)
+
+
+def _separation(counts: np.ndarray, chance: Callable[[np.ndarray], float]) -> tuple[float, str]:
+    area = 0.5 + abs(ordered_auroc(counts) - 0.5)
+    almost_perfect = area >= _AUROC or best_accuracy(counts) >= _ACCURACY
+    return chance(counts) if almost_perfect else 1, f"separates the classes, with an AUROC of {area:.2f}"
+
+
+def _groupings(variable: Values) -> Iterator[np.ndarray]:
+    """The values as categories, in ways that do not look at the labels."""
+    codes, filled, distinct = variable.codes, variable.filled, len(variable.texts)
+    sizes = np.bincount(codes[filled], minlength=distinct)
+    # Values that one patient has, such as free text, are one category.
+    pooled = np.append(np.where(sizes > 1, np.arange(distinct), distinct), -1)[codes]
+    if distinct > 2:
+        yield pooled
+    if distinct > 1 and not filled.all():
+        yield pooled + 1
+    if distinct > 2 * _BINS:
+        yield np.append(_BINS * (sizes.cumsum() - sizes) // sizes.sum(), -1)[codes]
+
+
+class _Ids:
+    """An id such as OAS30001 is found inside any text. One such as 17 may be an age, so most values must equal it."""
+
+    def __init__(self, subjects: pd.Series) -> None:
+        self._ids = subjects.str.lower().reset_index(drop=True)
+        self._numbers = pd.to_numeric(self._ids.where(self._ids.str.fullmatch(r"\d+"))).to_numpy(float)
+        long = self._ids.str.len().to_numpy() >= np.where(np.isnan(self._numbers), 4, 5)
+        self._distinctive = long & self._ids.str.contains(r"\d").to_numpy()
+
+    def are_in(self, variable: Values) -> bool:
+        matches = variable.measured == self._numbers
+        (rows,) = np.nonzero(variable.filled & np.isnan(variable.measured))
+        if len(rows):
+            texts = np.array(variable.texts.str.lower().tolist(), dtype=object)[variable.codes[rows]]
+            for row, subject, text in zip(rows.tolist(), self._ids.iloc[rows].tolist(), texts.tolist(), strict=True):
+                if subject in text and re.search(rf"(?<![^\W_]){re.escape(subject)}(?![^\W_])", text):
+                    if self._distinctive[row]:
+                        return True
+                    matches[row] = True
+        enough = 2 if self._distinctive[matches].all() else _SHORT_IDS_MATCHING
+        return bool(matches.sum() >= enough and 2 * matches.sum() > variable.filled.sum())

@@ -1,0 +1,47 @@
+"""What text files and spreadsheets share: a header somewhere near the top, then rows."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+
+import pandas as pd
+import pyarrow as pa
+
+from interp.cohort.tables import Table, check_cells, column_names, fold
+from interp.errors import InterpError
+
+HEADER_WITHIN = 50
+_CELLS_AT_ONCE = 500_000
+
+Row = tuple[int, list[str]]
+
+
+def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
+    """The first row that has the column `key` among others. With no key, the first that is about as full as any."""
+    filled = [[fold(cell) for cell in row if cell.strip()] for row in rows]
+    if key is None:
+        widest = max(map(len, filled), default=0)
+        return next((at for at, row in enumerate(filled) if len(row) > max(1, widest * 2 // 3)), None)
+    having = [at for at, row in enumerate(filled) if fold(key) in row]
+    return min(having, key=lambda at: len(filled[at]) == 1, default=None)
+
+
+def from_rows(source: str, rows: Iterator[Row], delimiter: str = ",", unit: str = "line") -> Table:
+    """`rows` are stripped and numbered, and start with the header."""
+    _, header = next(rows)
+    # A column with no name is a row index or a trailing delimiter.
+    named = [position for position, name in enumerate(header) if name]
+    names = column_names(source, [header[position] for position in named])
+    body = (row for row in rows if any(row[1]) and row[1] != header)
+    places: list[int] = []
+    chunks: list[list[pa.Array]] = [[] for _ in named]
+    while batch := list(islice(body, 1 + _CELLS_AT_ONCE // len(header))):
+        for place, row in batch:
+            if len(row) <= named[-1] or any(row[len(header) :]):
+                raise InterpError(f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}.")
+            places.append(place)
+        check_cells(source, len(places) * len(named))
+        columns = list(zip(*(row for _, row in batch), strict=False))
+        for chunk, position in zip(chunks, named, strict=True):
+            chunk.append(pa.array(columns[position], pa.large_string()))
+    cells = pa.table([pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], names).to_pandas()
+    return Table(source, cells.set_axis(pd.Index(places, dtype=int)), delimiter, unit)

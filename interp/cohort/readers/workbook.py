@@ -1,0 +1,60 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import zipfile
+from collections.abc import Iterator
+from itertools import islice
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+from interp.cohort.readers.delimited import no_header
+from interp.cohort.readers.rows import HEADER_WITHIN, find_header, from_rows
+from interp.cohort.readers.typed import check_unpacked, reading, spell
+from interp.cohort.tables import MAX_CELLS, Table, check_cells, fold
+from interp.errors import InterpError
+
+
+def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None) -> Table:
+    """The sheet called `wanted`, or else the one visible sheet that has the column `key`."""
+    with reading(source, "a workbook"):
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            check_unpacked(source, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
+        if wanted is None:
+            names = [one.name for one in sheets if one.visible == SheetVisibleEnum.Visible]
+        elif not (names := [one.name for one in sheets if fold(one.name) == fold(wanted)]):
+            raise InterpError(f"{source} has no sheet {wanted!r}.")
+
+        found, first_rows = [], []
+        for sheet in (_load(book, name, source) for name in names):
+            top = list(islice(_rows(sheet), HEADER_WITHIN))
+            first_rows += top[0] if top else []
+            if (skip := find_header(top, key)) is not None:
+                found.append((sheet, skip))
+            if len(found) > 1:
+                first, second = (one.name for one, _ in found)
+                raise InterpError(
+                    f"{source} has a table in the sheets {first!r} and {second!r}. "
+                    f"Name the one to read after the file's name, as in #{first}."
+                )
+        if not found:
+            raise no_header(source, key, first_rows)
+        sheet, skip = found[0]
+        rows = islice(enumerate(_rows(sheet), 1), skip, None)
+        return from_rows(f"{source}#{sheet.name}" if len(sheets) > 1 else source, rows, unit="row")
+
+
+def _load(book: CalamineWorkbook, name: str, source: str) -> CalamineSheet:
+    try:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    except CalamineError as error:
+        # Its own limit is above ours, and one stray cell far down and to the right reaches it.
+        check_cells(source, MAX_CELLS + 1 if "limit exceeded" in str(error) else 0)
+        raise
+    check_cells(source, sheet.height * sheet.width)
+    return sheet
+
+
+def _rows(sheet: CalamineSheet) -> Iterator[list[str]]:
+    return (list(map(spell, row)) for row in (sheet.iter_rows() if sheet.height else ()))

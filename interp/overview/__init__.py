@@ -1,0 +1,1 @@
+"""What a cohort holds, before any model runs on it."""

@@ -1,0 +1,74 @@
+"""Plots of a cohort's variables, and of the lengths of its records."""
+
+import textwrap
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp.plots.style import BLACK, BLUE, GREY, ORANGE, RED, canvas
+
+_SHOWN = 20
+_BINS = 40
+
+
+def plot_power(variables: pd.DataFrame, baseline: float, ax: Axes | None) -> Axes:
+    """The rows with the highest `auroc`, against that of all variables together."""
+    top = variables.dropna(subset="auroc").nlargest(_SHOWN, "auroc")
+    with canvas(ax) as ax:
+        y, leaking = _rows(ax, top), (top["leak"] != "").to_numpy()
+        ax.hlines(y, 0.5, top["auroc"], color=GREY, linewidth=1)
+        for rows, colour, name in ((~leaking, BLUE, "one variable"), (leaking, RED, "one that leaks")):
+            if rows.any():
+                ax.plot(top["auroc"][rows], y[rows], "o", color=colour, label=name, clip_on=False)
+        ax.axvline(0.5, color=BLACK, linewidth=0.8)
+        ax.axvline(baseline, color=ORANGE, linestyle="--", label="logistic baseline")
+        ax.set(xlim=(np.nanmin([0.5, baseline, *top["auroc"]]) - 0.02, 1.01), xlabel="AUROC")
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+        return ax
+
+
+def plot_missing(variables: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The rows whose classes differ most in how often the value is missing."""
+    gap = (variables["missing_positive"] - variables["missing_negative"]).abs()
+    top = variables.loc[gap.nlargest(_SHOWN).index]
+    with canvas(ax) as ax:
+        y = _rows(ax, top)
+        ax.hlines(y, top["missing_negative"], top["missing_positive"], color=GREY, linewidth=1)
+        ax.plot(top["missing_negative"], y, "s", color=BLUE, label="negative class")
+        ax.plot(top["missing_positive"], y, "o", color=ORANGE, markersize=5, label="positive class")
+        ax.set(xlim=(-0.02, 1.02), xlabel="Share of patients with no value")
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        return ax
+
+
+def plot_lengths(tokens: np.ndarray, labels: np.ndarray, classes: Sequence[str], ax: Axes | None) -> Axes:
+    """`classes` names the positive one first."""
+    # Bins of a whole number of tokens, or some would hold more lengths than others.
+    width = 1 + np.ptp(tokens) // _BINS
+    edges = np.arange(tokens.min(), tokens.max() + width + 1, width) - 0.5
+    with canvas(ax) as ax:
+        drawn = []
+        for label, colour in ((1, ORANGE), (0, BLUE)):
+            own = tokens[labels == label]
+            shares = np.histogram(own, edges)[0] / len(own)
+            drawn.append(ax.stairs(shares, edges, fill=True, alpha=0.5, color=colour))
+        names = [f"{name} (n = {(labels == label).sum():,})" for name, label in zip(classes, (1, 0), strict=True)]
+        ax.set(xlabel="Tokens in the record", ylabel="Share of the class")
+        ax.legend(drawn, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        return ax
+
+
+def _rows(ax: Axes, variables: pd.DataFrame) -> np.ndarray:
+    y = -np.arange(len(variables))
+    pairs = zip(variables["title"], variables["variable"], strict=True)
+    ax.set_yticks(
+        y,
+        [
+            title if len(title) <= 42 else textwrap.shorten(f"{name}: {title}", 42, placeholder="…")
+            for title, name in pairs
+        ],
+    )
+    ax.set_ylim(-max(1, len(variables)) + 0.5, 0.5)
+    return y

@@ -1,0 +1,195 @@
+"""Draft a study file and a codebook from a user's files."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from interp.cohort import guessing
+from interp.cohort.codebook import parse_codebook
+from interp.cohort.cohort import Cohort
+from interp.cohort.folders import read_folders, record_files
+from interp.cohort.readers.paths import TableFile, find_tables
+from interp.cohort.records import build_cohort
+from interp.cohort.spec import FolderSpec, TableSpec
+from interp.cohort.tables import fold
+from interp.cohort.values import code
+from interp.errors import InterpError, some, suggest
+from interp.store.private import write_atomically, writing_to
+from interp.study.loading import builtin_studies
+from interp.study.spec import FORMAT_VERSION, read_spec
+
+_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Draft:
+    """The files written, the study file first, and what to check in them."""
+
+    files: list[Path]
+    notes: list[str]
+
+
+def draft_study(
+    sources: str | Path | Sequence[str | Path],
+    out: str | Path = "study.toml",
+    *,
+    id: str | None = None,
+    label: str | None = None,
+    positive: Sequence[str] = (),
+    negative: Sequence[str] = (),
+    visit: str | None = None,
+) -> Draft:
+    """`sources` are tables, a folder of tables or of class folders, a BIDS folder, or a built-in study's name.
+
+    What is not given is guessed, and noted. No file is overwritten.
+    """
+    sources = [sources] if isinstance(sources, str | Path) else list(sources)
+    sides = [[side] if isinstance(side, str) else list(map(str, side)) for side in (positive, negative)]
+    out, first = Path(out).expanduser(), Path(sources[0]).expanduser()
+    out = out if out.suffix.lower() == ".toml" else out / "study.toml"
+    codebook = out.with_name("codebook.json" if out.stem == "study" else f"{out.stem}-codebook.json")
+    notes: list[str] = []
+    if len(sources) == 1 and sources[0] in builtin_studies():
+        if id or label or visit or any(sides):
+            raise InterpError("A built-in study is copied as it is: change the copy.")
+        texts = _copy(builtin_studies()[str(sources[0])], out, codebook, notes)
+    elif len(sources) == 1 and first.is_dir() and not _tables_in(first):
+        texts = {out: _from_folders(first, out, sides, notes)}
+    else:
+        texts = _from_tables(sources, out, codebook, {"id": id, "label": label, "visit": visit}, sides, notes)
+
+    if taken := [path for path in texts if path.exists()]:
+        raise InterpError(f"{taken[0]} exists, and would be lost. Choose another --out.")
+    with writing_to(out.parent):
+        out.parent.mkdir(parents=True, exist_ok=True)
+    for path, text in texts.items():
+        write_atomically(path, text.encode())
+    return Draft(list(texts), [*notes, f"Check the draft, then run: interp cohort {out}"])
+
+
+def _copy(builtin: Path, out: Path, codebook: Path, notes: list[str]) -> dict[Path, str]:
+    spec, text = read_spec(builtin), builtin.read_text(encoding="utf-8")
+    if spec.synthetic or not isinstance(spec.cohort, TableSpec):
+        raise InterpError(f"The study {builtin.stem} generates its table, so a copy would have none.")
+    notes.append(
+        f"Copied the built-in study, which finds its tables beside it or in --data. A folder is ./{builtin.stem}"
+    )
+    if (name := spec.cohort.codebook) is None:
+        return {out: text}
+    own = builtin.with_name(name).read_text(encoding="utf-8")
+    return {out: text.replace(_toml(name), _toml(codebook.name)), codebook: own}
+
+
+def _from_folders(root: Path, out: Path, sides: list[list[str]], notes: list[str]) -> str:
+    names = {path.name: path.name for path in sorted(root.iterdir()) if path.is_dir() and record_files(path)}
+    if len(names) < 2:
+        raise InterpError(f"{root} has neither tables nor a folder of .txt records for each class.")
+    section = {"records": _relative(root, out)}
+    return _study(section, names, sides, lambda keys: read_folders(FolderSpec(**keys), root)[0], notes)
+
+
+def _from_tables(
+    sources: Sequence[str | Path],
+    out: Path,
+    codebook: Path,
+    given: Mapping[str, str | None],
+    sides: list[list[str]],
+    notes: list[str],
+) -> dict[Path, str]:
+    files = [file for source in sources for file in _table_files(Path(source).expanduser())]
+    key = given["id"] or guessing.guess_id([file.read(None, {}) for file in files])
+    tables = [file.read(key, {}) for file in files]
+    names = {fold(name): str(name) for table, _ in tables for name in table.cells.columns}
+    label = given["label"] or guessing.guess_label(tables, key)
+    columns = {"id": key, "label": label, "visit": given["visit"] or guessing.guess_visit(tables, key)}
+    for role, name in columns.items():
+        if name and fold(name) not in names:
+            raise InterpError(f"No table has the column {name!r}.{suggest(name, names.values())}")
+        if name and not given[role]:
+            notes.append(f"Took {name!r} for the {role}.")
+
+    entries = {}
+    for name in (name for folded, name in names.items() if folded not in {fold(one or "") for one in columns.values()}):
+        entry, guessed = guessing.draft_entry(tables, name)
+        if entry is not None:
+            entries[name] = entry
+        if guessed:
+            notes.append(f"Took {', '.join(guessed)} in {name!r} for missing.")
+    if bare := [name for name, entry in entries.items() if any(a == b for a, b in entry.get("Levels", {}).items())]:
+        notes.append(f"In the codebook, put words to the Levels of {some(bare)}, or replace them with Units.")
+    drafted = parse_codebook(entries, str(codebook))
+
+    def build(keys: dict[str, Any]) -> Cohort:
+        return build_cohort(TableSpec(**keys), [(table, own | drafted) for table, own in tables])
+
+    section: dict[str, Any] = {
+        "tables": [_relative(file.path, out) + (f"#{file.sheet}" if file.sheet else "") for file in files]
+    }
+    section |= {role: name for role, name in columns.items() if name} | {"codebook": codebook.name}
+    lines = ",\n".join(f"  {_toml(name)}: {json.dumps(entry, ensure_ascii=False)}" for name, entry in entries.items())
+    return {out: _study(section, guessing.classes(tables, label), sides, build, notes), codebook: f"{{\n{lines}\n}}\n"}
+
+
+def _study(
+    section: Mapping[str, Any],
+    values: Mapping[str, str],
+    sides: list[list[str]],
+    build: Callable[[dict[str, Any]], Cohort],
+    notes: list[str],
+) -> str:
+    """The study file. `values` are the classes, with words for them, and `build` reads the cohort."""
+    if len(values) > _CLASSES and not all(sides):
+        raise InterpError(f"The label has {len(values)} values. Name its classes with --positive and --negative.")
+    positive, negative = guessing.guess_sides(values, *sides)
+    keys = {**section, "positive": positive, "negative": negative}
+    lines = [f"format_version = {FORMAT_VERSION}", "", "[cohort]", *(f"{key} = {_toml(keys[key])}" for key in keys)]
+    leaks: Mapping[str, str] = {}
+    if not (positive and negative):
+        notes.append(f"Fill in positive and negative, from {some(list(values), _CLASSES)}.")
+    else:
+        if [positive, negative] != sides:
+            notes.append(f"Took {some(positive)} for the positive class and {some(negative)} for the negative.")
+        try:
+            leaks = build(keys).leaks
+        except ValueError as error:
+            cause = error if isinstance(error, InterpError) else "positive and negative must differ."
+            notes.append(f"The study does not load yet: {cause}")
+    if leaks:
+        notes.append(f"Excluded, as leaks: {some(list(leaks))}.")
+    lines += ["exclude = [", *(f"    {_toml(name)},  # {reason}" for name, reason in leaks.items()), "]", "keep = []"]
+
+    words = {code(one): text for value, text in values.items() for one in (value, text)}
+    lines += [
+        "",
+        "# The answers that the model chooses between, such as Major Depressive Disorder and Control.",
+        "[task]",
+    ]
+    for side, listed, stand_in in (("positive", positive, "Case"), ("negative", negative, "Control")):
+        text = words.get(code(listed[0]), "") if len(listed) == 1 else ""
+        lines.append(f"{side} = {_toml(text if re.search(r'[^0-9]{3}', text) else stand_in)}")
+    notes.append("Under [task], name the two classes as the model should answer.")
+    return "\n".join(lines) + "\n"
+
+
+def _tables_in(folder: Path) -> list[TableFile]:
+    """In a BIDS folder, the other tables at the top are not about participants."""
+    return (find_tables(folder, "participants.*") or find_tables(folder, "*")) + find_tables(folder, "phenotype/*")
+
+
+def _table_files(source: Path) -> list[TableFile]:
+    if not (files := _tables_in(source) if source.is_dir() else find_tables(source.parent, source.name)):
+        raise InterpError(f"Cannot read {source}: there is no such table.")
+    return files
+
+
+def _relative(path: Path, study: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, study.parent.resolve())).as_posix()
+
+
+def _toml(value: Any) -> str:
+    """JSON's strings and lists are TOML's too."""
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")

@@ -1,0 +1,119 @@
+"""From a study file and its data to a `Study`."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+from interp.cohort.codebook import read_codebook
+from interp.cohort.cohort import Cohort
+from interp.cohort.folders import read_folders
+from interp.cohort.readers.paths import TableFile, find_tables
+from interp.cohort.records import build_cohort
+from interp.cohort.render import RecordFormat
+from interp.cohort.spec import FolderSpec, TableSpec
+from interp.cohort.synthetic import synthetic_table
+from interp.errors import InterpError, some, suggest
+from interp.prompts.prompt import Answers
+from interp.study.spec import read_spec
+from interp.study.study import Study, how_to_change
+
+log = logging.getLogger(__name__)
+
+
+def builtin_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(__file__).with_name("builtin").glob("*.toml"))}
+
+
+def load_study(
+    source: str | Path = "demo", data: str | Path | None = None, *, format: str | None = None, check: bool = True
+) -> Study:
+    """Load a study file, or a built-in study by name. Its tables and images are beside it, or in `data`.
+
+    `format` replaces the study's format of records. With `check=False`, a study whose records leak can be looked at,
+    but gives no prompts.
+    """
+    builtin = builtin_studies()
+    is_builtin = isinstance(source, str) and source in builtin
+    path = builtin[str(source)] if is_builtin else Path(source).expanduser()
+    if not path.is_file():
+        raise InterpError(
+            f"No study file {str(source)!r}. Built in: {', '.join(builtin)}.{suggest(str(source), builtin)}"
+        )
+    spec = read_spec(path)
+    answers = Answers(spec.task.positive.strip(), spec.task.negative.strip(), spec.prompt.opening, spec.prompt.closing)
+    section = _in_format(spec.cohort, format)
+    folder = path.parent if data is None else Path(data).expanduser()
+    if not folder.exists():
+        raise InterpError(f"Cannot read the data: there is no {folder}.")
+
+    sources: list[Path] = []
+    if isinstance(section, FolderSpec):
+        cohort, sources = read_folders(section, folder / section.records)
+    elif is_builtin and spec.synthetic:
+        cohort = build_cohort(section, [(synthetic_table(), {})])
+    elif is_builtin and data is None:
+        raise InterpError(f"The study {source} needs --data, with the tables {some(section.tables, 11)}.")
+    else:
+        cohort, sources = _from_tables(section, folder, path.parent, str(source) if is_builtin else None)
+    study = Study(
+        name=path.stem,
+        cohort=cohort,
+        answers=answers,
+        wording=spec.wording(),
+        paraphrases=spec.rewordings(),
+        split=spec.split,
+        image_options=spec.processor,
+        folder=folder if folder.is_dir() else folder.parent,
+        synthetic=spec.synthetic,
+        sources=(path, *sources),
+        builtin=is_builtin,
+    )
+    if check:
+        study.refuse_leaks()
+    return study
+
+
+def _in_format(section: TableSpec | FolderSpec, format: str | None) -> TableSpec | FolderSpec:
+    if format is None:
+        return section
+    if isinstance(section, FolderSpec):
+        raise InterpError("Ready-made records have no other format.")
+    if format not in get_args(RecordFormat):
+        raise InterpError(f"Unknown format {format!r}: choose from {', '.join(get_args(RecordFormat))}.")
+    return section.model_copy(update={"format": format})
+
+
+def _from_tables(spec: TableSpec, data: Path, home: Path, builtin: str | None) -> tuple[Cohort, list[Path]]:
+    """The cohort, and the files that were read. `home` is the study file's folder."""
+    files, absent = _table_files(spec, data)
+    sources = [path for file in files for path in (file.path, file.sidecar) if path.is_file()]
+    codebook = {}
+    if name := spec.codebook:
+        sources.append(data / name if (data / name).is_file() else home / name)
+        codebook = read_codebook(sources[-1])
+    tables = [file.read(spec.id, codebook) for file in files]
+    try:
+        cohort = build_cohort(spec, tables)
+    except InterpError as error:
+        raise InterpError(f"{error}{how_to_change(builtin) if builtin else ''}") from None
+
+    cohort = replace(cohort, absent=[*absent, *cohort.absent])
+    if cohort.absent:
+        log.warning("The records go without what the data lack: %s.", some(cohort.absent))
+    if codebook and cohort.undescribed:
+        log.warning("No codebook describes %s, so records show bare names and values.", some(cohort.undescribed))
+    return cohort, sources
+
+
+def _table_files(spec: TableSpec, data: Path) -> tuple[list[TableFile], list[str]]:
+    """The files, and the entries of `tables` that match none. `data` may be a study's only table."""
+    if not data.is_dir():
+        if len(spec.tables) > 1:
+            raise InterpError(f"The study has {len(spec.tables)} tables, so --data must be their folder, not {data}.")
+        return [TableFile(data)], []
+    found = {entry: find_tables(data, entry) for entry in spec.tables}
+    absent = [entry for entry, files in found.items() if not files]
+    if absent and (not spec.skip_absent or len(absent) == len(found)):
+        raise InterpError(f"Cannot read {data / absent[0]}: there is no such table.")
+    return list(dict.fromkeys(file for files in found.values() for file in files)), absent
