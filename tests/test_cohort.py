@@ -155,7 +155,7 @@ def test_a_misspelt_codebook_key_is_refused(load, tmp_path):
 def test_an_undeclared_missing_code_is_not_summed_into_a_label(load, tmp_path, code):
     study = STUDY.replace('"group"\npositive = ["case"]\nnegative = [0]', '{sum = ["a"], at_least = 2}')
     body = f"id\ta\n0042\t3\n0043\t0\n0044\t{code}\n"
-    with pytest.raises(InterpError, match="line 4, column 'a': the value .* looks like a code"):
+    with pytest.raises(InterpError, match=r"line 4, column 'a': the value .* looks like a code"):
         load(study, body=body)
     (tmp_path / "body.json").write_text(json.dumps({"a": {"Missing": [code]}}))
     assert [row["label"] for row in records(load(study, body=body))] == [1, 0]

@@ -16,6 +16,7 @@ from interp.errors import InterpError
 
 # A quick test, before each cell is parsed: three numbers, a word before a year, or the form 20240131.
 _MAY_BE_DATE = r"[^0-9]*(?:[0-9]+[^0-9]+[0-9]+[^0-9]+[0-9].*|.*[A-Za-z].*[0-9]{2}.*|(?:19|20)[0-9]{6})"
+_TOP = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,9 +38,8 @@ class Column:
 
     @cached_property
     def cells(self) -> pd.Series:
-        """As written, without those that are empty or listed as missing."""
-        cells = present(self._factorised[1], self.variable.missing, self.variable.levels)
-        return without_codes(cells, self.variable.missing) if self.variable.is_categorical else cells
+        """As written, without those that are empty or written as a missing code is."""
+        return present(self._factorised[1], self.variable.missing, self.variable.levels)
 
     def spread(self, result: pd.Series | pd.DataFrame) -> np.ndarray:
         """For each row of the table, its position in `result`, or -1."""
@@ -62,13 +62,18 @@ class Column:
         if self.variable.is_categorical:
             return pd.DataFrame({"text": self._known_codes().map(levels).astype("str"), "number": np.nan})
         if (dates := self.dates()) is not None:
-            return pd.DataFrame({"text": dates.map(iso).combine_first(self.cells), "number": dates.map(days)})
+            return pd.DataFrame(
+                {
+                    "text": dates.map(iso).combine_first(without_codes(self.cells, self.variable.missing)),
+                    "number": dates.map(days),
+                }
+            )
         numbers, words = self.numbers()
         values = self._plausible(numbers)
         texts = numbers + f" {one_line(self.variable.units)}" if self.variable.units else numbers
         if len(words):
             rows = pd.Series(np.bincount(self._factorised[0]), self._factorised[1].index)
-            texts = pd.concat([texts, one_case(words, rows)]).sort_index()
+            texts = pd.concat([texts, one_case(words, rows)])
         if levels:
             named = pd.concat([numbers, words]).map(code).map(levels).dropna()
             texts = texts.mask(texts.index.isin(named.index), named)
@@ -76,8 +81,8 @@ class Column:
 
     def scores(self) -> pd.Series:
         """Numbers as text, to be summed into a label."""
-        numbers, words = (self._known_codes(), self.cells[:0]) if self.variable.is_categorical else self.numbers()
-        if (bad := ~pd.concat([numbers, words]).sort_index().str.fullmatch(PLAIN)).any():
+        numbers, words = (self._known_codes(), self.cells.iloc[:0]) if self.variable.is_categorical else self.numbers()
+        if (bad := ~pd.concat([numbers, words]).str.fullmatch(PLAIN)).any():
             raise self.error(bad, "not a number, so it cannot be summed")
         if not self.variable.is_categorical:
             # Items run from 0 to 3 or so, and their codes for "refused" and "unknown" are as short.
@@ -87,14 +92,15 @@ class Column:
     def numbers(self) -> tuple[pd.Series, pd.Series]:
         """The numbers in one spelling, and the other cells."""
         numbers = standard_numbers(self.table, self.name, self.cells, measured=self.variable.units is not None)
-        words = without_codes(self.cells.drop(numbers.index), self.variable.missing)
-        missing = {tidy(code(one)) for one in self.variable.missing}
-        return numbers[~numbers.str.replace(r"^0+(\d)", r"\1", regex=True).isin(missing)] if missing else numbers, words
+        words = self.cells.drop(numbers.index) if len(numbers) < len(self.cells) else self.cells.iloc[:0]
+        if missing := self.variable.missing:
+            numbers = numbers[~numbers.str.lstrip("0").isin([tidy(code(one)).lstrip("0") for one in missing])]
+        return numbers, without_codes(words, missing) if len(words) else words
 
     def dates(self, *, any_century: bool = False) -> pd.Series | None:
         if self.variable.says_how_to_read and not any_century:
             return None
-        if 2 * self.cells.str.fullmatch(_MAY_BE_DATE).sum() < len(self.cells):
+        if not self.cells.iloc[:_TOP].str.fullmatch(_MAY_BE_DATE).any():
             return None
         return read_dates(self.table, self.name, self.cells, self.date_order, any_century=any_century)
 
@@ -126,4 +132,5 @@ class Column:
 
 def _this_code(codes: pd.Series, noun: str = "code") -> str:
     """A short whole number identifies no one, and saves a search."""
-    return f"the {noun} {codes.iloc[0]}" if re.fullmatch(r"-?\d{1,3}", codes.iloc[0]) else f"this {noun}"
+    first = codes[codes.index.min()]
+    return f"the {noun} {first}" if re.fullmatch(r"-?\d{1,3}", first) else f"this {noun}"

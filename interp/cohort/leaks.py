@@ -79,12 +79,15 @@ class _Ids:
         self._ids = subjects.str.lower().reset_index(drop=True)
         self._numbers = pd.to_numeric(self._ids.where(self._ids.str.fullmatch(r"\d+"))).to_numpy(float)
         long = self._ids.str.len().to_numpy() >= np.where(np.isnan(self._numbers), 4, 5)
-        self._distinctive = long & self._ids.str.contains(r"\d").to_numpy()
+        has_digit = self._ids.str.contains(r"\d").to_numpy()
+        self._distinctive, self._have_digits = long & has_digit, has_digit.all()
 
     def are_in(self, variable: Values) -> bool:
         matches = variable.measured == self._numbers
-        (rows,) = np.nonzero(variable.filled & np.isnan(variable.measured))
-        if len(rows):
+        words = np.isnan(variable.numbers)
+        if self._have_digits and words.any():
+            words &= variable.texts.str.contains(r"\d").to_numpy()
+        if len(rows := np.flatnonzero(np.append(words, False)[variable.codes])):
             texts = np.array(variable.texts.str.lower().tolist(), dtype=object)[variable.codes[rows]]
             for row, subject, text in zip(rows.tolist(), self._ids.iloc[rows].tolist(), texts.tolist(), strict=True):
                 if subject in text and re.search(rf"(?<![^\W_]){re.escape(subject)}(?![^\W_])", text):

@@ -11,7 +11,7 @@ POINT_GROUPS = r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+(?:,\d+)?"
 SPACE_GROUPS = r"[+-]?[1-9]\d{0,2}(?:[ ']\d{3})+(?:[.,]\d+)?"
 WITH_POINT = PLAIN + r"|[+-]?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?"
 WITH_COMMA = POINT_GROUPS + r"|[+-]?(?:\d*,)?\d+(?:[eE][+-]?\d{1,2})?"
-_TIDY = r"0|-?(?:[1-9]\d{0,17}(?:\.\d{0,17}[1-9])?|0\.\d{0,17}[1-9])"
+TIDY = r"0|-?(?:[1-9]\d{0,17}(?:\.\d{0,17}[1-9])?|0\.\d{0,17}[1-9])"
 
 _LONG_CODES = [float(digit * n + last) for n in range(1, 9) for digit, last in ("77", "88", "96", "97", "98", "99")]
 _LONG_CODES += [88.8, 99.9, 99.99, 888.8, 999.9, 999.99, 9999.9]
@@ -35,7 +35,7 @@ def tidy(value: str) -> str:
 def tidy_all(numbers: pd.Series) -> pd.Series:
     """`tidy`, without a Python call for each number that at most has trailing zeros."""
     short = numbers.mask(numbers.str.contains(".", regex=False), numbers.str.rstrip("0").str.rstrip("."))
-    rare = ~short.str.fullmatch(_TIDY)
+    rare = ~short.str.fullmatch(TIDY)
     return short.mask(rare, numbers[rare].map(tidy)) if rare.any() else short
 
 

@@ -50,7 +50,7 @@ def render(variables: Sequence[Values], form: RecordFormat) -> list[str]:
             codes = variable.codes[start : start + step]
             values = pa.array(texts.array, pa.large_string()).take(pa.array(codes, mask=codes < 0))
             pieces.append(_glued(before, values, after + between).fill_null(""))
-        records += [whole % text.removesuffix(between) for text in _glued(*pieces).to_pylist()]
+        records += (whole % text.removesuffix(between) for text in _glued(*pieces).to_pylist())
     return records
 
 

@@ -39,7 +39,7 @@ class Table:
 
     def error(self, column: str, bad: pd.Series, cause: str) -> InterpError:
         """Names the first bad cell's place."""
-        return InterpError(f"{self.place(bad[bad].index[0])}, column {column!r}: {cause}.")
+        return InterpError(f"{self.place(bad[bad].index.min())}, column {column!r}: {cause}.")
 
 
 def one_line(text: str) -> str:

@@ -8,11 +8,22 @@ from collections.abc import Collection, Iterable
 
 import pandas as pd
 
-from interp.cohort.numbers import POINT_GROUPS, SPACE_GROUPS, WITH_COMMA, WITH_POINT, decimal_marks, tidy, tidy_all
+from interp.cohort.numbers import (
+    POINT_GROUPS,
+    SPACE_GROUPS,
+    TIDY,
+    WITH_COMMA,
+    WITH_POINT,
+    decimal_marks,
+    tidy,
+    tidy_all,
+)
 from interp.cohort.tables import Table, fold, one_line
 
 _EMPTY = {"", "n/a", "na", "nan", "<na>", "null", "."}
 _EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
+_TOP = 50
+_SURE_POINT = re.compile(rf"(?!{POINT_GROUPS}$)-?\d+\.\d+")
 _NUMBER = f"{WITH_POINT}|{WITH_COMMA}"
 
 
@@ -36,10 +47,8 @@ def present(cells: pd.Series, missing: Collection[str], declared: Collection[str
     """Without empty cells and `missing` codes, and on one line each. A `declared` code, even `NA`, is not empty."""
     gone = (_EMPTY - set(map(code, declared))) | set(map(fold, missing))
     cells = cells[~cells.str.lower().isin(gone)]
-    if (words := ~cells.str.fullmatch(_NUMBER)).any():
-        cells = cells.mask(words, cells[words].map(one_line))
-        cells = cells.drop(without_codes(cells[words], missing).index.symmetric_difference(cells[words].index))
-    return cells
+    spaced = cells.str.contains("[^!-~]")
+    return cells.mask(spaced, cells[spaced].map(one_line)) if spaced.any() else cells
 
 
 def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
@@ -49,29 +58,36 @@ def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
 
 def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: bool) -> pd.Series:
     """The cells that are numbers, with decimal points and no grouping. Among words they may be codes, and stay."""
-    if (odd := ~cells.str.fullmatch(_NUMBER)).any():
-        plain = cells[odd].str.normalize("NFKC").str.replace("\u2212", "-")
-        cells = cells.mask(
-            odd, plain.mask(plain.str.fullmatch(SPACE_GROUPS), plain.str.replace("[ ']", "", regex=True))
-        )
-        odd = ~cells.str.fullmatch(_NUMBER)
-    numbers = cells[~odd]
-    if odd.any() and not measured:
-        commas = decimal_marks(numbers) == {","} and _writes_commas(table)
-        return numbers.str.replace(".", "").str.replace(",", ".") if commas else numbers[:0]
-    if numbers.str.contains(",", regex=False).any() or numbers.str.fullmatch(POINT_GROUPS).any():
+    is_tidy = cells.str.fullmatch(TIDY).to_numpy()
+    done, rest = cells[is_tidy], cells[~is_tidy]
+    if (odd := ~rest.str.fullmatch(_NUMBER)).any():
+        plain = rest[odd].str.normalize("NFKC").str.replace("\u2212", "-")
+        rest = rest.mask(odd, plain.mask(plain.str.fullmatch(SPACE_GROUPS), plain.str.replace("[ ']", "", regex=True)))
+        odd = ~rest.str.fullmatch(_NUMBER)
+        rest = rest[~odd]
+    among_words = odd.any() and not measured
+    # Without commas, one number such as 26.7 shows that 1.450 is not 1450. Most columns have one near the top.
+    sure = any(map(_SURE_POINT.fullmatch, done.iloc[:_TOP].tolist()))
+    if sure and not among_words and not rest.str.contains(",", regex=False).any():
+        return pd.concat([done, tidy_all(rest)]) if len(rest) else done
+
+    numbers = pd.concat([done, rest])
+    mark: str | None = "."
+    if among_words:
+        mark = "," if decimal_marks(numbers) == {","} and _writes_commas(table) else ""
+    elif rest.str.contains(",", regex=False).any() or numbers.str.fullmatch(POINT_GROUPS).any():
         mark = _decimal_mark(table, numbers, measured)
-        if mark is None:
-            raise table.error(
-                column,
-                numbers.str.contains("[,.]"),
-                "the comma or point may mark decimals, thousands or a list. Save numbers as 1234.5, or give the "
-                "column Levels or Units in a codebook",
-            )
-        if not mark:
-            return numbers[:0]
-        numbers = numbers.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
-    return tidy_all(numbers)
+    if mark is None:
+        raise table.error(
+            column,
+            numbers.str.contains("[,.]"),
+            "the comma or point may mark decimals, thousands or a list. Save numbers as 1234.5, or give the column "
+            "Levels or Units in a codebook",
+        )
+    if not mark:
+        return numbers.iloc[:0]
+    numbers = numbers.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
+    return numbers if among_words else tidy_all(numbers)
 
 
 def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:

@@ -23,7 +23,7 @@ class Values:
     @classmethod
     def of(cls, name: str, title: str, chosen: np.ndarray, values: pd.DataFrame) -> Self:
         """From rows of `values`, which has `text` and `number`. Those that no patient has are left out."""
-        used = np.unique(chosen[chosen >= 0])
+        used = np.flatnonzero(np.bincount(chosen[chosen >= 0]))
         numbers = values["number"].to_numpy(float)
         words = np.isnan(numbers[used])
         by_text = values["text"].iloc[used[words]].argsort().to_numpy()

@@ -5,6 +5,7 @@ import pandas as pd
 
 from interp.cohort.dates import days
 from interp.cohort.decoding import Column
+from interp.cohort.values import without_codes
 
 # What has no visit is older than any.
 UNDATED = -np.inf
@@ -14,7 +15,11 @@ def visit_times(column: Column) -> tuple[np.ndarray, str | None]:
     """Each row's time, and what kind of thing the column holds. Only times of one kind can be compared."""
     kind: str | None
     if (dates := column.dates(any_century=True)) is not None:
-        times, rest, kind = dates.map(days), column.cells.drop(dates.index), "dates"
+        times, rest, kind = (
+            dates.map(days),
+            without_codes(column.cells.drop(dates.index), column.variable.missing),
+            "dates",
+        )
     else:
         numbers, rest = column.numbers()
         kind = "numbers" if len(numbers) else None

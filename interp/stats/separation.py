@@ -4,14 +4,14 @@ A variable is given as counts: `value class`, with the negative class first.
 """
 
 import numpy as np
-from scipy.stats import hypergeom
+import scipy  # scipy.stats then loads on first use, which most cohorts never reach
 
 
 def count_values(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """`value class` for the codes that occur, in their order. Negative codes are left out."""
     kept = codes >= 0
     counts = np.bincount(2 * codes[kept] + labels[kept], minlength=2 * (codes.max(initial=0) + 1)).reshape(-1, 2)
-    return counts[counts.any(axis=1)]
+    return counts[counts[:, 0] + counts[:, 1] > 0]
 
 
 def ordered_auroc(counts: np.ndarray) -> float:
@@ -23,10 +23,10 @@ def ordered_auroc(counts: np.ndarray) -> float:
 
 def best_accuracy(counts: np.ndarray) -> float:
     """The mean of sensitivity and specificity, at the best threshold in either direction."""
-    if not counts.any(axis=0).all():
+    negative, positive = counts[:, 0].cumsum(), counts[:, 1].cumsum()
+    if not (negative.any() and positive.any()):
         return np.nan
-    negative, positive = (counts.cumsum(axis=0) / counts.sum(axis=0)).T
-    return float(0.5 + np.abs(positive - negative).max() / 2)
+    return float(0.5 + np.abs(positive / positive[-1] - negative / negative[-1]).max() / 2)
 
 
 def by_positive_share(counts: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ def threshold_p(counts: np.ndarray) -> float:
     p = min(_best_split_p(counts), _best_split_p(counts[::-1]))
     total, positives = counts.sum(), counts[:, 1].sum()
     above = np.concatenate([order.sum(axis=1).cumsum()[:-1] for order in (counts, counts[::-1])])
-    lowest = hypergeom.logpmf(np.minimum(above, positives), total, positives, above)
+    lowest = scipy.stats.hypergeom.logpmf(np.minimum(above, positives), total, positives, above)
     return min(1.0, p * max(1, (np.exp(lowest) <= p * (1 + 1e-6)).sum()))
 
 
@@ -56,5 +56,5 @@ def _best_split_p(counts: np.ndarray, *, log: bool = False) -> float:
     """One-sided, for the split after which positives are most in excess."""
     above = counts[::-1].cumsum(axis=0)
     negative, positive = above[np.argmax(above[:, 1] / above[-1, 1] - above[:, 0] / above[-1, 0])]
-    tail = hypergeom.logsf if log else hypergeom.sf
+    tail = scipy.stats.hypergeom.logsf if log else scipy.stats.hypergeom.sf
     return float(tail(positive - 1, counts.sum(), counts[:, 1].sum(), negative + positive))

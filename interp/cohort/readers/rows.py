@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -32,16 +33,19 @@ def from_rows(source: str, rows: Iterator[Row], delimiter: str = ",", unit: str 
     named = [position for position, name in enumerate(header) if name]
     names = column_names(source, [header[position] for position in named])
     body = (row for row in rows if any(row[1]) and row[1] != header)
+    width = named[-1] + 1
     places: list[int] = []
     chunks: list[list[pa.Array]] = [[] for _ in named]
     while batch := list(islice(body, 1 + _CELLS_AT_ONCE // len(header))):
+        flat: list[str] = []
         for place, row in batch:
-            if len(row) <= named[-1] or any(row[len(header) :]):
+            if len(row) < width or any(row[len(header) :]):
                 raise InterpError(f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}.")
             places.append(place)
+            flat += row[:width]
         check_cells(source, len(places) * len(named))
-        columns = list(zip(*(row for _, row in batch), strict=False))
-        for chunk, position in zip(chunks, named, strict=True):
-            chunk.append(pa.array(columns[position], pa.large_string()))
+        by_column = pa.array(flat, pa.large_string()).take(np.add.outer(named, width * np.arange(len(batch))).ravel())
+        for at, chunk in enumerate(chunks):
+            chunk.append(by_column.slice(at * len(batch), len(batch)))
     cells = pa.table([pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], names).to_pandas()
     return Table(source, cells.set_axis(pd.Index(places, dtype=int)), delimiter, unit)
