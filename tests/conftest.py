@@ -7,6 +7,7 @@ from hypothesis import settings
 
 import interp
 from tests.support import tiny
+from tests.support.cohorts import study_of  # noqa: F401
 from tests.support.commands import run  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)

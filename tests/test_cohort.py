@@ -14,6 +14,7 @@ from interp import InterpError
 from interp.cohort import files
 from interp.cohort.readers.delimited import parse_table
 from interp.cohort.sampling import sample_patients
+from tests.support.cohorts import records
 
 STUDY = """
 [cohort]
@@ -47,10 +48,6 @@ def load(tmp_path):
         return interp.load_study(tmp_path / "study.toml")
 
     return load
-
-
-def records(study):
-    return study.cohort.patients.to_dict("records")
 
 
 def test_tables_are_joined_and_decoded(load):

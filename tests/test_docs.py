@@ -43,11 +43,12 @@ def test_the_steering_page(model_folder, tmp_path, monkeypatch):
 def test_the_study_file_with_every_option(tiny_model, tmp_path):
     cohort, _, prompts = blocks("studies.md", "toml")
     (tmp_path / "study.toml").write_text(cohort + prompts)
-    (tmp_path / "codebook.json").write_text(blocks("studies.md", "json")[0])
+    (tmp_path / "codebook.json").write_text(blocks("cohorts.md", "json")[0])
     (tmp_path / "participants.tsv").write_text(
         "participant_id\tgroup\tage\tgender\na\tdepr\t80\tf\nb\tcontrol\t54\tm\n"
     )
-    (tmp_path / "scores.csv").write_text("participant_id,MADRS,sex\na,30,2\n")
+    (tmp_path / "phenotype").mkdir()
+    (tmp_path / "phenotype" / "scores.csv").write_text("participant_id,date,MADRS,sex\na,1/2/2020,30,2\n")
     (tmp_path / "plots").mkdir()
     for seed, subject in enumerate("ab"):
         noise_image(seed).save(tmp_path / "plots" / f"{subject}.png")

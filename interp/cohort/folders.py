@@ -131,7 +131,7 @@ def _variables(texts: Sequence[str], titles: dict[str, str]) -> list[Values]:
         chosen[list(own)], distinct = pd.factorize(pd.Series(list(own.values()), dtype="str"))
         values = pd.DataFrame({"text": distinct})
         # One number, with the same words around it in most records, is a measurement.
-        parts = values["text"].str.extract(rf"^([^\d+-]*)({PLAIN})(\D*)$")
+        parts = values["text"].str.extract(rf"^(\D* |)({PLAIN})([ %]\D*|\.?)$")
         frame = (parts[0] + "#" + parts[2]).dropna()
         values["number"] = parts[1].where(frame.reindex(parts.index) == next(iter(frame.mode()), "")).astype(float)
         variables.append(Values.of(titles[key], titles[key], chosen, values))

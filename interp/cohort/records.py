@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -58,15 +59,18 @@ def _read(names: Sequence[str], joined: Joined, until: np.ndarray) -> list[Value
     """Every column with a fault is named, so that one run shows all that a codebook lacks."""
     titles = [next(filter(None, (entry.title for entry in joined.entries(name))), name) for name in names]
     uses = Counter(titles)
-    variables, faults = [], {}
-    for name, title in zip(names, titles, strict=True):
+
+    def read(name: str, title: str) -> Values | InterpError:
         try:
-            read = joined.latest(name, Column.texts, until)
+            chosen, values = joined.latest(name, Column.texts, until)
         except InterpError as error:
-            faults[name] = str(error)
-        else:
-            variables.append(Values.of(name, f"{title} ({name})" if uses[title] > 1 else title, *read))
-    if faults:
+            return error
+        return Values.of(name, f"{title} ({name})" if uses[title] > 1 else title, chosen, values)
+
+    # With many distinct values the time goes to Arrow's string functions, which run outside Python's lock.
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(read, names, titles))
+    if faults := {name: one for name, one in zip(names, results, strict=True) if isinstance(one, InterpError)}:
         first, *others = faults
-        raise InterpError(faults[first] + (f" Other columns with a fault: {some(others)}." if others else ""))
-    return variables
+        raise InterpError(f"{faults[first]}" + (f" Other columns with a fault: {some(others)}." if others else ""))
+    return [one for one in results if isinstance(one, Values)]

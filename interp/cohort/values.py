@@ -30,6 +30,8 @@ _NUMBER = f"{WITH_POINT}|{WITH_COMMA}"
 def code(value: str) -> str:
     """What is compared with a codebook's or a study's codes. `01` and `1.0` are `1`, but `296.20` is not `296.2`."""
     text = fold(value).replace("\u2212", "-").removesuffix(".")
+    # Spreadsheets have formats that write -99 as (99) or 99-.
+    text = re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text)
     if not (number := re.fullmatch(r"(-?)(?=[.,]?\d)0*(\d*)(?:[.,](\d+))?", text)):
         return text
     sign, whole, decimals = number.groups("")

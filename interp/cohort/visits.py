@@ -29,7 +29,7 @@ def visit_times(column: Column) -> tuple[np.ndarray, str | None]:
             alike = parts[0] == next(iter(parts[0].mode()), "")
             numbers, rest = parts[1][alike], rest[~alike]
             kind = f"numbers after {parts[0][alike].iloc[0]!r}" if alike.any() else None
-        if len(numbers) and (ends_in_year := numbers.str.fullmatch(r"\d{1,4}\.?(?:19|20)\d\d")).all():
+        if len(numbers) and (ends_in_year := column.cells.str.fullmatch(r"\D*\d{1,4}[.,]?(?:19|20)\d\d")).all():
             raise column.error(ends_in_year, "these may be dates that end in the year. Save them as 2024-01-31")
         times = numbers.astype(float)
     if len(rest):

@@ -43,7 +43,8 @@ def reading(source: str, kind: str) -> Iterator[None]:
     except InterpError:
         raise
     except Exception as error:  # the libraries share no base class
-        cause = type(error).__name__
+        # ReadStat's messages are fixed sentences.
+        cause = str(error) if type(error).__name__ == "ReadstatError" else type(error).__name__
         raise InterpError(
             f"Cannot read {source} as {kind} ({cause}): it is of another kind, cut short, damaged or encrypted."
         ) from None
