@@ -14,6 +14,7 @@ from sklearn.model_selection import StratifiedKFold
 
 import interp
 from interp.cli import options
+from interp.cohort.guessing import guess_sides
 from tests.support.cohorts import texts, write_study
 from tests.support.commands import summary
 
@@ -167,3 +168,34 @@ def test_init_on_folders_of_records(tmp_path):
 def test_init_on_a_bids_folder_finds_the_built_in_study(real_data, tmp_path):
     drafted = interp.load_study(interp.draft_study(real_data / "ds002748", tmp_path).files[0])
     assert drafted.cohort.patients.equals(interp.load_study("ds002748", real_data / "ds002748").cohort.patients)
+
+
+def test_init_takes_no_measurement_for_the_visit(run, tmp_path):
+    rows = "".join(
+        f"p{n},{visit},{('control', 'case')[n * visit % 2]},{9 - visit},7\n" for n in range(4) for visit in (0, 1)
+    )
+    (tmp_path / "v.csv").write_text("Export,of,Monday\nid,visit,group,steps_per_day,w\n" + rows)
+    assert "'visit' for the visit" in run("init", "v.csv", "--out", "a.toml")[2]
+    (tmp_path / "v.csv").write_text("id,visit,group,weight_at_visit,w\n" + rows)
+    assert "order them differently" in run("init", "v.csv", "--out", "b.toml")[2]
+
+
+def test_init_shows_no_id(run, tmp_path):
+    (tmp_path / "bare.csv").write_text("OAS39001,case,50\nOAS39002,control,60\n")
+    for number in range(3):
+        (tmp_path / "people" / f"OAS3900{number}").mkdir(parents=True)
+        (tmp_path / "people" / f"OAS3900{number}" / "notes.txt").write_text("Age: 50")
+    for source in ("bare.csv", "people"):
+        status, _, said = run("init", source, "--out", "a.toml")
+        assert status == 1 and "OAS" not in said
+
+
+@pytest.mark.parametrize(
+    "values, sides",
+    [
+        (["Demented", "Nondemented"], (["Demented"], ["Nondemented"])),
+        (["AD", "Normal pressure hydrocephalus"], ([], [])),
+    ],
+)
+def test_only_a_plain_name_makes_a_class_the_healthy_one(values, sides):
+    assert guess_sides({one: one for one in values}, [], []) == sides

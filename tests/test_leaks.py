@@ -44,6 +44,13 @@ LEAKS = {
     "filled in for some cases": np.where(LABEL & (CHANCE < 0.4), NOISE, np.nan),
     "filled in for some controls": np.where(~LABEL & (CHANCE < 0.5), "done", ""),
     "filled in for cases and one control": np.where(LABEL & (CHANCE < 0.5) | (np.arange(N) == 1), NOISE, np.nan),
+    "a ticked box": np.where(LABEL | (np.arange(N) < 8), "x", ""),
+    "a word in unique text": [
+        f"{one * 1e4:.0f}_{'MDD' if ill else 'HC'}.nii" for one, ill in zip(CHANCE, LABEL, strict=True)
+    ],
+    "a score with a word": ["n.d.", *(2 + 7 * CHANCE + LABEL * (8 + 30 * CHANCE)).round(1)[1:]],
+    "the id and letters": [f"{one}MR1" for one in IDS],
+    "the id's digits": [f"scan_{one[1:]}.nii" for one in IDS],
     "a session label": [f"{one}_MR_d0129" for one in IDS],
     "one note with the id": ["fine"] * (N - 1) + [f"called {IDS[-1].lower()} twice"],
 }

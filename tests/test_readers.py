@@ -78,6 +78,8 @@ SAVED = {
     "title rows": "Export of the cohort,,,,,,,\nMarch 2021, second wave\n\n" + CLEAN,
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,,,,,\n\n"),
     "stray spaces": CLEAN.replace(",", " ,\xa0 ").replace("\n", " \n "),
+    "spaces around quotes": CLEAN.replace("Köln", ' "Köln" ').replace(",no\n", ',"no" \n'),
+    "a footer": CLEAN + "\nExported on Monday\n",
     "upper-case header": CLEAN.replace(CLEAN.split()[0], CLEAN.split()[0].upper()),
     "other case in values": CLEAN.replace("case", "Case").replace("Köln,no", "Köln,NO"),
     "1.0 for 1": re.sub(r",(1|2|-99),", r",\1.0,", CLEAN),
@@ -295,3 +297,46 @@ def test_sas_text_is_decoded_in_either_encoding(study_of, written):
     xpt = written(pyreadstat.write_xport, table, column_labels={"town": "Patient~s town"})
     study = study_of({"t.xpt": xpt.replace(b"K~ln", b"K\xf6ln").replace(b"t~s", b"t\x92s")})
     assert texts(study) == {"a": "- Patient\u2019s town: Köln", "b": "- Patient\u2019s town: Zürich"}
+
+
+@pytest.mark.parametrize(
+    "labels, declared, cells, read",
+    [
+        (
+            {1: "never", 5: "always", 9: "unknown"},
+            [9],
+            [3, 5, 9],
+            ["3 (1 = never, 5 = always)", "5 (1 = never, 5 = always)"],
+        ),
+        (
+            {1: "never", 5: "always", 8: "refused", 9: "unknown"},
+            [],
+            [3, 2, 8],
+            ["3 (1 = never, 5 = always)", "2 (1 = never, 5 = always)", "refused"],
+        ),
+        ({0: "none", 9: "unknown"}, [], [3, 0, 9], ["3", "none", "unknown"]),
+        ({-8: "refused", -9: "unknown"}, [-8, -9], [-1.5, 0.5, -9], ["-1.5", "0.5"]),
+        ({-3: "bad", 3: "good"}, [], [-1, 0, 3], [f"{n} (-3 = bad, 3 = good)" for n in (-1, 0, 3)]),
+    ],
+)
+def test_an_spss_label_for_no_answer_is_no_end_of_a_scale(study_of, written, labels, declared, cells, read):
+    table = pd.DataFrame({"id": list("abc"), "group": ["case", "control", "case"], "x": cells})
+    sav = written(
+        pyreadstat.write_sav,
+        table,
+        variable_value_labels={"x": labels},
+        missing_ranges={"x": declared} if declared else None,
+    )
+    assert list(texts(study_of({"t.sav": sav})).values()) == [f"- x: {one}" for one in read]
+
+
+def test_spss_dates_and_durations(study_of, written):
+    seconds = (date(2016, 3, 4) - date(1582, 10, 14)).total_seconds()
+    table = pd.DataFrame({"id": list("ab"), "group": ["case", "control"], "d": [seconds, -99], "t": [90_000, 61]})
+    sav = written(pyreadstat.write_sav, table, variable_format={"d": "EDATE10", "t": "TIME8"})
+    assert texts(study_of({"t.sav": sav})) == {"a": "- d: 2016-03-04\n- t: 25:00:00", "b": "- t: 00:01:01"}
+
+
+def test_a_sheet_that_explains_the_columns_is_passed_over(read):
+    legend = [["Variable", "Meaning"], *([name, f"about {name}"] for name in frame())]
+    assert read(workbook({"legend": legend, "data": sheet_rows()}), "t.xlsx") == EXPECTED

@@ -158,16 +158,11 @@ def test_a_fault_in_ready_made_records_names_no_id(folders, files, message):
 
 @pytest.mark.parametrize("between", ["\n", " "])
 def test_ready_made_records_are_checked_for_leaks(folders, between):
-    def parts(n):
-        group = ("control", "case")[n % 2]
-        return group, [
-            f"Subject: S{n:03d}.",
-            f"Age: {30 + n // 2}.",
-            f"Group: {group}.",
-            *[f"Ill for {n} years."] * (n % 2),
-        ]
-
-    files = {f"{parts(n)[0]}/S{n:03d}.txt": between.join(parts(n)[1]) for n in range(30)}
+    files = {
+        f"{group}/S{n:03d}.txt": between.join([f"Subject: S{n:03d}.", f"Age: {30 + n // 2}.", f"Group: {group}."])
+        + f"\nIll for {n % 7} years." * (n % 2)
+        for n, group in enumerate(("control", "case") * 15)
+    }
     with pytest.raises(
         InterpError, match=r"'Subject' holds the id; 'Group' separates.*'Ill for # years.' is filled in"
     ):
@@ -178,5 +173,73 @@ def test_ready_made_records_are_checked_for_leaks(folders, between):
     with pytest.raises(InterpError, match=r"id: 'other text' holds the id\."):
         folders(files, exclude=["Subject", "Group"], keep=["Ill for # years."])
     assert texts(folders(files, exclude=["Subject", "Group", "other text"], keep=["Ill for # years."]))["S001"] == (
-        f"Age: 30.{between}Ill for 1 years."
+        "Age: 30.\nIll for 1 years."
     )
+
+
+@pytest.mark.parametrize(
+    "template, leak, left",
+    [
+        ('{{"Age": "{age} years", "Group": "{group}", "BMI": 27}}', "Group", '{{"Age": "{age} years", "BMI": 27}}'),
+        ("Age: {age}, Group: {group}, BMI: 27", "Group", "Age: {age}, BMI: 27"),
+        ("Age: {age}\nNo. of group: {group}", "No. of group", "Age: {age}"),
+        ("Age: {age}\n2. Group: see ref. Then {group}.\n\nBMI: 27", "2. Group", "Age: {age}\n\nBMI: 27"),
+        ("- Age: {age}\n- Group: ICD: {group}", "Group: ICD", "- Age: {age}"),
+        ("Aged {age} with a CDR of {ill}. Lives alone.", "Aged # with a CDR of #. [2]", "Lives alone."),
+    ],
+)
+def test_a_leak_is_found_and_removed_in_any_layout(folders, template, leak, left):
+    facts = {f"S{n:03d}": {"age": 30 + n // 2, "ill": n % 2, "group": ("control", "case")[n % 2]} for n in range(40)}
+    files = {f"{own['group']}/{subject}.txt": template.format(**own) for subject, own in facts.items()}
+    with pytest.raises(InterpError, match=re.escape(f"id: {leak!r} separates")):
+        folders(files)
+    study = folders(files, exclude=[leak.partition(":")[0]])
+    assert texts(study) == {subject: left.format(**own) for subject, own in facts.items()}
+
+
+def test_a_stock_sentence_predicts_by_being_there(folders):
+    smokes = {n: n % 2 if n < 32 else 1 - n % 2 for n in range(40)}
+    files = {f"{('control', 'case')[n % 2]}/S{n:03d}.txt": f"Smoker is {('no', 'yes')[smokes[n]]}." for n in smokes}
+    table = interp.describe_cohort(folders(files)).to_frame()
+    assert table["kind"].tolist() == ["flag"] * 2 and table["auroc"].tolist() == pytest.approx([0.8, 0.8])
+
+
+def test_a_word_among_numbers_leaves_them_numbers(study_of):
+    study = study_of(column(["99,0", "70,50", "<60", "9,5", "100"], {"Missing": [99]}, ";"))
+    assert values(study) == ["70.5", "<60", "9.5", "100"]
+    assert study.cohort.variables[0].texts.tolist() == ["9.5", "70.5", "100", "<60"]
+    with pytest.raises(InterpError, match="the value 999 is far"):
+        study_of(column([999, 70.5, "n.d.", 80.25]))
+
+
+@pytest.mark.parametrize("cells", [["1,2", "1,2,4", "3"], ["10.2020", "03.2019"], ["296.20", "300.00", "V62.8"]])
+def test_lists_months_and_diagnosis_codes_stay_as_written(study_of, cells):
+    assert values(study_of(column(cells, delimiter=";"))) == cells
+
+
+def test_decimal_commas_beside_a_column_with_points(study_of):
+    def table(n):
+        return {
+            "t.csv": "id;group;dose;x\n"
+            + "".join(f"p{i:02d};{('case', 'control')[i % 2]};0.5;1{i},58\n" for i in range(n))
+        }
+
+    assert values(study_of(table(30), variables=["x"]))[1] == "11.58"
+    with pytest.raises(InterpError, match="the comma or point may mark"):
+        study_of(table(3))
+    assert values(study_of(table(3), variables=["x"], decimal=","))[1] == "11.58"
+
+
+def test_the_study_settles_what_a_point_means(study_of):
+    files = column(["3.200", "2.950", "980"], {"Units": "g"}, ";")
+    with pytest.raises(InterpError, match="Set decimal ="):
+        study_of(files)
+    assert values(study_of(files, decimal=",")) == ["3200 g", "2950 g", "980 g"]
+    assert values(study_of(files, decimal=".")) == ["3.2 g", "2.95 g", "980 g"]
+
+
+def test_a_codebook_entry_keeps_what_it_does_not_replace(study_of):
+    files = column([70, 80, 99], {"Units": "bpm", "Missing": [99]}) | {"c.json": {"x": {"LongName": "Pulse"}}}
+    assert values(study_of(files, codebook="c.json")) == ["- Pulse: 70 bpm", "- Pulse: 80 bpm"]
+    files["c.json"] = {"x": {"Units": "n/a", "Missing": []}}
+    assert values(study_of(files, codebook="c.json")) == ["70", "80", "99"]

@@ -98,6 +98,8 @@ def test_a_label_with_no_visit_sets_no_limit_and_a_value_with_none_is_the_oldest
         ("2020-01-01", "soon", "line 4, column 'day': the visits cannot be ordered"),
         ("baseline", "follow-up", "line 2, column 'day': the visits cannot be ordered"),
         ("31122019", "01012020", "line 2, column 'day': these may be dates"),
+        ("310122", "010223", "line 2, column 'day': these may be dates"),
+        ("2020-01-01", "9999-12-31", "line 4, column 'day': there is no such date"),
         ("12.2019", "01.2020", "line 2, column 'day': these may be dates"),
         ("1", "", "line 4, column 'day': the visit is missing"),
         ("1", "01", "line 4, column 'x': .*line 3 has another value for this id and visit"),
@@ -147,3 +149,20 @@ def test_a_date_is_read_rightly_or_refused_for_a_reason(days, form):
             read_dates(table, "x", cells, None)
     else:
         assert [moment.date() for moment in read_dates(table, "x", cells, None)] == days
+
+
+def test_visits_with_names_are_put_in_the_studys_order(study_of):
+    files = {"t.csv": HEAD.format("pre") + "a,Post,case,2\na,pre,control,1\na,follow-up,,3\n"}
+    assert records(study_of(files, visit="day", visit_order=["pre", "post", "follow-up"]))[0]["text"] == "- x: 2"
+    with pytest.raises(InterpError, match=r"line 5, column 'day': .*not under visit_order"):
+        study_of(files, visit="day", visit_order=["pre", "post"])
+
+
+def test_a_label_from_an_undated_table_sets_no_limit_though_others_are_dated(study_of):
+    files = {"a.csv": "id,group\na,case\nb,control\n", "b.csv": "id,day,group,x\na,1,,3\nb,1,control,4\nb,2,,5\n"}
+    assert texts(study_of(files, visit="day")) == {"a": "- x: 3", "b": "- x: 4"}
+
+
+def test_a_missing_code_is_not_the_last_visit(study_of):
+    with pytest.raises(InterpError, match=r"line 4, column 'day': the value 999 .* looks like a code"):
+        study_of({"t.csv": HEAD.format(1) + "a,2,case,1\na,999,control,2\n"}, visit="day")

@@ -48,6 +48,11 @@ class Variable(BaseModel):
             key: value.get("Description", key) if isinstance(value, dict) else value for key, value in levels.items()
         }
 
+    @field_validator("units")
+    @classmethod
+    def _no_unit(cls, units: str | None) -> str | None:
+        return "" if units and fold(units) in ("n/a", "none") else units
+
     @field_validator("missing", mode="before")
     @classmethod
     def _one_or_many(cls, missing: Any) -> Any:
@@ -71,12 +76,14 @@ Codebook = dict[str, Variable]
 
 
 def combine(own: Codebook, given: Codebook) -> Codebook:
-    """Where a codebook gives no title, or neither levels nor units, a file's own labels stand."""
+    """What an entry in `given` leaves out, the other's fills in. Levels and units go together."""
     combined = own | given
     for name in own.keys() & given.keys():
-        kept = set() if given[name].title else {"long_name"}
+        kept = {"missing"} - given[name].model_fields_set
         if not given[name].says_how_to_read:
-            kept |= {"levels", "units", "minimum", "maximum"} - given[name].model_fields_set
+            kept |= {"levels", "units"} | ({"minimum", "maximum"} - given[name].model_fields_set)
+        if not given[name].title:
+            kept |= {"long_name", "description"}
         combined[name] = given[name].model_copy(update=own[name].model_dump(include=kept))
     return combined
 

@@ -7,13 +7,12 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from interp.cohort.labels import ANOTHER_LABEL, NO_LABEL
 from interp.cohort.leaks import find_leaks
 from interp.cohort.tables import fold
 from interp.cohort.variables import Values
 from interp.errors import InterpError
 
-EMPTY_RECORD = -3
+NO_LABEL, ANOTHER_LABEL, EMPTY_RECORD = -1, -2, -3
 _REASONS = {NO_LABEL: "no label", ANOTHER_LABEL: "another label", EMPTY_RECORD: "empty record"}
 # Samples then share each record's text, where Arrow would copy it.
 _SHARED_TEXT = pd.StringDtype("python", na_value=np.nan)

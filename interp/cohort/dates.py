@@ -109,6 +109,8 @@ def _moment(
     year, hours = int(date["Y"]), int(hour or 0)
     if len(date["Y"]) == 2:
         year += 1900 if year >= 69 else 2000
+    if not 1800 <= year < 2500:  # 9999-12-31 stands for "none"
+        return None
     if half:
         hours = hours % 12 + 12 * (half == "pm")
     try:

@@ -27,6 +27,7 @@ class Column:
     name: str
     variable: Variable
     date_order: DateOrder | None = None
+    decimal: str | None = None
 
     @cached_property
     def _factorised(self) -> tuple[np.ndarray, pd.Series]:
@@ -69,7 +70,7 @@ class Column:
                 }
             )
         numbers, words = self.numbers()
-        values = self._plausible(numbers)
+        values = self.plausible(numbers)
         texts = numbers + f" {one_line(self.variable.units)}" if self.variable.units else numbers
         if len(words):
             rows = pd.Series(np.bincount(self._factorised[0]), self._factorised[1].index)
@@ -86,12 +87,13 @@ class Column:
             raise self.error(bad, "not a number, so it cannot be summed")
         if not self.variable.is_categorical:
             # Items run from 0 to 3 or so, and their codes for "refused" and "unknown" are as short.
-            self._plausible(numbers, also=() if self.variable.says_how_to_read else (7, 8, 9))
+            self.plausible(numbers, also=() if self.variable.says_how_to_read else (7, 8, 9))
         return numbers
 
     def numbers(self) -> tuple[pd.Series, pd.Series]:
         """The numbers in one spelling, and the other cells."""
-        numbers = standard_numbers(self.table, self.name, self.cells, measured=self.variable.units is not None)
+        measured = self.variable.units is not None
+        numbers = standard_numbers(self.table, self.name, self.cells, measured=measured, decimal=self.decimal)
         words = self.cells.drop(numbers.index) if len(numbers) < len(self.cells) else self.cells.iloc[:0]
         if missing := self.variable.missing:
             numbers = numbers[~numbers.str.lstrip("0").isin([tidy(code(one)).lstrip("0") for one in missing])]
@@ -114,7 +116,7 @@ class Column:
             )
         return codes
 
-    def _plausible(self, numbers: pd.Series, also: tuple[int, ...] = ()) -> pd.Series:
+    def plausible(self, numbers: pd.Series, also: tuple[int, ...] = ()) -> pd.Series:
         """As floats. A code that the codebook lacks must not pass for a measurement."""
         values, entry = numbers.astype("double[pyarrow]").astype(float), self.variable
         named = values.isin([float(key) for key in map(code, entry.levels) if re.fullmatch(PLAIN, key)])

@@ -51,7 +51,7 @@ def read_bytes(path: Path) -> bytes:
 def decode(data: bytes, source: Path | str) -> str:
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
-        raise InterpError(f"{source} is not text in UTF-8, UTF-16 or Windows-1252.")
+        raise InterpError(f"{source} is not text in UTF-8, UTF-16 with a BOM, or Windows-1252.")
     return text
 
 
@@ -64,4 +64,5 @@ def describe_invalid(path: Path | str, error: ValidationError) -> str:
     key = ".".join(str(part) for part in problem["loc"])
     if problem["type"] == "missing":
         return f"{path}: the key {key!r} is missing."
-    return f"{path}: {key + ': ' if key else ''}{problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    return f"{path}: {key + ': ' if key else ''}{cause}{'' if cause.endswith('?') else '.'}"

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
@@ -11,12 +13,16 @@ from interp.cohort.decoding import Column
 from interp.cohort.numbers import stray_codes
 from interp.cohort.tables import Table, fold
 from interp.cohort.values import code
+from interp.cohort.visits import visit_times
 from interp.errors import InterpError, some
 
 _ID = r"(participant|subject|patient|record|study|oasis|r|p|sub|pt)?[ _.-]?id|subject|participant|patient|proband|seqn"
 _LABEL = r"group|gruppe|label|class|diagnos(is|e)|dx|status|case|outcome|target"
-_VISIT = r".*(visit|session|date|datum|day|wave|time).*"
-_HEALTHY = r"(healthy |normal )?(controls?|volunteers?)|hc|cn|ctrl|healthy|(cognitive(ly)? )?normal|kontrollen?|gesund"
+_VISIT = r".*(visit|session|wave|time.?point|datum|(?<![a-z])date|date$).*|days?|time|month|year"
+_HEALTHY = (
+    r"((healthy|normal) )?(controls?|volunteers?)( group)?|hc|cn|ctrl|healthy|(cognitive(ly)? )?normal|non.?demented"
+    r"|(gesunde )?kontroll(en?|gruppe)|gesund"
+)
 _NO = r"0|no|false|negative"
 _LEVELS = 12
 
@@ -28,7 +34,10 @@ def guess_id(tables: Tables) -> str:
     shared = [name for name in tables[0][0].cells.columns if all(table.column(name) for table, _ in tables)]
     if not shared:
         raise InterpError("The tables have no column in common to join them on.")
-    return next(iter(_named(shared, _ID)), shared[0])
+    # In a file with no header, the first cell is someone's id.
+    if not (found := _named(shared, _ID) or _named(shared[:1], r"\D+")):
+        raise InterpError("Name the column that has the id with --id. Each table needs a header.")
+    return found[0]
 
 
 def guess_label(tables: Tables, id_column: str) -> str:
@@ -40,18 +49,29 @@ def guess_label(tables: Tables, id_column: str) -> str:
 
 
 def guess_visit(tables: Tables, id_column: str) -> str | None:
-    """The first column that tells each id's rows apart, in all tables that have several."""
-    repeated = [table for table, _ in tables if table.cells[table.column(id_column)].duplicated().any()]
+    """A column with the name of a visit that orders each id's rows. If there are several, they must agree."""
+    repeated = [one for one in tables if one[0].cells[one[0].column(id_column)].duplicated().any()]
     if not repeated:
         return None
+    orders = {}
+    for name in _named(repeated[0][0].cells.columns, _VISIT):
+        if len(columns := _columns(repeated, name)) == len(repeated):
+            with suppress(InterpError):
+                ranks = [_ranks(column, id_column) for column in columns]
+                if not any(np.isnan(own).any() for own in ranks):
+                    orders[name] = np.concatenate(ranks)
+    # A count of days or a date before a session's label, which may differ between tables.
+    names = sorted(orders, key=lambda name: not re.search("da[ty]", fold(name)))
+    if any((orders[name] != orders[names[0]]).any() for name in names):
+        raise InterpError(f"Name the column that orders the visits with --visit: {some(names)} order them differently.")
+    return next(iter(names), None)
 
-    def orders(table: Table, name: str) -> bool:
-        own = table.column(name)
-        return own is not None and not table.cells.duplicated([table.column(id_column), own]).any()
 
-    # A date or a count of days before a session's label, which may be anything.
-    names = sorted(_named(repeated[0].cells.columns, _VISIT), key=lambda name: not re.search("da[ty]", fold(name)))
-    return next((name for name in names if all(orders(table, name) for table in repeated)), None)
+def _ranks(column: Column, id_column: str) -> np.ndarray:
+    """Each row's place among its id's. NaN for a tie."""
+    ids = column.table.cells[column.table.column(id_column)].to_numpy()
+    times = pd.Series(visit_times(column)[0]).groupby(ids)
+    return times.rank(method="min").where(times.rank(method="min") == times.rank(method="max")).to_numpy()
 
 
 def classes(tables: Tables, label: str) -> dict[str, str]:
@@ -70,7 +90,7 @@ def guess_sides(values: Mapping[str, str], positive: Sequence[str], negative: Se
     taken = set(map(code, (*positive, *negative)))
     free = [value for value, text in values.items() if not {code(value), code(text)} & taken]
     if not negative:
-        negative = [one for one in free if re.search(rf"^({_HEALTHY})\b", fold(values[one]))]
+        negative = [one for one in free if re.fullmatch(_HEALTHY, fold(values[one]))]
         negative = negative or [one for one in free if re.fullmatch(_NO, code(values[one])) and len(values) == 2]
         free = [one for one in free if one not in negative]
     if len(free) == 1 and bool(positive) != bool(negative):

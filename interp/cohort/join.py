@@ -100,7 +100,7 @@ class Joined:
             if (own := part.table.column(name)) is not None:
                 entry = part.codebook.get(fold(name), UNDESCRIBED)
                 entry = entry.model_copy(update={"missing": [*entry.missing, *self._spec.missing]})
-                yield at, Column(part.table, own, entry, self._spec.date_order)
+                yield at, Column(part.table, own, entry, self._spec.date_order, self._spec.decimal)
 
     def _rows(self, name: str, reader: Reader) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Every row with a value, from all tables that have the column; and the distinct values."""
@@ -124,7 +124,7 @@ class Joined:
     def _order_visits(self, visit: str) -> str | None:
         columns, kinds = dict(self._columns(visit)), {}
         for at, column in columns.items():
-            times, kind = visit_times(column)
+            times, kind = visit_times(column, self._spec.visit_order)
             self._parts[at] = replace(self._parts[at], time=times)
             kinds[kind] = column.table.source
         kinds.pop(None, None)

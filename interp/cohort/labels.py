@@ -6,16 +6,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from interp.cohort.cohort import ANOTHER_LABEL, NO_LABEL
 from interp.cohort.decoding import Column
 from interp.cohort.join import Joined, Reader
 from interp.cohort.spec import TableSpec, Threshold
 from interp.cohort.values import code, match_codes
 
-NO_LABEL, ANOTHER_LABEL = -1, -2
-
 
 def read_labels(spec: TableSpec, joined: Joined) -> tuple[np.ndarray, np.ndarray]:
-    """1, 0, or one of the constants above; and the time of the patient's last visit with a label."""
+    """1, 0, `NO_LABEL` or `ANOTHER_LABEL`; and the time of the patient's last visit with a label."""
     joined.require(spec.label_columns, "label")
     reader: Reader = _scores if isinstance(spec.label, Threshold) else partial(_classes, spec)
     visits = joined.last_visit_with(spec.label_columns, reader)

@@ -44,18 +44,35 @@ def _tests(variable: Values, labels: np.ndarray) -> Iterator[tuple[float, str]]:
         own = int(np.argmax(having / sizes))
         one_class = (having[1 - own] - 1) / sizes[1 - own] <= _STRAYS * having[own] / sizes[own]
         reason = f"is filled in for {having[1]} of {sizes[1]} positive and {having[0]} of {sizes[0]} negative patients"
-        yield threshold_p(presence) if one_class else 1, reason
+        yield threshold_p(presence) if one_class or _almost_perfect(presence) else 1, reason
     if len(variable.texts) > 1:
         # Words are in order too, which catches names such as control_07 and dates of recruitment.
         yield _separation(count_values(codes, labels), threshold_p)
     for groups in _groupings(variable):
         yield _separation(by_positive_share(count_values(groups, labels)), grouping_p)
+    for counts in _word_counts(variable, labels):
+        yield _separation(counts, threshold_p)[0], "has a word that separates the classes"
+
+
+def _almost_perfect(counts: np.ndarray) -> bool:
+    return 0.5 + abs(ordered_auroc(counts) - 0.5) >= _AUROC or best_accuracy(counts) >= _ACCURACY
 
 
 def _separation(counts: np.ndarray, chance: Callable[[np.ndarray], float]) -> tuple[float, str]:
     area = 0.5 + abs(ordered_auroc(counts) - 0.5)
-    almost_perfect = area >= _AUROC or best_accuracy(counts) >= _ACCURACY
-    return chance(counts) if almost_perfect else 1, f"separates the classes, with an AUROC of {area:.2f}"
+    return chance(counts) if _almost_perfect(counts) else 1, f"separates the classes, with an AUROC of {area:.2f}"
+
+
+def _word_counts(variable: Values, labels: np.ndarray) -> Iterator[np.ndarray]:
+    """In varied text, such as 4238_MDD.nii: patients without and with each word that a whole class might have."""
+    if np.isnan(variable.numbers).sum() <= _BINS:
+        return
+    by_text = count_values(variable.codes, labels)
+    words = variable.texts.str.lower().map(lambda text: list(set(re.findall(r"[^\W\d_]+", text)))).explode().dropna()
+    having = pd.DataFrame(by_text[words.index]).groupby(words.to_numpy()).sum().to_numpy()
+    sizes = by_text.sum(axis=0)
+    for own in having[np.minimum(having.sum(axis=1), sizes.sum() - having.sum(axis=1)) >= max(1, 0.8 * sizes.min())]:
+        yield np.array([sizes - own, own])
 
 
 def _groupings(variable: Values) -> Iterator[np.ndarray]:
@@ -73,12 +90,15 @@ def _groupings(variable: Values) -> Iterator[np.ndarray]:
 
 
 class _Ids:
-    """An id such as OAS30001 is found inside any text. One such as 17 may be an age, so most values must equal it."""
+    """An id such as OAS30001 is found inside any text. One such as 17, or an id's digits alone, may be an age or a
+    year, so most values must have it.
+    """
 
     def __init__(self, subjects: pd.Series) -> None:
         self._ids = subjects.str.lower().reset_index(drop=True)
-        self._numbers = pd.to_numeric(self._ids.where(self._ids.str.fullmatch(r"\d+"))).to_numpy(float)
-        long = self._ids.str.len().to_numpy() >= np.where(np.isnan(self._numbers), 4, 5)
+        self._digits = self._ids.str.extract(r"(\d{3,})\D*$")[0].fillna(self._ids)
+        self._numbers = pd.to_numeric(self._digits.where(self._digits.str.fullmatch(r"\d{1,15}"))).to_numpy(float)
+        long = self._ids.str.len().to_numpy() >= np.where(self._ids.str.isdigit(), 5, 4)
         has_digit = self._ids.str.contains(r"\d").to_numpy()
         self._distinctive, self._have_digits = long & has_digit, has_digit.all()
 
@@ -88,11 +108,20 @@ class _Ids:
         if self._have_digits and words.any():
             words &= variable.texts.str.contains(r"\d").to_numpy()
         if len(rows := np.flatnonzero(np.append(words, False)[variable.codes])):
-            texts = np.array(variable.texts.str.lower().tolist(), dtype=object)[variable.codes[rows]]
-            for row, subject, text in zip(rows.tolist(), self._ids.iloc[rows].tolist(), texts.tolist(), strict=True):
-                if subject in text and re.search(rf"(?<![^\W_]){re.escape(subject)}(?![^\W_])", text):
-                    if self._distinctive[row]:
+            texts = np.array(variable.texts.str.lower().tolist(), dtype=object)[variable.codes[rows]].tolist()
+            ids, digits = self._ids.iloc[rows].tolist(), self._digits.iloc[rows].tolist()
+            for row, subject, number, text in zip(rows.tolist(), ids, digits, texts, strict=True):
+                if _holds(text, number):
+                    if self._distinctive[row] and _holds(text, subject):
                         return True
                     matches[row] = True
-        enough = 2 if self._distinctive[matches].all() else _SHORT_IDS_MATCHING
+        enough = 2 if (self._numbers[matches] >= 10_000).all() else _SHORT_IDS_MATCHING
         return bool(matches.sum() >= enough and 2 * matches.sum() > variable.filled.sum())
+
+
+def _holds(text: str, part: str) -> bool:
+    """Not as part of a longer number or word."""
+    if part not in text:
+        return False
+    before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (part[0], part[-1]))
+    return bool(re.search(rf"(?<!{before}){re.escape(part)}(?!{after})", text))

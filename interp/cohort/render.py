@@ -43,7 +43,7 @@ def render(variables: Sequence[Values], form: RecordFormat) -> list[str]:
     parts_of, between, whole = _FORMS[form]
     parts = [parts_of(variable.title, variable.texts) for variable in variables]
     step = 1 + _CELLS_AT_ONCE // len(variables)
-    records = []
+    records: list[str] = []
     for start in range(0, len(variables[0].codes), step):
         pieces = []
         for variable, (before, texts, after) in zip(variables, parts, strict=True):

@@ -1,6 +1,6 @@
 """The `[cohort]` section of a study file."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
@@ -48,7 +48,7 @@ class _Classes(Section):
     @model_validator(mode="before")
     @classmethod
     def _one_or_many(cls, data: Any) -> Any:
-        lists = {"tables", "positive", "negative", "variables", "exclude", "keep", "missing"}
+        lists = {"tables", "positive", "negative", "variables", "exclude", "keep", "missing", "visit_order"}
         return {key: _listed(value) if key in lists else value for key, value in data.items()}
 
     def _check_classes(self, what: str) -> None:
@@ -67,7 +67,9 @@ class TableSpec(_Classes):
     variables: list[str] | None = None
     codebook: str | None = None
     visit: str | None = None
+    visit_order: list[str] = []
     date_order: DateOrder | None = None
+    decimal: Literal[".", ","] | None = None
     missing: list[str] = []
     skip_absent: bool = False
     format: RecordFormat = "list"
@@ -85,6 +87,8 @@ class TableSpec(_Classes):
 
     @model_validator(mode="after")
     def _classes(self) -> Self:
+        if self.visit_order and not self.visit:
+            raise ValueError("visit_order needs visit, the column that it orders")
         if not isinstance(self.label, Threshold):
             self._check_classes("the label column's values")
         elif self.positive or self.negative:

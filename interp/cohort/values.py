@@ -22,7 +22,9 @@ from interp.cohort.tables import Table, fold, one_line
 
 _EMPTY = {"", "n/a", "na", "nan", "<na>", "null", "."}
 _EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
-_TOP = 50
+_CODE_OR_LIST = r"[A-Za-z]\d[\d.]*|\d+(?:, ?\d+)+"  # V62.8 beside 296.20, or 1,2,4 beside 1,2
+_MONTH_AND_YEAR = re.compile(r"[01]?\d\.(?:19|20)\d\d")
+_FEW, _TOP = 20, 50
 _SURE_POINT = re.compile(rf"(?!{POINT_GROUPS}$)-?\d+\.\d+")
 _NUMBER = f"{WITH_POINT}|{WITH_COMMA}"
 
@@ -58,38 +60,39 @@ def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     return cells[~match_codes(cells, codes).isin(codes)] if codes else cells
 
 
-def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: bool) -> pd.Series:
-    """The cells that are numbers, with decimal points and no grouping. Among words they may be codes, and stay."""
+def standard_numbers(
+    table: Table, column: str, cells: pd.Series, *, measured: bool, decimal: str | None = None
+) -> pd.Series:
+    """The cells that are numbers, with decimal points and no grouping. None, if they are codes or lists."""
     is_tidy = cells.str.fullmatch(TIDY).to_numpy()
     done, rest = cells[is_tidy], cells[~is_tidy]
     if (odd := ~rest.str.fullmatch(_NUMBER)).any():
         plain = rest[odd].str.normalize("NFKC").str.replace("\u2212", "-")
         rest = rest.mask(odd, plain.mask(plain.str.fullmatch(SPACE_GROUPS), plain.str.replace("[ ']", "", regex=True)))
         odd = ~rest.str.fullmatch(_NUMBER)
+        if not measured and (2 * odd.sum() > len(cells) or rest[odd].str.fullmatch(_CODE_OR_LIST).any()):
+            return cells.iloc[:0]
         rest = rest[~odd]
-    among_words = odd.any() and not measured
-    # Without commas, one number such as 26.7 shows that 1.450 is not 1450. Most columns have one near the top.
-    sure = any(map(_SURE_POINT.fullmatch, done.iloc[:_TOP].tolist()))
-    if sure and not among_words and not rest.str.contains(",", regex=False).any():
+    if not measured and all(map(_MONTH_AND_YEAR.fullmatch, cells.iloc[:_TOP].tolist())):
+        return cells.iloc[:0]
+    commas = rest.str.contains(",", regex=False).any()
+    # One number such as 26.7 shows that 1.450 is not 1450. Most columns have one near the top.
+    if not commas and any(map(_SURE_POINT.fullmatch, done.iloc[:_TOP].tolist())):
         return pd.concat([done, tidy_all(rest)]) if len(rest) else done
 
     numbers = pd.concat([done, rest])
-    mark: str | None = "."
-    if among_words:
-        mark = "," if decimal_marks(numbers) == {","} and _writes_commas(table) else ""
-    elif rest.str.contains(",", regex=False).any() or numbers.str.fullmatch(POINT_GROUPS).any():
-        mark = _decimal_mark(table, numbers, measured)
-    if mark is None:
+    if not commas and not numbers.str.fullmatch(POINT_GROUPS).any():
+        return tidy_all(numbers)
+    if not measured and _are_pairs(table, numbers, decimal):
+        return cells.iloc[:0]
+    if (mark := _decimal_mark(table, numbers, measured, decimal)) is None:
         raise table.error(
             column,
             numbers.str.contains("[,.]"),
-            "the comma or point may mark decimals, thousands or a list. Save numbers as 1234.5, or give the column "
-            "Levels or Units in a codebook",
+            'the comma or point may mark decimals, thousands or a list. Set decimal = "." or "," in the study, save '
+            "numbers as 1234.5, or give the column Levels in a codebook",
         )
-    if not mark:
-        return numbers.iloc[:0]
-    numbers = numbers.str.replace("." if mark == "," else ",", "").str.replace(",", ".")
-    return numbers if among_words else tidy_all(numbers)
+    return tidy_all(numbers.str.replace("." if mark == "," else ",", "").str.replace(",", "."))
 
 
 def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:
@@ -104,20 +107,25 @@ def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:
     return twins.map(usual).combine_first(words)
 
 
-def _writes_commas(table: Table) -> bool:
-    return table.delimiter != "," and table.decimal_marks == {","}
+def _are_pairs(table: Table, cells: pd.Series, decimal: str | None) -> bool:
+    """Such as the genotype 3,4, in a table that has decimal points."""
+    few_digits = len(cells) <= _FEW and cells.str.fullmatch(r"\d(?:,\d)?").all()
+    return bool(few_digits and (decimal == "." if decimal else "." in table.decimal_marks))
 
 
-def _decimal_mark(table: Table, cells: pd.Series, measured: bool) -> str | None:
-    """`,` or `.`; empty for commas that are not part of numbers, as in the genotype 3,4; None if it is unclear."""
+def _decimal_mark(table: Table, cells: pd.Series, measured: bool, decimal: str | None) -> str | None:
+    """None if neither the column, the study nor the rest of the table settles it."""
     own = decimal_marks(cells)
     if own == {","}:
-        if measured or (table.delimiter != "," and table.decimal_marks <= own):
-            return ","
-        return "" if "." in table.decimal_marks else None
+        plain = measured or decimal == "," or len(cells) > _FEW
+        return "," if plain or (table.delimiter != "," and table.decimal_marks <= own) else None
     if own:
         return "." if own == {"."} else None
-    # Every value reads both ways, like 1,234 or 1.450, so only the other columns can tell.
+    if decimal:
+        return decimal
+    # Every value reads both ways, like 1,234 or 1.450. Semicolons hint at decimal commas.
+    marks, semicolons = table.decimal_marks, table.delimiter == ";"
+    writes_commas = marks == {","} and table.delimiter != ","
     if cells.str.contains(",").any():
-        return "," if _writes_commas(table) else "." if table.decimal_marks == {"."} else None
-    return None if _writes_commas(table) else "."
+        return "," if writes_commas else "." if marks == {"."} and not semicolons else None
+    return None if writes_commas or (semicolons and marks != {"."}) else "."

@@ -37,7 +37,7 @@ def variable_table(variables: Sequence[Values], labels: np.ndarray, folds: Folds
             {
                 "variable": variable.name,
                 "title": variable.title,
-                "kind": "number" if variable.is_number else "category",
+                "kind": _kind(variable),
                 "n": int(variable.filled.sum()),
                 "missing_positive": 1 - variable.filled[labels == 1].mean(),
                 "missing_negative": 1 - variable.filled[labels == 0].mean(),
@@ -48,8 +48,17 @@ def variable_table(variables: Sequence[Values], labels: np.ndarray, folds: Folds
     return pd.DataFrame(rows)
 
 
+def _kind(variable: Values) -> str:
+    """A flag, such as a ticked box or a stock sentence, says all that it says by being there."""
+    if len(variable.texts) == 1 and not variable.filled.all():
+        return "flag"
+    return "number" if variable.is_number else "category"
+
+
 def _power(variable: Values, labels: np.ndarray, folds: Folds) -> tuple[float, str]:
     """The AUROC among patients with a value, and for a number the class in which it is higher."""
+    if _kind(variable) == "flag":
+        return 0.5 + abs(ordered_auroc(count_values(variable.filled.astype(int), labels)) - 0.5), ""
     if variable.is_number or len(variable.texts) <= 2:
         codes = np.where(np.isnan(variable.measured), -1, variable.codes) if variable.is_number else variable.codes
         area = ordered_auroc(count_values(codes, labels))

@@ -67,11 +67,11 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
     )
     yield "Dropped", f"{dropped}. Their ids are in dropped.csv." if dropped else "No one."
 
-    missing = 1 - variables.set_index("variable")["n"] / len(cohort)
+    missing = 1 - variables[variables["kind"] != "flag"].set_index("variable")["n"] / len(cohort)
     most = ", ".join(f"{name} ({share:.1%})" for name, share in missing[missing > 0].nlargest(_NAMED).items())
     yield (
         "Missing",
-        f"{missing.mean():.1%} of the values of {len(variables)} variables."
+        f"{missing.mean() if len(missing) else 0:.1%} of the values of {len(missing)} variables."
         + (f" Most often: {most}." if most else ""),
     )
     best = variables.set_index("variable")["auroc"].dropna().nlargest(_NAMED)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.cohort import guessing
-from interp.cohort.codebook import parse_codebook
+from interp.cohort.codebook import combine, parse_codebook
 from interp.cohort.cohort import Cohort
 from interp.cohort.folders import read_folders, record_files
 from interp.cohort.readers.paths import TableFile, find_tables
@@ -85,9 +85,15 @@ def _copy(builtin: Path, out: Path, codebook: Path, notes: list[str]) -> dict[Pa
 
 
 def _from_folders(root: Path, out: Path, sides: list[list[str]], notes: list[str]) -> str:
-    names = {path.name: path.name for path in sorted(root.iterdir()) if path.is_dir() and record_files(path)}
-    if len(names) < 2:
-        raise InterpError(f"{root} has neither tables nor a folder of .txt records for each class.")
+    folders = {path.name: record_files(path) for path in sorted(root.iterdir()) if path.is_dir()}
+    names = {name: name for name, files in folders.items() if files}
+    # With a folder for each patient, the names are ids, and must not be shown.
+    distinct = len({path.name for files in folders.values() for path in files})
+    if len(names) < 2 or (len(names) > 2 and distinct < 2 * len(names)):
+        raise InterpError(
+            f"{root} has neither tables nor a folder of <id>.txt records for each class. Name the tables themselves, "
+            f"or a built-in study: {', '.join(builtin_studies())}."
+        )
     section = {"records": _relative(root, out)}
     return _study(section, names, sides, lambda keys: read_folders(FolderSpec(**keys), root)[0], notes)
 
@@ -106,6 +112,8 @@ def _from_tables(
     names = {fold(name): str(name) for table, _ in tables for name in table.cells.columns}
     label = given["label"] or guessing.guess_label(tables, key)
     columns = {"id": key, "label": label, "visit": given["visit"] or guessing.guess_visit(tables, key)}
+    if fold(label) == fold(key):
+        raise InterpError("The label and the id must be different columns.")
     for role, name in columns.items():
         if name and fold(name) not in names:
             raise InterpError(f"No table has the column {name!r}.{suggest(name, names.values())}")
@@ -124,7 +132,7 @@ def _from_tables(
     drafted = parse_codebook(entries, str(codebook))
 
     def build(keys: dict[str, Any]) -> Cohort:
-        return build_cohort(TableSpec(**keys), [(table, own | drafted) for table, own in tables])
+        return build_cohort(TableSpec(**keys), [(table, combine(own, drafted)) for table, own in tables])
 
     section: dict[str, Any] = {
         "tables": [_relative(file.path, out) + (f"#{file.sheet}" if file.sheet else "") for file in files]

@@ -11,6 +11,8 @@ from interp.cohort.tables import Table, check_cells
 from interp.errors import InterpError, suggest
 
 _DELIMITERS = "\t;,|"
+# A line of prose among the rows or under them, such as "Exported on Monday".
+_NOTE = re.compile(f"[^{_DELIMITERS}]*[A-Za-z]:? [^{_DELIMITERS}]*")
 
 
 def read_delimited(text: str, source: str, key: str | None) -> Table:
@@ -44,15 +46,19 @@ def parse_table(text: str, source: str, key: str | None) -> Table | None:
 
 
 def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Iterator[Row]:
+    spaced = re.compile(rf'(?<!")((?:"")*") +(?={re.escape(delimiter)}|$)')  # after a closing quote
+    lines = (spaced.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = offset + 1
+    line, width = offset + 1, 0
     try:
         for row in reader:
             last = offset + reader.line_num
             # TSV is often written without quoting, and two stray quotes then swallow the rows between them.
             if delimiter == "\t" and last > line and any("\n" in cell and "\t" in cell for cell in row):
                 raise csv.Error("a cell runs over other rows")
-            yield line, list(map(str.strip, row))
+            width = width or len(row)
+            if width == 1 or len(row) != 1 or not _NOTE.fullmatch(row[0].strip()):
+                yield line, list(map(str.strip, row))
             line = last + 1
     except csv.Error as error:
         raise InterpError(f"{source}, line {line}: the quotes do not pair up ({error}).") from None

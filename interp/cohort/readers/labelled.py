@@ -1,6 +1,7 @@
 """SPSS and SAS files, which describe their own variables."""
 
 import io
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from itertools import pairwise
@@ -24,14 +25,34 @@ def read_spss(data: bytes, source: str) -> tuple[Table, Codebook]:
     """Values that the file declares missing come back empty."""
     with reading(source, "SPSS"):
         frame, about = _read(pyreadstat.read_sav, data, source)
-        codebook = {
-            fold(name): Variable.model_validate(
-                {"LongName": label or ""}
-                | _coding(about.variable_value_labels.get(name, {}), frame[name], about.variable_measure.get(name))
-            )
-            for name, label in about.column_names_to_labels.items()
-        }
+        missing: Any = pyreadstat.read_sav(io.BytesIO(data), metadataonly=True, user_missing=True)[1].missing_ranges
+        codebook = {}
+        for name, title in about.column_names_to_labels.items():
+            labels = {
+                code: text
+                for code, text in about.variable_value_labels.get(name, {}).items()
+                if not any(span["lo"] <= code <= span["hi"] for span in missing.get(name, []))
+            }
+            coding = _coding(labels, frame[name], about.variable_measure.get(name))
+            codebook[fold(name)] = Variable.model_validate({"LongName": title or ""} | coding)
+        _mend_times(frame, about.original_variable_types, data)
         return from_frame(source, frame), codebook
+
+
+def _mend_times(frame: pd.DataFrame, formats: Mapping[str, str], data: bytes) -> None:
+    """SPSS counts seconds from October 1582, where 0 and -99 are no dates. pyreadstat wraps durations at 24 hours."""
+    for name, form in formats.items():
+        if re.match("[AEJS]?DATE|YMDHMS", form or ""):
+            frame[name] = frame[name].mask(frame[name].astype("str").str.startswith("1582-"))
+    if names := [name for name, form in formats.items() if re.match("D?TIME", form or "")]:
+        seconds = pyreadstat.read_sav(io.BytesIO(data), usecols=names, disable_datetime_conversion=True)[0]
+        for name in names:
+            frame[name] = seconds[name].map(_clock, na_action="ignore")
+
+
+def _clock(seconds: float) -> str:
+    whole = round(seconds)
+    return spell(seconds) if whole < 0 else f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}"
 
 
 def read_sas(data: bytes, source: str) -> tuple[Table, Codebook]:
@@ -67,12 +88,14 @@ def _coding(labels: Mapping[Any, str], cells: pd.Series, measure: str | None) ->
     if not labels or not unlabelled or not pd.api.types.is_numeric_dtype(cells):
         return {"Levels": levels}
     points = sorted(code for code in labels if code >= 0 and (code < 10 or code not in USUAL_MISSING_CODES))
+    # 8 and 9, well beyond the answers, are "refused" and "unknown", and no part of a scale.
+    points = [point for point in points if point not in (8, 9) or point <= max(unlabelled) + 2]
     in_a_row = any(high - low == 1 for low, high in pairwise(points))
     if in_a_row or (len(points) > 1 and measure == "nominal" and len(unlabelled) == 1):
         return {"Levels": levels}
     # A scale from -3 to 3 runs on below zero, where others have only codes for missing answers.
     if min(unlabelled) < 0:
-        points = sorted(code for code in labels if -_WIDEST_RATING < code < 0) + points
+        points = sorted(code for code in labels if max(-_WIDEST_RATING, min(unlabelled) - 3) < code < 0) + points
     if len(points) > 1 and (
         points[-1] - points[0] <= _WIDEST_RATING or points[0] < min(unlabelled) <= max(unlabelled) < points[-1]
     ):

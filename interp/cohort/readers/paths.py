@@ -45,7 +45,8 @@ class TableFile:
             table = read_delimited(decode(data, source), source, key)
         if key is not None and table.column(key) is None:
             raise no_header(source, key, table.cells.columns)
-        return table, combine(own, (read_codebook(self.sidecar) if self.sidecar.is_file() else {}) | codebook)
+        sidecar = read_codebook(self.sidecar) if self.sidecar.is_file() else {}
+        return table, combine(combine(own, sidecar), codebook)
 
 
 def find_tables(folder: Path, entry: str) -> list[TableFile]:

@@ -17,11 +17,15 @@ Row = tuple[int, list[str]]
 
 
 def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
-    """The first row that has the column `key` among others. With no key, the first that is about as full as any."""
+    """The first row that has the column `key` among others. With no key, the first that is as wide as any."""
+    rows = list(rows)
     filled = [[fold(cell) for cell in row if cell.strip()] for row in rows]
     if key is None:
+        # A header may have unnamed columns, but it reaches as far as the rows do.
+        reach = [max((at for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
         widest = max(map(len, filled), default=0)
-        return next((at for at, row in enumerate(filled) if len(row) > max(1, widest * 2 // 3)), None)
+        fits = (at for at, row in enumerate(filled) if reach[at] == max(reach) and len(row) > max(1, widest // 2))
+        return next(fits, None)
     having = [at for at, row in enumerate(filled) if fold(key) in row]
     return min(having, key=lambda at: len(filled[at]) == 1, default=None)
 

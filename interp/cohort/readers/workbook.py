@@ -31,18 +31,27 @@ def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None)
             top = list(islice(_rows(sheet), HEADER_WITHIN))
             first_rows += top[0] if top else []
             if (skip := find_header(top, key)) is not None:
-                found.append((sheet, skip))
-            if len(found) > 1:
-                first, second = (one.name for one, _ in found)
-                raise InterpError(
-                    f"{source} has a table in the sheets {first!r} and {second!r}. "
-                    f"Name the one to read after the file's name, as in #{first}."
-                )
+                found.append((sheet, skip, top))
+        # A sheet that explains the columns has the id's name too, with the others' names under it.
+        found = [one for one in found if not any(_explains(one[2], other[2][other[1]]) for other in found)] or found
         if not found:
             raise no_header(source, key, first_rows)
-        sheet, skip = found[0]
+        if len(found) > 1:
+            first, second = (one[0].name for one in found[:2])
+            raise InterpError(
+                f"{source} has a table in the sheets {first!r} and {second!r}. "
+                f"Name the one to read after the file's name, as in #{first}."
+            )
+        sheet, skip, _ = found[0]
         rows = islice(enumerate(_rows(sheet), 1), skip, None)
         return from_rows(f"{source}#{sheet.name}" if len(sheets) > 1 else source, rows, unit="row")
+
+
+def _explains(top: list[list[str]], header: list[str]) -> bool:
+    names = {fold(name) for name in header if name}
+    return any(
+        len(names & set(map(fold, column))) > min(len(names), len(top)) / 2 + 0.5 for column in zip(*top, strict=True)
+    )
 
 
 def _load(book: CalamineWorkbook, name: str, source: str) -> CalamineSheet:
