@@ -199,3 +199,10 @@ def test_init_shows_no_id(run, tmp_path):
 )
 def test_only_a_plain_name_makes_a_class_the_healthy_one(values, sides):
     assert guess_sides({one: one for one in values}, [], []) == sides
+
+
+def test_init_leaves_a_value_that_may_be_true_to_the_user(tmp_path):
+    (tmp_path / "t.csv").write_text("id,group,age\na,case,21\nb,control,25\nc,case,77\n")
+    draft = interp.draft_study(tmp_path / "t.csv", tmp_path)
+    assert json.loads(draft.files[1].read_text())["age"]["Missing"] == []
+    assert any("does not load yet" in note and "the value 77" in note for note in draft.notes)

@@ -212,8 +212,11 @@ def test_a_word_among_numbers_leaves_them_numbers(study_of):
         study_of(column([999, 70.5, "n.d.", 80.25]))
 
 
-@pytest.mark.parametrize("cells", [["1,2", "1,2,4", "3"], ["10.2020", "03.2019"], ["296.20", "300.00", "V62.8"]])
-def test_lists_months_and_diagnosis_codes_stay_as_written(study_of, cells):
+@pytest.mark.parametrize(
+    "cells",
+    [["1,2", "1,2,4", "3"], ["10.2020", "03.2019"], ["3e4", "3e3"], ["5 mg", "5 Mg"], ["296.20", "300.00", "V62.8"]],
+)
+def test_what_only_looks_like_numbers_stays_as_written(study_of, cells):
     assert values(study_of(column(cells, delimiter=";"))) == cells
 
 

@@ -166,3 +166,10 @@ def test_a_label_from_an_undated_table_sets_no_limit_though_others_are_dated(stu
 def test_a_missing_code_is_not_the_last_visit(study_of):
     with pytest.raises(InterpError, match=r"line 4, column 'day': the value 999 .* looks like a code"):
         study_of({"t.csv": HEAD.format(1) + "a,2,case,1\na,999,control,2\n"}, visit="day")
+
+
+def test_a_code_among_dates_is_not_passed_on(study_of):
+    files = {"t.csv": "id,group,x\na,case,2020-03-04\nb,control,2020-05-06\nc,case,-99\nd,case,2019\n"}
+    with pytest.raises(InterpError, match="line 4, column 'x': a number among dates"):
+        study_of(files)
+    assert texts(study_of(files, missing=[-99])) == {"a": "- x: 2020-03-04", "b": "- x: 2020-05-06", "d": "- x: 2019"}

@@ -63,9 +63,12 @@ class Column:
         if self.variable.is_categorical:
             return pd.DataFrame({"text": self._known_codes().map(levels).astype("str"), "number": np.nan})
         if (dates := self.dates()) is not None:
+            rest = without_codes(self.cells.drop(dates.index), self.variable.missing)
+            if (bad := rest.str.fullmatch(PLAIN) & ~rest.str.fullmatch(r"(?:19|20)\d\d")).any():
+                raise self.error(bad, "a number among dates. Save it as a date, or list it under Missing")
             return pd.DataFrame(
                 {
-                    "text": dates.map(iso).combine_first(without_codes(self.cells, self.variable.missing)),
+                    "text": dates.map(iso).combine_first(rest),
                     "number": dates.map(days),
                 }
             )

@@ -114,7 +114,8 @@ def draft_entry(tables: Tables, name: str) -> tuple[dict[str, Any] | None, list[
     if read and entry.minimum is None and entry.maximum is None:
         numbers = pd.concat([own for own, _ in read]).drop_duplicates()
         stray = stray_codes(numbers.astype(float).to_numpy()) & ~numbers.isin(list(map(code, entry.levels)))
-        guessed, numbers = sorted(numbers[stray]), numbers[~stray]
+        # An age of 77 among students may be true, so loading the draft asks about it.
+        guessed, numbers = sorted(numbers[stray & (~numbers.str.fullmatch(r"\d\d"))]), numbers[~stray]
         patients = sum(len(one.table.cells) for one in columns)
         coded = 2 <= len(numbers) <= min(_LEVELS, patients // 3) and numbers.str.fullmatch(r"\d").all()
         if coded and not entry.says_how_to_read and not any(len(words) for _, words in read):

@@ -147,8 +147,8 @@ def _ids(table: Table, spec: TableSpec) -> pd.Series:
     ids = table.cells[column].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if ids.empty:
         raise InterpError(f"{table.source} has no rows.")
-    if (ids == "").any():
-        raise table.error(column, ids == "", "the id is empty")
+    if (empty := ids.str.lower().isin(["", "n/a", "#n/a"])).any():
+        raise table.error(column, empty, "the id is empty")
     if not (spec.visit and table.column(spec.visit)) and (twice := ids.str.casefold().duplicated()).any():
         remedy = f"there is no column {spec.visit!r}" if spec.visit else "the study names no visit column"
         raise table.error(column, twice, f"duplicate id, and {remedy} to order its rows by")

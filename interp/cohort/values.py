@@ -23,7 +23,7 @@ from interp.cohort.tables import Table, fold, one_line
 _EMPTY = {"", "n/a", "na", "nan", "<na>", "null", "."}
 _EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
 _CODE_OR_LIST = r"[A-Za-z]\d[\d.]*|\d+(?:, ?\d+)+"  # V62.8 beside 296.20, or 1,2,4 beside 1,2
-_MONTH_AND_YEAR = re.compile(r"[01]?\d\.(?:19|20)\d\d")
+_LOOKALIKES = re.compile(r"[01]?\d\.(?:19|20)\d\d|[2-4][eE][2-4]")  # a month and year, or an APOE genotype
 _FEW, _TOP = 20, 50
 _SURE_POINT = re.compile(rf"(?!{POINT_GROUPS}$)-?\d+\.\d+")
 _NUMBER = f"{WITH_POINT}|{WITH_COMMA}"
@@ -73,7 +73,7 @@ def standard_numbers(
         if not measured and (2 * odd.sum() > len(cells) or rest[odd].str.fullmatch(_CODE_OR_LIST).any()):
             return cells.iloc[:0]
         rest = rest[~odd]
-    if not measured and all(map(_MONTH_AND_YEAR.fullmatch, cells.iloc[:_TOP].tolist())):
+    if not measured and all(map(_LOOKALIKES.fullmatch, cells.iloc[:_TOP].tolist())):
         return cells.iloc[:0]
     commas = rest.str.contains(",", regex=False).any()
     # One number such as 26.7 shows that 1.450 is not 1450. Most columns have one near the top.
@@ -96,10 +96,12 @@ def standard_numbers(
 
 
 def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:
-    """`male`, `Male` and `MALE` become whichever most rows have. Genotypes, such as `Aa` and `aa`, stay apart."""
+    """`male`, `Male` and `MALE` become whichever most rows have. Genotypes (`Aa`) and amounts (`5 Mg`) stay."""
     lower = words.str.lower()
     twins = lower[lower.duplicated(keep=False)]
-    twins = twins[[not re.fullmatch(r"(?:([a-z])/?\1)+", word) for word in twins.tolist()]] if len(twins) else twins
+    twins = (
+        twins[[not re.fullmatch(r"(?:([a-z])/?\1)+|\d.*", word) for word in twins.tolist()]] if len(twins) else twins
+    )
     if twins.empty:
         return words
     ranked = pd.DataFrame({"lower": twins, "word": words[twins.index], "rows": counts[twins.index]})
