@@ -17,6 +17,7 @@ import pytest
 from interp import InterpError
 from interp.cohort import files, tables
 from interp.cohort.readers import typed
+from interp.prompts.phrases import read_phrases
 from tests.support.cohorts import records, texts
 
 CLEAN = """id,seen,group,sex,bmi,born,town,smoker
@@ -340,3 +341,9 @@ def test_spss_dates_and_durations(study_of, written):
 def test_a_sheet_that_explains_the_columns_is_passed_over(read):
     legend = [["Variable", "Meaning"], *([name, f"about {name}"] for name in frame())]
     assert read(workbook({"legend": legend, "data": sheet_rows()}), "t.xlsx") == EXPECTED
+
+
+def test_a_phrase_is_never_skipped_as_a_note(tmp_path):
+    (tmp_path / "phrases.csv").write_text("phrase,category\nOne is here.,A\nTwo is here.\nThree is here.,B\n")
+    with pytest.raises(InterpError, match="line 3: 1 cells"):
+        read_phrases(tmp_path / "phrases.csv")
