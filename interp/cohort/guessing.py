@@ -11,7 +11,7 @@ import pandas as pd
 from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
 from interp.cohort.decoding import Column
 from interp.cohort.numbers import stray_codes
-from interp.cohort.tables import Table, fold
+from interp.cohort.tables import Table, all_columns, fold
 from interp.cohort.values import code
 from interp.cohort.visits import visit_times
 from interp.errors import InterpError, some
@@ -41,7 +41,7 @@ def guess_id(tables: Tables) -> str:
 
 
 def guess_label(tables: Tables, id_column: str) -> str:
-    names = list({fold(name): name for table, _ in tables for name in table.cells.columns}.values())
+    names = list(all_columns(table for table, _ in tables).values())
     if len(found := _named(names, _LABEL)) == 1:
         return found[0]
     few = found or [name for name in names if name != id_column and 2 <= len(classes(tables, name)) <= 4]
@@ -71,7 +71,8 @@ def _ranks(column: Column, id_column: str) -> np.ndarray:
     """Each row's place among its id's. NaN for a tie."""
     ids = column.table.cells[column.table.column(id_column)].to_numpy()
     times = pd.Series(visit_times(column)[0]).groupby(ids)
-    return times.rank(method="min").where(times.rank(method="min") == times.rank(method="max")).to_numpy()
+    first = times.rank(method="min")
+    return first.where(first == times.rank(method="max")).to_numpy()
 
 
 def classes(tables: Tables, label: str) -> dict[str, str]:

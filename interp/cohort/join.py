@@ -9,7 +9,7 @@ import pandas as pd
 from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
 from interp.cohort.decoding import Column
 from interp.cohort.spec import TableSpec
-from interp.cohort.tables import Table, fold
+from interp.cohort.tables import Table, all_columns, fold
 from interp.cohort.visits import UNDATED, end_of_visit, visit_times
 from interp.errors import InterpError, suggest
 
@@ -32,7 +32,7 @@ class Joined:
 
     def __init__(self, tables: Sequence[tuple[Table, Codebook]], spec: TableSpec) -> None:
         self._spec = spec
-        self._names = {fold(name): str(name) for table, _ in tables for name in table.cells.columns}
+        self._names = all_columns(table for table, _ in tables)
         self.columns = list(self._names.values())
         self._sources = ", ".join(table.source for table, _ in tables)
         self.require([spec.visit] if spec.visit else [], "visit")

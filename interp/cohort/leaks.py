@@ -12,8 +12,8 @@ from interp.stats.separation import (
     by_positive_share,
     count_values,
     grouping_p,
-    ordered_auroc,
     threshold_p,
+    undirected_auroc,
 )
 
 # The chance that a cohort is refused although no variable has to do with the label, however many there are.
@@ -55,11 +55,11 @@ def _tests(variable: Values, labels: np.ndarray) -> Iterator[tuple[float, str]]:
 
 
 def _almost_perfect(counts: np.ndarray) -> bool:
-    return 0.5 + abs(ordered_auroc(counts) - 0.5) >= _AUROC or best_accuracy(counts) >= _ACCURACY
+    return undirected_auroc(counts) >= _AUROC or best_accuracy(counts) >= _ACCURACY
 
 
 def _separation(counts: np.ndarray, chance: Callable[[np.ndarray], float]) -> tuple[float, str]:
-    area = 0.5 + abs(ordered_auroc(counts) - 0.5)
+    area = undirected_auroc(counts)
     return chance(counts) if _almost_perfect(counts) else 1, f"separates the classes, with an AUROC of {area:.2f}"
 
 

@@ -39,9 +39,9 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
 
 
 def _names(spec: TableSpec, joined: Joined) -> list[str]:
+    optional = {fold(name) for name in spec.variables or []} if spec.skip_absent else set()
     for under, listed in (("exclude", spec.exclude), ("keep", spec.keep), ("variables", spec.variables or [])):
-        known = {fold(name) for name in spec.variables or []} if spec.skip_absent else set()
-        joined.require([name for name in listed if fold(name) not in known], under)
+        joined.require([name for name in listed if fold(name) not in optional], under)
     secret = {fold(name) for name in (spec.id, *spec.label_columns)}
     for name in (*(spec.variables or []), *spec.keep):
         if fold(name) in secret:

@@ -1,7 +1,7 @@
 """A table from any kind of file, with every cell as text."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -28,7 +28,7 @@ class Table:
 
     @cached_property
     def _names(self) -> dict[str, str]:
-        return {fold(name): name for name in self.cells.columns}
+        return all_columns([self])
 
     def column(self, name: str) -> str | None:
         """The table's own spelling of a column name."""
@@ -56,6 +56,11 @@ def column_names(source: str, header: Sequence[str]) -> list[str]:
     if (twice := pd.Index([fold(name) for name in names]).duplicated()).any():
         raise InterpError(f"{source} has two columns named {names[twice.argmax()]!r}.")
     return names
+
+
+def all_columns(tables: Iterable[Table]) -> dict[str, str]:
+    """Each column's name, by its folded form."""
+    return {fold(name): str(name) for table in tables for name in table.cells.columns}
 
 
 def check_cells(source: str, cells: int) -> None:

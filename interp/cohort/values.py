@@ -63,7 +63,7 @@ def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
 def standard_numbers(
     table: Table, column: str, cells: pd.Series, *, measured: bool, decimal: str | None = None
 ) -> pd.Series:
-    """The cells that are numbers, with decimal points and no grouping. None, if they are codes or lists."""
+    """The cells that are numbers, with decimal points and no grouping. Empty if they are codes or lists."""
     is_tidy = cells.str.fullmatch(TIDY).to_numpy()
     done, rest = cells[is_tidy], cells[~is_tidy]
     if (odd := ~rest.str.fullmatch(_NUMBER)).any():

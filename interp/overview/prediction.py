@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from interp.cohort.variables import Values
-from interp.stats.separation import count_values, ordered_auroc
+from interp.stats.separation import count_values, ordered_auroc, undirected_auroc
 
 FOLDS = 5
 _CATEGORIES = 50
@@ -58,7 +58,7 @@ def _kind(variable: Values) -> str:
 def _power(variable: Values, labels: np.ndarray, folds: Folds) -> tuple[float, str]:
     """The AUROC among patients with a value, and for a number the class in which it is higher."""
     if _kind(variable) == "flag":
-        return 0.5 + abs(ordered_auroc(count_values(variable.filled.astype(int), labels)) - 0.5), ""
+        return undirected_auroc(count_values(variable.filled.astype(int), labels)), ""
     if variable.is_number or len(variable.texts) <= 2:
         codes = np.where(np.isnan(variable.measured), -1, variable.codes) if variable.is_number else variable.codes
         area = ordered_auroc(count_values(codes, labels))

@@ -21,6 +21,11 @@ def ordered_auroc(counts: np.ndarray) -> float:
     return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
 
 
+def undirected_auroc(counts: np.ndarray) -> float:
+    """In whichever direction is the better."""
+    return 0.5 + abs(ordered_auroc(counts) - 0.5)
+
+
 def best_accuracy(counts: np.ndarray) -> float:
     """The mean of sensitivity and specificity, at the best threshold in either direction."""
     negative, positive = counts[:, 0].cumsum(), counts[:, 1].cumsum()

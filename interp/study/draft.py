@@ -15,7 +15,7 @@ from interp.cohort.folders import read_folders, record_files
 from interp.cohort.readers.paths import TableFile, find_tables
 from interp.cohort.records import build_cohort
 from interp.cohort.spec import FolderSpec, TableSpec
-from interp.cohort.tables import fold
+from interp.cohort.tables import all_columns, fold
 from interp.cohort.values import code
 from interp.errors import InterpError, some, suggest
 from interp.store.private import write_atomically, writing_to
@@ -109,7 +109,7 @@ def _from_tables(
     files = [file for source in sources for file in _table_files(Path(source).expanduser())]
     key = given["id"] or guessing.guess_id([file.read(None, {}) for file in files])
     tables = [file.read(key, {}) for file in files]
-    names = {fold(name): str(name) for table, _ in tables for name in table.cells.columns}
+    names = all_columns(table for table, _ in tables)
     label = given["label"] or guessing.guess_label(tables, key)
     columns = {"id": key, "label": label, "visit": given["visit"] or guessing.guess_visit(tables, key)}
     if fold(label) == fold(key):

@@ -84,8 +84,9 @@ def _read(read: Callable[..., Any], data: bytes, source: str) -> tuple[pd.DataFr
 def _coding(labels: Mapping[Any, str], cells: pd.Series, measure: str | None) -> dict[str, Any]:
     """Value labels may name categories, the ends of a rating scale, or a measurement's special values."""
     levels = {spell(code): text for code, text in labels.items()}
-    unlabelled = set(cells.dropna().unique()) - set(labels)
-    if not labels or not unlabelled or not pd.api.types.is_numeric_dtype(cells):
+    if not labels or not pd.api.types.is_numeric_dtype(cells):
+        return {"Levels": levels}
+    if not (unlabelled := set(cells.dropna().unique()) - set(labels)):
         return {"Levels": levels}
     points = sorted(code for code in labels if code >= 0 and (code < 10 or code not in USUAL_MISSING_CODES))
     # 8 and 9, well beyond the answers, are "refused" and "unknown", and no part of a scale.

@@ -12,7 +12,6 @@ from interp.cohort.readers.labelled import read_sas, read_spss
 from interp.cohort.readers.parquet import read_parquet
 from interp.cohort.readers.workbook import read_workbook
 from interp.cohort.tables import Table
-from interp.errors import InterpError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _LABELLED = {".sav": read_spss, ".zsav": read_spss, ".xpt": read_sas}
@@ -33,8 +32,6 @@ class TableFile:
         """The table, and what its own labels, its sidecar and `codebook` say of it, the last first."""
         source, kind, data = str(self.path), unpacked_name(self.path).suffix.lower(), read_bytes(self.path)
         own: Codebook = {}
-        if self.sheet is not None and kind not in _WORKBOOKS:
-            raise InterpError(f"{source} is not a workbook, so it has no sheet {self.sheet!r}.")
         if kind in _WORKBOOKS:
             table = read_workbook(data, source, key, self.sheet)
         elif kind in _LABELLED:
