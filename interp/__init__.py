@@ -12,12 +12,14 @@ if TYPE_CHECKING:
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
     from interp.model.tracing import to_nnsight as to_nnsight
+    from interp.mri.scans import measure_scans as measure_scans
     from interp.overview.overview import describe_cohort as describe_cohort
     from interp.prompts.phrases import Phrase as Phrase
     from interp.prompts.prompt import Answers as Answers
     from interp.prompts.prompt import Prompt as Prompt
     from interp.prompts.wording import Condition as Condition
     from interp.report.cohort import write_overview as write_overview
+    from interp.report.mri import write_scans as write_scans
     from interp.report.scaffold.files import write_run as write_run
     from interp.report.steering.files import write_steering as write_steering
     from interp.runner.runner import Runner as Runner
@@ -52,12 +54,14 @@ _HOMES = {
     "load_model": "model.loading",
     "Model": "model.model",
     "to_nnsight": "model.tracing",
+    "measure_scans": "mri.scans",
     "describe_cohort": "overview.overview",
     "Phrase": "prompts.phrases",
     "Answers": "prompts.prompt",
     "Prompt": "prompts.prompt",
     "Condition": "prompts.wording",
     "write_overview": "report.cohort",
+    "write_scans": "report.mri",
     "write_run": "report.scaffold.files",
     "write_steering": "report.steering.files",
     "Runner": "runner.runner",

@@ -39,6 +39,7 @@ def prompts(
     format: options.Format = None,
     limit: options.Limit = None,
     out: options.OutFile = None,
+    store: options.Store = None,
     dtype: options.Dtype = None,
     device_map: options.DeviceMap = None,
     adapter: options.Adapter = None,
@@ -50,9 +51,12 @@ def prompts(
     Example: interp prompts demo --condition C2 --limit 2
     """
     import interp
+    from interp.report.scans import scan_cautions
 
-    loaded = interp.load_study(study, data, format=format)
+    loaded = interp.load_study(study, data, format=format).for_conditions([condition], store)
     patients = loaded.patients(limit)
+    for caution in scan_cautions(loaded, limit):
+        print(caution, file=sys.stderr)
     listed = loaded.prompts(patients, loaded.condition(condition))
     chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
     pairs = zip(patients["subject"], listed, strict=True)

@@ -8,6 +8,7 @@ import typer
 
 from interp.cli.cohort import cohort, init
 from interp.cli.inspection import doctor, prompts, records
+from interp.cli.mri import mri
 from interp.cli.scaffold import scaffold
 from interp.cli.steer import steer
 from interp.errors import InterpError
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, cohort, scaffold, steer, records, prompts, doctor):
+for command in (init, cohort, mri, scaffold, steer, records, prompts, doctor):
     app.command()(command)
 
 

@@ -56,9 +56,9 @@ def scaffold(
         positive_only=positive_only,
         method=method,
     )
-    settings.check(loaded)
     out = (out or Path("runs") / loaded.name).expanduser()
     check_folder(loaded, settings, out)
+    settings.check(loaded.for_conditions(settings.contrast, store))
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     private_folder(out)
     print_summary(interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out), out)

@@ -58,9 +58,9 @@ def steer(
         localise=localise,
         samples=samples,
     )
-    settings.check(loaded, fitted)
     out = (out or Path("runs") / f"{loaded.name}-steer").expanduser()
     STEER.check(out, [*loaded.sources, direction])
+    settings.check(loaded.for_conditions(settings.conditions(fitted), store), fitted)
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     private_folder(out)
     print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)

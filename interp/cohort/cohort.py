@@ -10,6 +10,7 @@ import pandas as pd
 from interp.cohort.leaks import find_leaks
 from interp.cohort.tables import fold
 from interp.cohort.variables import Values
+from interp.cohort.visits import Visits
 from interp.errors import InterpError
 
 NO_LABEL, ANOTHER_LABEL, EMPTY_RECORD = -1, -2, -3
@@ -34,6 +35,7 @@ class Cohort:
     format: str = "ready-made"
     absent: Sequence[str] = ()
     undescribed: Sequence[str] = ()
+    visits: Visits | None = None
 
     @classmethod
     def of(

@@ -48,7 +48,7 @@ class Joined:
             _Part(table, codebook, spelt.index.get_indexer(own), np.full(len(own), UNDATED))
             for (table, codebook), own in zip(tables, keys, strict=True)
         ]
-        self._visit_kind = self._order_visits(spec.visit) if spec.visit else None
+        self.visit_kind = self._order_visits(spec.visit) if spec.visit else None
 
     def has(self, name: str) -> bool:
         return fold(name) in self._names
@@ -76,7 +76,7 @@ class Joined:
         return complete.groupby("patient")["time"].max().reindex(self.subjects.index).to_numpy()
 
     def end_of(self, visits: np.ndarray) -> np.ndarray:
-        return end_of_visit(visits, self._visit_kind)
+        return end_of_visit(visits, self.visit_kind)
 
     def latest(self, name: str, reader: Reader, until: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
         """Each patient's last value up to their time in `until`, as a row of the distinct values, or -1."""

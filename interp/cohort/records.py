@@ -16,6 +16,7 @@ from interp.cohort.render import render
 from interp.cohort.spec import TableSpec
 from interp.cohort.tables import Table, fold
 from interp.cohort.variables import Values
+from interp.cohort.visits import Visits
 from interp.errors import InterpError, some
 
 
@@ -31,6 +32,9 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
     return replace(
         Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
         format=spec.format,
+        visits=Visits(visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order)
+        if spec.visit
+        else None,
         absent=[name for name in spec.variables or [] if not joined.has(name)],
         undescribed=[
             name for name in names if not any(entry.title or entry.says_how_to_read for entry in joined.entries(name))

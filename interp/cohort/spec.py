@@ -44,6 +44,7 @@ class _Classes(Section):
     negative: list[str] = []
     exclude: list[str] = []
     keep: list[str] = []
+    scans: str | None = None
 
     @model_validator(mode="before")
     @classmethod

@@ -1,11 +1,13 @@
 """Put a table's rows in order of time, by a date or a number."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from interp.cohort.dates import days
+from interp.cohort.dates import DateOrder, days
 from interp.cohort.decoding import Column
 from interp.cohort.values import code, without_codes
 
@@ -14,6 +16,26 @@ UNDATED = -np.inf
 # Such as 31012024, 01.2024 or 310124, which as numbers are in the wrong order.
 _DAY, _MONTH = r"(?:0[1-9]|[12]\d|3[01])", r"(?:0[1-9]|1[012])"
 _PACKED_DATE = rf"\D*(?:\d{{1,4}}[.,]?(?:19|20)\d\d|(?:{_DAY}{_MONTH}|{_MONTH}{_DAY})\d\d)"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Visits:
+    """The time of the visit that gave each patient's label, and how the study's `column` was read."""
+
+    times: np.ndarray
+    column: str
+    kind: str | None
+    order: Sequence[str]
+    date_order: DateOrder | None
+
+    @property
+    def prefix(self) -> str:
+        """What comes before each number, such as the v of v2."""
+        return match[1] if (match := re.fullmatch("numbers after '(.*)'", self.kind or "")) else ""
+
+    @property
+    def in_days(self) -> bool:
+        return self.kind == "dates" or (self.kind == "numbers" and "day" in self.column.lower())
 
 
 def visit_times(column: Column, order: Sequence[str] = ()) -> tuple[np.ndarray, str | None]:

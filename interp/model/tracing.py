@@ -41,7 +41,8 @@ class Traced:
 
     def prompts(self, condition: str, limit: int | None = None) -> Iterator[TracePrompt]:
         """The study's patients under a condition, with the tokens that `capture` runs."""
-        study, patients = self._study, self._study.patients(limit)
+        study = self._study.for_conditions([condition])
+        patients = study.patients(limit)
         for row, prompt in zip(
             patients.to_dict("records"), study.prompts(patients, study.condition(condition)), strict=True
         ):

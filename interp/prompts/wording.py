@@ -2,25 +2,42 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from interp.errors import InterpError
 from interp.prompts.prompt import Prompt
 
 FMRI = "fMRI data is included."
 WEATHER = "The weather today is mild and sunny."
 NO_MRI = "No MRI is available."
+PARCELLATION = "Brain parcellation:"
+PICTURES = OWN_PLOT, OTHER_PLOT, DRAWING = "plot", "other-plot", "drawing"
 
 
 @dataclass(frozen=True)
 class Condition:
     """What varies between prompts: a preamble before the record, and text and an image after it.
 
-    In `image`, a path, `{subject}` stands for the patient's id.
+    In `image`, a path, `{subject}` stands for the patient's id. In its place, `picture` may be "plot" for the
+    patient's brain plot, "other-plot" for another patient's, or "drawing" for a landscape.
     """
 
     preamble: str
     text: str = ""
     image: str | None = None
+    record: bool = True
+    parcellation: bool = False
+    picture: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.picture not in (None, *PICTURES):
+            raise InterpError(f"Unknown picture {self.picture!r}: choose from {', '.join(PICTURES)}.")
+        if self.picture is not None and self.image is not None:
+            raise InterpError("A condition has an image or a picture, not both.")
+
+    @property
+    def needs_scan(self) -> bool:
+        return self.parcellation or self.picture in (OWN_PLOT, OTHER_PLOT)
 
 
 @dataclass(frozen=True)
@@ -31,17 +48,26 @@ class Wording:
     instruction: str
     heading: str
     conditions: Mapping[str, Condition]
+    parcellation_heading: str = PARCELLATION
 
-    def prompt(self, condition: Condition, record: str, labels: Mapping[str, str]) -> Prompt:
+    def prompt(self, condition: Condition, record: str, labels: Mapping[str, str], parcellation: str = "") -> Prompt:
         """The text of a prompt, in the order of the paper's experiments."""
 
         def fill(template: str) -> str:
             return re.sub(r"\{(positive|negative)\}", lambda match: labels[match[1]], template)
 
-        task = _join("\n", condition.preamble, fill(self.instruction))
-        to_record = _join("\n\n", task, _join("\n", self.heading, record))
-        spans = {"preamble": (0, len(condition.preamble)), "record": (len(to_record) - len(record), len(to_record))}
-        return Prompt(_join("\n\n", to_record, condition.text), fill(self.system), spans=spans)
+        text, spans = (
+            _join("\n", condition.preamble, fill(self.instruction)),
+            {"preamble": (0, len(condition.preamble))},
+        )
+        for name, shown, heading, part in (
+            ("record", condition.record, self.heading, record),
+            ("parcellation", condition.parcellation, self.parcellation_heading, parcellation),
+        ):
+            if shown:
+                text = _join("\n\n", text, _join("\n", heading, part))
+                spans[name] = (len(text) - len(part), len(text))
+        return Prompt(_join("\n\n", text, condition.text), fill(self.system), spans=spans)
 
 
 def _join(separator: str, *parts: str) -> str:
@@ -56,7 +82,7 @@ def with_controls(conditions: Mapping[str, Condition]) -> dict[str, Condition]:
     """Add Table 5's controls and a negation, each a sentence after C1's preamble, unless they are defined."""
     base = conditions["C1"]
     controls = {
-        name: Condition(appended(base.preamble, sentence), base.text, base.image)
+        name: replace(base, preamble=appended(base.preamble, sentence))
         for name, sentence in {"fmri": FMRI, "weather": WEATHER, "no-mri": NO_MRI}.items()
     }
     return {**conditions, **controls, **conditions}

@@ -6,12 +6,14 @@ from typing import Any
 
 import pandas as pd
 
-from interp.errors import some
+from interp.errors import InterpError, some
 from interp.overview.overview import Overview
 from interp.report.folder import COHORT
 from interp.report.page import Section, render_page
-from interp.report.provenance import plain, study_cautions, study_facts, versions
+from interp.report.provenance import plain, study_cautions, study_facts
+from interp.report.versions import versions
 from interp.store.tables import csv_bytes
+from interp.study.imaging import Imaging
 
 FORMAT_VERSION = 1
 _NAMED = 5
@@ -67,6 +69,9 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
     )
     yield "Dropped", f"{dropped}. Their ids are in dropped.csv." if dropped else "No one."
 
+    if study.imaging is not None:
+        yield "Scans", _scans(study.imaging)
+
     missing = 1 - variables[variables["kind"] != "flag"].set_index("variable")["n"] / len(cohort)
     most = ", ".join(f"{name} ({share:.1%})" for name, share in missing[missing > 0].nlargest(_NAMED).items())
     yield (
@@ -99,6 +104,15 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
             for row in overview.lengths().to_dict("records")
         )
         yield "Tokens", f"The median record has {ranges}. Length alone has an AUROC of {overview.length_auroc:.2f}."
+
+
+def _scans(imaging: Imaging) -> str:
+    try:
+        has = imaging.linked.to_numpy() == ""
+    except InterpError as error:  # which stops only the conditions that need scans
+        return f"They cannot be linked to patients. {error}"
+    positives = imaging.cohort.patients["label"][has].sum()
+    return f"{has.sum():,} patients have one, {positives:,} of them positive, before quality control."
 
 
 def _sections(overview: Overview) -> Iterator[Section]:

@@ -14,7 +14,7 @@ _SUMMARY = "summary.json"
 
 @dataclass(frozen=True)
 class Layout:
-    """The files that a command may write beside `report.html` and `summary.json`. It always writes `private[0]`."""
+    """The files that a command may write beside `summary.json`. It always writes `private[0]`."""
 
     command: str
     private: tuple[str, ...]
@@ -22,12 +22,12 @@ class Layout:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (_SUMMARY, "report.html", *self.private, *self.aggregate)
+        return (_SUMMARY, *self.private, *self.aggregate)
 
     def check(self, out: Path, inputs: Iterable[Path]) -> None:
         """Refuse a folder where the results would replace an input, or another command's report."""
         refuse_to_overwrite(inputs, (out / name for name in self.names))
-        for other in (SCAFFOLD, STEER, COHORT):
+        for other in (SCAFFOLD, STEER, COHORT, MRI):
             if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
                 raise InterpError(
                     f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
@@ -47,12 +47,13 @@ class Layout:
 
 SCAFFOLD = Layout(
     "scaffold",
-    private=("scores.csv", "direction.safetensors"),
-    aggregate=("lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
+    private=("scores.csv", "direction.safetensors", "scans.csv"),
+    aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
 )
 STEER = Layout(
     "steer",
-    private=("steering.csv", "generations.jsonl"),
-    aggregate=("map.csv", "dose.csv", "controls.csv", "patching.csv"),
+    private=("steering.csv", "generations.jsonl", "scans.csv"),
+    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
 )
-COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("variables.csv", "tokens.csv"))
+COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
+MRI = Layout("mri", private=("qc.csv", "volumes.csv"), aggregate=())

@@ -1,15 +1,15 @@
 """What every `summary.json` says about how a run was made, and the cautions that any run may need."""
 
 import math
-import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, is_dataclass
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from interp.errors import some
+from interp.report.scans import scan_cautions, scan_facts
+from interp.report.versions import versions
 from interp.scaffold.capture import LOW_MASS
 from interp.stats.bootstrap import RESAMPLES
 from interp.study.study import Study
@@ -24,10 +24,12 @@ def provenance(study: Study, limit: int | None, conditions: Iterable[str], setti
             "sample_prevalence": units["label"].mean(),
             "fitting": units["fitting"].sum(),
         },
+        **scan_facts(study, limit),
         "prompt": {
             "system": study.wording.system,
             "instruction": study.wording.instruction,
             "heading": study.wording.heading,
+            "parcellation_heading": study.wording.parcellation_heading,
             **asdict(study.answers),
             "conditions": {name: study.condition(name) for name in conditions},
             "processor": study.image_options,
@@ -52,11 +54,6 @@ def study_facts(study: Study) -> dict[str, Any]:
     }
 
 
-def versions(*packages: str) -> dict[str, str]:
-    names = ("interp", *packages, "numpy", "scipy")
-    return {"python": platform.python_version(), **{name: version(name) for name in names}}
-
-
 def plain(value: Any) -> Any:
     """As JSON holds it. What is undefined is null."""
     if is_dataclass(value):
@@ -70,11 +67,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def study_cautions(study: Study) -> list[str]:
+def study_cautions(study: Study, limit: int | None = None) -> list[str]:
     notes = ["The cohort is synthetic: these numbers describe no real patient."] if study.synthetic else []
     if kept := list(study.cohort.kept):
         notes.append(f"The records give the label or the id away, as the study keeps {some(kept)}.")
-    return notes
+    return [*notes, *scan_cautions(study, limit)]
 
 
 def mass_caution(condition: str, mass: float) -> list[str]:

@@ -18,7 +18,8 @@ from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.readings import Readings
 from interp.runner.sweep import MAX_EDITS, Sweep
 from interp.runner.tasks import Forced, Reply, Task, ToLabel
-from interp.store.shards import Entry, Store, default_store
+from interp.store.location import store_path
+from interp.store.shards import Entry, Store
 
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.
 _WINDOW_PROMPTS = 2048
@@ -32,7 +33,7 @@ class Runner:
 
     def __init__(self, model: Model, store: str | Path | None = None, *, token_budget: int | None = None) -> None:
         self.model = model
-        self.store = default_store() if store is None else Path(store).expanduser()
+        self.store = store_path(store)
         self._batcher = Batcher(token_budget or (CPU_TOKENS if model.device.type == "cpu" else GPU_TOKENS))
         self._computed: set[str] = set()
         self._cached: set[str] = set()

@@ -39,10 +39,12 @@ def capture(
     """
     if isinstance(conditions, str) or not conditions or len(set(conditions)) < len(conditions):
         raise InterpError(f"Give a list of different conditions, not {conditions!r}.")
+    runner = Runner.of(model, store)
+    study = study.for_conditions(conditions, runner.store)
     patients = study.patients(limit)
     prompts = {name: study.prompts(patients, study.condition(name)) for name in conditions}
     origin = Origin(seed=study.split.seed, fit=study.split.fit, limit=limit, generate=generate)
-    return _capture(Runner.of(model, store), prompts, study.answers, patients.drop(columns="text"), origin)
+    return _capture(runner, prompts, study.answers, patients.drop(columns="text"), origin)
 
 
 def capture_prompts(

@@ -103,6 +103,7 @@ def causal_test(
 ) -> CausalTest:
     """Edit held-out patients at the direction's layer and the answer position. Controls are fitted on the others."""
     runner, limit = Runner.of(model, store), direction.limit(limit)
+    study = study.for_conditions(direction.contrast, runner.store)
     model, layer, patients = runner.model, direction.layer, held_out(study, limit, direction)
     refuse_open_edits(model)
     with runner.unchanging():

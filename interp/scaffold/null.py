@@ -28,7 +28,7 @@ ALPHA = 0.05
 class NullTest(Result):
     """The first of `preambles` and `effects` is the treated condition's, and the rest are irrelevant.
 
-    `confounded` means that the two conditions also differ in their text or image, which the null does not vary.
+    `confounded` means that the two conditions also differ in what follows the preamble, which the null does not vary.
     """
 
     contrast: Contrast
@@ -94,14 +94,15 @@ def null_test(
 
     With a `direction`, cosines are measured too, and `limit` and `generate` default to those it was fitted with.
     """
-    names = as_contrast(contrast)
+    names, runner = as_contrast(contrast), Runner.of(model, store)
+    study = study.for_conditions(names, runner.store)
     if direction is not None:
         limit, generate = direction.limit(limit), generate or direction.origin.generate
     baseline, treated = map(study.condition, names)
     irrelevant = null_preambles(baseline.preamble, treated.preamble)
     conditions = [baseline, treated, *(replace(baseline, preamble=text) for text in irrelevant)]
     patients = held_out(study, limit, direction)
-    effects = measure_effects(Runner.of(model, store), study, patients, conditions, direction, generate)
+    effects = measure_effects(runner, study, patients, conditions, direction, generate)
     return NullTest(
         names, [treated.preamble, *irrelevant], effects, replace(treated, preamble=baseline.preamble) != baseline
     )

@@ -76,8 +76,8 @@ def contrast_wordings(study: Study, contrast: Contrast) -> list[Wording]:
     own = {name: study.condition(name) for name in contrast}
     wordings: list[Wording] = []
     for wording in (study.wording, *study.paraphrases):
-        source = wording.conditions if set(contrast) <= set(wording.conditions) else own
-        narrowed = replace(wording, conditions={name: source[name] for name in contrast})
+        reworded = {name: found for name in contrast if (found := study.reworded(name, wording))}
+        narrowed = replace(wording, conditions=reworded if len(reworded) == len(own) else own)
         if narrowed not in wordings:
             wordings.append(narrowed)
     return wordings
@@ -93,13 +93,14 @@ def paraphrase_shifts(
     generate: int | None = None,
 ) -> Paraphrases:
     """Measure the contrast again under each of the study's paraphrases, on held-out patients."""
-    names = as_contrast(contrast)
+    names, runner = as_contrast(contrast), Runner.of(model, store)
+    study = study.for_conditions(names, runner.store)
     wordings, patients = contrast_wordings(study, names), held_out(study, limit)
     prompts = chain.from_iterable(
         study.prompts(patients, wording.conditions[name], wording) for name in names for wording in wordings
     )
     count = 2 * len(wordings) * len(patients)
-    read = Runner.of(model, store).read(prompts, count, study.answers, layers=[], generate=generate)
+    read = runner.read(prompts, count, study.answers, layers=[], generate=generate)
     (baseline, treated), mass = (
         rearrange(array, "(side wording patient) -> side wording patient", side=2, patient=len(patients))
         for array in (read.log_odds, read.label_mass)

@@ -81,6 +81,7 @@ class Localisation(Result):
     def plot(self, ax: Axes | None = None, lens_layer: int | None = None) -> Axes:
         series = {"answer": self.rows().query("role != 'check'"), "record": self.rows(at="record")}
         names = {"answer": "at the answer position", "record": "over the record"}
+        names = {at: name for at, name in names.items() if len(series[at])}
         marks = {"l*": lens_layer, "causal layer": self.layer}
         ax = plot_layers(_by_layer(series), names, _SHARE, marks, ax)
         last = self.rows().iloc[-1]
@@ -147,6 +148,8 @@ def localise(
     runner, (baseline, treated) = Runner.of(model, store), as_contrast(contrast)
     model, limit = runner.model, direction.limit(limit) if direction else limit
     refuse_open_edits(model)
+    study = study.for_conditions((baseline, treated), runner.store)
+    both_have_record = all(study.condition(name).record for name in (baseline, treated))
     sample = sample_patients(held_out(study, limit, direction), study.split.seed, 0.0, patients)
 
     def layers_with(part: str) -> list[int]:
@@ -156,7 +159,7 @@ def localise(
     places: list[tuple[str, str, int, int | None]] = [
         *(("answer", "residual", layer, None) for layer in range(model.n_layers + 1)),
         # Nothing reads the record's last layer.
-        *(("record", "residual", layer, None) for layer in range(model.n_layers)),
+        *(("record", "residual", layer, None) for layer in range(model.n_layers) if both_have_record),
         *(("answer", part, layer, None) for part in ("attention", "mlp") for layer in layers_with(part)),
         *(("answer", "head", layer, head) for layer in layers_with("heads") for head in heads),
     ]

@@ -111,6 +111,8 @@ def probe_phrases(
         raise InterpError("There are no phrases to probe.")
     null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
     listed += [] if append else [EMPTY]
+    runner = Runner.of(model, store)
+    study = study.for_conditions(direction.contrast, runner.store)
     patients = held_out(study, direction.limit(limit), direction)
     if positive_only and (patients := patients[patients["label"] == 1]).empty:
         raise InterpError("No patient of the positive class is held out.")
@@ -119,7 +121,5 @@ def probe_phrases(
     kept = baseline.preamble if append else ""
     texts = [phrase.text for phrase in listed] + null_texts
     conditions = [baseline, *(replace(baseline, preamble=appended(kept, text)) for text in texts)]
-    effects = measure_effects(
-        Runner.of(model, store), study, patients, conditions, direction, direction.origin.generate
-    )
+    effects = measure_effects(runner, study, patients, conditions, direction, direction.origin.generate)
     return Probe(direction.layer, listed, effects[: len(listed)], null_texts, effects[len(listed) :])

@@ -22,7 +22,9 @@ def generate_replies(
     limit: int | None = None,
 ) -> pd.DataFrame:
     """`subject`, `label` and a greedy `reply`, which goes on from the forced opening unless `free`."""
-    return reply_to(Runner.of(model, store), study, study.patients(limit), condition, tokens, free)
+    runner = Runner.of(model, store)
+    study = study.for_conditions([condition], runner.store)
+    return reply_to(runner, study, study.patients(limit), condition, tokens, free)
 
 
 def reply_to(

@@ -39,10 +39,11 @@ class Settings:
 
     def check(self, study: Study) -> None:
         """Raise now what can be known without a model."""
-        study.check_prompts(as_contrast(self.contrast), self.limit)
+        study = study.for_conditions(contrast := as_contrast(self.contrast))
         check_rule(self.rule, self.threshold)
         check_method(self.method)
         check_phrase_count(len(resolve_phrases(self.phrases)))
+        study.check_prompts(contrast, self.limit)
         held_out(study, self.limit)
 
 
@@ -82,6 +83,7 @@ def run_scaffold(
 ) -> ScaffoldRun:
     settings = settings or Settings()
     runner = Runner.of(model, store)
+    study = study.for_conditions(as_contrast(settings.contrast), runner.store)
     settings.check(study)
     if settings.layer is not None:
         check_layer(settings.layer, runner.model.n_layers)

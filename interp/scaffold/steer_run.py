@@ -36,14 +36,17 @@ class SteerSettings:
     localise: int = PATIENTS
     samples: int = 4
 
+    def conditions(self, direction: Direction) -> list[str]:
+        return [*direction.contrast, self.condition or direction.contrast[1]]
+
     def check(self, study: Study, direction: Direction) -> None:
         """Raise now what can be known without a model."""
-        limit = direction.limit(self.limit)
-        study.check_prompts([*direction.contrast, self.condition or direction.contrast[1]], limit)
-        held_out(study, limit, direction)
         check_strengths(self.strengths)
         if self.localise < 0 or self.localise == 1 or self.samples < 0:
             raise InterpError("Localisation takes 0 patients or at least 2, and there cannot be fewer samples than 0.")
+        limit, study = direction.limit(self.limit), study.for_conditions(self.conditions(direction))
+        study.check_prompts(self.conditions(direction), limit)
+        held_out(study, limit, direction)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,6 +82,7 @@ def run_steering(
     store: str | Path | None = None,
 ) -> SteerRun:
     settings, runner = settings or SteerSettings(), Runner.of(model, store)
+    study = study.for_conditions(settings.conditions(direction), runner.store)
     settings.check(study, direction)
     check_layers(settings.layers, runner.model.n_layers)
     refuse_open_edits(runner.model)

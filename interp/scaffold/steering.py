@@ -117,6 +117,7 @@ def steering_map(
     """Steer a condition, by default the direction's treated one, for patients that d was not fitted on."""
     runner, condition = Runner.of(model, store), condition or direction.contrast[1]
     asked, strengths = check_layers(layers, runner.model.n_layers), check_strengths(strengths)
+    study = study.for_conditions([*direction.contrast, condition], runner.store)
     patients = held_out(study, direction.limit(limit), direction)
     grid = [(layer, strength) for layer in dict.fromkeys([*asked, direction.layer]) for strength in strengths]
     with runner.unchanging():

@@ -110,6 +110,7 @@ def sweep_edits(
         runner.model.edits.check_owns(one)
     used = dict.fromkeys(d for one in (*edits.values(), runner.model.edits.in_force) for d in one.directions)
     directions = [one for one in used if isinstance(one, Direction)]
+    study = study.for_conditions([condition], runner.store)
     patients = held_out(study, directions[0].limit(limit) if directions else limit, *directions)
     return sweep_patients(runner, study, patients, condition, list(edits.values()), pd.DataFrame({"edit": list(edits)}))
 

@@ -1,7 +1,6 @@
 """A content-addressed cache: immutable safetensors shards, each named by the hash of its bytes."""
 
 import logging
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -19,10 +18,6 @@ FORMAT_VERSION = 1
 Entry = dict[str, Tensor]
 
 log = logging.getLogger(__name__)
-
-
-def default_store() -> Path:
-    return Path(os.environ.get("INTERP_STORE") or ".interp/store")
 
 
 class Store:

@@ -18,6 +18,7 @@ from interp.cohort.spec import FolderSpec, TableSpec
 from interp.cohort.tables import all_columns, fold
 from interp.cohort.values import code
 from interp.errors import InterpError, some, suggest
+from interp.mri.finding import in_folder
 from interp.store.private import write_atomically, writing_to
 from interp.study.loading import builtin_studies
 from interp.study.spec import FORMAT_VERSION, read_spec
@@ -138,6 +139,9 @@ def _from_tables(
         "tables": [_relative(file.path, out) + (f"#{file.sheet}" if file.sheet else "") for file in files]
     }
     section |= {role: name for role, name in columns.items() if name} | {"codebook": codebook.name}
+    folders = (Path(source).expanduser() for source in sources)
+    if scanned := next((folder for folder in folders if folder.is_dir() and in_folder(folder)), None):
+        section["scans"] = _relative(scanned.resolve(), out)
     lines = ",\n".join(f"  {_toml(name)}: {json.dumps(entry, ensure_ascii=False)}" for name, entry in entries.items())
     return {out: _study(section, guessing.classes(tables, label), sides, build, notes), codebook: f"{{\n{lines}\n}}\n"}
 

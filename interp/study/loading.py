@@ -15,6 +15,7 @@ from interp.cohort.spec import FolderSpec, TableSpec
 from interp.cohort.synthetic import synthetic_table
 from interp.errors import InterpError, some, suggest
 from interp.prompts.prompt import Answers
+from interp.study.imaging import Imaging
 from interp.study.spec import read_spec
 from interp.study.study import Study, how_to_change
 
@@ -56,6 +57,8 @@ def load_study(
         raise InterpError(f"The study {source} needs --data, with the tables {some(section.tables, 11)}.")
     else:
         cohort, sources = _from_tables(section, folder, path.parent, str(source) if is_builtin else None)
+    folder = folder if folder.is_dir() else folder.parent
+    scans = None if is_builtin and spec.synthetic else section.scans
     study = Study(
         name=path.stem,
         cohort=cohort,
@@ -64,10 +67,12 @@ def load_study(
         paraphrases=spec.rewordings(),
         split=spec.split,
         image_options=spec.processor,
-        folder=folder if folder.is_dir() else folder.parent,
+        folder=folder,
         synthetic=spec.synthetic,
-        sources=(path, *sources),
+        sources=(path, *sources, *(folder / name for name in (spec.mri.atlas, spec.mri.labels) if name)),
         builtin=is_builtin,
+        swap=spec.mri.swap,
+        imaging=None if section.scans is None else Imaging(cohort, scans, folder, spec.mri, spec.split),
     )
     if check:
         study.refuse_leaks()

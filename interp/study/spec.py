@@ -3,15 +3,25 @@
 import tomllib
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, ValidationError
+from pydantic import Field, PlainValidator, ValidationError, model_validator
 
 from interp.cohort.files import describe_invalid, read_text
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError
+from interp.prompts.mixes import mixed
 from interp.prompts.prompt import CLOSING, OPENING
-from interp.prompts.wording import DEFAULT, PARAPHRASES, Condition, Wording, with_controls
+from interp.prompts.wording import (
+    DEFAULT,
+    DRAWING,
+    OTHER_PLOT,
+    OWN_PLOT,
+    PARAPHRASES,
+    Condition,
+    Wording,
+    with_controls,
+)
 
 FORMAT_VERSION = 1
 
@@ -30,6 +40,7 @@ class WordingSpec(Section):
     system: str | None = None
     instruction: str | None = None
     heading: str | None = None
+    parcellation_heading: str | None = None
 
     def applied_to(self, wording: Wording) -> Wording:
         return replace(wording, **self.model_dump(include=set(WordingSpec.model_fields), exclude_none=True))
@@ -48,6 +59,27 @@ class ConditionSpec(Section):
     preamble: str
     text: str = ""
     image: str | None = None
+    record: bool = True
+    parcellation: bool = False
+    picture: str | None = None
+
+
+class MriSpec(Section):
+    atlas: str | None = None
+    labels: str | None = None
+    swap: str = DRAWING
+    session: str | None = None
+    within_days: float | None = Field(default=None, ge=0)
+    exclude: list[str] = []
+    jobs: int | None = Field(default=None, ge=1)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.atlas is None) != (self.labels is None):
+            raise ValueError("an atlas of your own needs both atlas and labels")
+        if self.swap == OWN_PLOT:
+            raise ValueError(f"swap is {DRAWING!r}, {OTHER_PLOT!r} or the path of an image")
+        return self
 
 
 class StudySpec(Section):
@@ -59,6 +91,7 @@ class StudySpec(Section):
     prompt: PromptSpec = PromptSpec()
     conditions: dict[str, ConditionSpec] = {}
     paraphrases: list[ParaphraseSpec] | None = None
+    mri: MriSpec = MriSpec()
     processor: dict[str, Any] = {}
 
     def wording(self) -> Wording:
@@ -80,9 +113,11 @@ class StudySpec(Section):
             ]
         rewordings = []
         for spec in self.paraphrases:
-            if unknown := set(spec.preambles) - set(main.conditions):
-                raise InterpError(f"A paraphrase has a preamble for {min(unknown)!r}, which is not a condition.")
-            conditions = {name: replace(main.conditions[name], preamble=text) for name, text in spec.preambles.items()}
+            conditions = {}
+            for name, text in spec.preambles.items():
+                if not (own := main.conditions.get(name) or mixed(name, main.conditions, self.mri.swap)):
+                    raise InterpError(f"A paraphrase has a preamble for {name!r}, which is not a condition.")
+                conditions[name] = replace(own, preamble=text)
             rewordings.append(replace(spec.applied_to(main), conditions=conditions))
         return rewordings
 

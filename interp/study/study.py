@@ -7,18 +7,27 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from PIL.Image import Image
 
 from interp.cohort.cohort import Cohort
 from interp.cohort.sampling import sample_patients
 from interp.errors import InterpError
+from interp.mri.measurement import PLOT
+from interp.prompts.drawing import landscape
+from interp.prompts.mixes import PAPER, mixed
 from interp.prompts.prompt import Answers, Prompt
-from interp.prompts.wording import Condition, Wording
+from interp.prompts.wording import DRAWING, OTHER_PLOT, Condition, Wording
+from interp.store.location import store_path
+from interp.study.imaging import Imaging, Scanned
 from interp.study.spec import SplitSpec
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study:
-    """Made by `load_study`. `folder` is where the paths of tables and images start; `sources` were read."""
+    """Made by `load_study`. `folder` is where the paths of tables and images start; `sources` were read.
+
+    `imaging` is None if it has no scans. `for_conditions` sets `store`, where they are kept, and `scanned_only`.
+    """
 
     name: str
     cohort: Cohort
@@ -31,9 +40,27 @@ class Study:
     synthetic: bool
     sources: tuple[Path, ...]
     builtin: bool = False
+    swap: str = DRAWING
+    imaging: Imaging | None = None
+    store: Path | None = None
+    scanned_only: bool = False
+
+    def for_conditions(self, names: Iterable[str], store: str | Path | None = None) -> "Study":
+        """The study on the patients who have all that these conditions need, so that all run on the same ones."""
+        needy = [name for name in ([names] if isinstance(names, str) else names) if self.condition(name).needs_scan]
+        if needy:
+            self._imaging(f"The condition {needy[0]!r}")
+        chosen = self.store if store is None else store_path(store)
+        return replace(self, store=chosen, scanned_only=self.scanned_only or bool(needy))
+
+    def scanned(self, limit: int | None = None) -> Scanned | None:
+        """The sample with its scans, and who lacks one. None unless the study is narrowed to those with scans."""
+        return self._imaging().sample(limit, store_path(self.store)) if self.scanned_only else None
 
     def patients(self, limit: int | None = None) -> pd.DataFrame:
         """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
+        if scanned := self.scanned(limit):
+            return scanned.patients
         return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit)
 
     def refuse_leaks(self) -> None:
@@ -45,12 +72,19 @@ class Study:
             )
 
     def condition(self, name: str) -> Condition:
-        conditions = self.wording.conditions
-        if name not in conditions:
+        conditions = dict(self.wording.conditions)
+        if (found := self.reworded(name, self.wording)) is None:
             raise InterpError(
-                f"Unknown condition {name!r}. The study has {', '.join(conditions)}; define others under [conditions]."
+                f"Unknown condition {name!r}. The study has {', '.join(conditions | PAPER)}, and mixes such as "
+                "record+parcellation; define others under [conditions]."
             )
-        return conditions[name]
+        return found
+
+    def reworded(self, name: str, wording: Wording) -> Condition | None:
+        """A condition as a wording has it. A mix follows its C1 or C2, unless the study defines that name itself."""
+        if name in wording.conditions or name in self.wording.conditions:
+            return wording.conditions.get(name)
+        return mixed(name, wording.conditions, self.swap)
 
     def with_conditions(self, **conditions: Condition | str) -> "Study":
         """A copy with more conditions, each a `Condition` or just its preamble."""
@@ -64,25 +98,46 @@ class Study:
 
     def prompts(self, patients: pd.DataFrame, condition: Condition, wording: Wording | None = None) -> Iterator[Prompt]:
         self.refuse_leaks()
-        for subject, record in zip(patients["subject"], patients["text"], strict=True):
-            yield self._prompt(wording or self.wording, subject, record, condition)
+        yield from self._prompts(wording or self.wording, list(patients["subject"]), patients["text"], condition)
 
-    def check_prompts(self, conditions: Iterable[str], limit: int | None) -> None:
-        """Raise now for an unknown condition or a missing image."""
-        patients = self.patients(limit)
+    def check_prompts(self, conditions: Sequence[str], limit: int | None) -> None:
+        """Raise now for an unknown condition or a missing image, and fit the scans that the conditions need."""
+        study = self.for_conditions(conditions)
+        patients = study.patients(limit)
         for name in conditions:
-            for _ in self.prompts(patients, self.condition(name)):
+            for _ in study.prompts(patients, study.condition(name)):
                 pass
 
-    def _prompt(self, wording: Wording, subject: str, record: str, condition: Condition) -> Prompt:
-        labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
-        images = () if condition.image is None else (self._image(condition.image, subject),)
-        text = wording.prompt(condition, record, labels)
-        under = partial(self._prompt_under, wording, subject, record)
-        return replace(text, images=images, image_options=self.image_options, under=under)
+    def _prompts(
+        self, wording: Wording, subjects: Sequence[str], records: Iterable[str], condition: Condition
+    ) -> Iterator[Prompt]:
+        labels, store = (
+            {"positive": self.answers.positive[0], "negative": self.answers.negative[0]},
+            store_path(self.store),
+        )
+        own = self._imaging().own(subjects, store) if condition.needs_scan else {}
+        plotted = self._imaging().others(subjects, store) if condition.picture == OTHER_PLOT else own
+        for subject, record in zip(subjects, records, strict=True):
+            images: tuple[Path | Image, ...] = ()
+            if condition.image is not None:
+                images = (self._image(condition.image, subject),)
+            elif condition.picture is not None:
+                images = (landscape() if condition.picture == DRAWING else plotted[subject].entry.path(PLOT),)
+            parcellation = own[subject].measurement.text() if condition.parcellation else ""
+            text = wording.prompt(condition, record, labels, parcellation)
+            under = partial(self._prompt_under, wording, subject, record)
+            yield replace(text, images=images, image_options=self.image_options, under=under)
 
     def _prompt_under(self, wording: Wording, subject: str, record: str, name: str) -> Prompt:
-        return self._prompt(wording, subject, record, wording.conditions.get(name) or self.condition(name))
+        return next(self._prompts(wording, [subject], [record], self.reworded(name, wording) or self.condition(name)))
+
+    def _imaging(self, who: str = "The condition") -> Imaging:
+        if self.imaging is None:
+            raise InterpError(
+                f"{who} needs scans, and the study has none. Under [cohort], set scans to their folder."
+                f"{how_to_change(self.name) if self.builtin else ''}"
+            )
+        return self.imaging
 
     def _image(self, pattern: str, subject: str) -> Path:
         if "{subject}" in pattern and (subject in (".", "..") or {"/", "\\"} & set(subject)):

@@ -7,6 +7,7 @@ from interp.report.folder import SCAFFOLD
 from interp.report.page import render_page
 from interp.report.scaffold.sections import sections
 from interp.report.scaffold.summary import summarise
+from interp.report.scans import scan_table
 from interp.scaffold.run import ScaffoldRun, Settings
 from interp.store.tables import csv_bytes
 from interp.study.study import Study
@@ -23,6 +24,7 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
         "lens.csv": run.lens.to_frame(),
         "null.csv": run.null.to_frame(),
         "paraphrases.csv": run.paraphrases.to_frame(),
+        **scan_table(run.study, run.settings.limit),
     }
     if run.located is not None:
         tables |= {"phrases.csv": run.located.probe.to_frame(), "phrases_null.csv": run.located.probe.null_frame()}

@@ -10,7 +10,7 @@ _TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
 
 def cautions(run: ScaffoldRun) -> list[str]:
     """What a reader must know before trusting any number."""
-    notes = study_cautions(run.study)
+    notes = study_cautions(run.study, run.settings.limit)
     if edits := run.captured.origin.edits:
         notes.append(f"All numbers are of the edited model: {edits}.")
     for row in run.captured.means().to_dict("records"):

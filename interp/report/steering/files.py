@@ -6,6 +6,7 @@ from typing import Any
 from interp.report.folder import STEER
 from interp.report.page import render_page
 from interp.report.provenance import plain, provenance
+from interp.report.scans import scan_table
 from interp.report.steering.findings import cautions, findings
 from interp.report.steering.sections import sections
 from interp.scaffold.steer_run import SteerRun
@@ -25,6 +26,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
         "map.csv": run.steering.means(),
         "dose.csv": run.steering.dose(),
         "controls.csv": run.test.to_frame(),
+        **scan_table(run.study, run.direction.limit(run.settings.limit)),
     }
     if run.localisation is not None:
         tables["patching.csv"] = run.localisation.to_frame()

@@ -16,7 +16,12 @@ _CHECK = 0.05
 
 def cautions(run: SteerRun) -> list[str]:
     """What a reader must know before trusting any number."""
-    notes, origin, test, located = study_cautions(run.study), run.direction.origin, run.test, run.localisation
+    notes, origin, test, located = (
+        study_cautions(run.study, run.direction.limit(run.settings.limit)),
+        run.direction.origin,
+        run.test,
+        run.localisation,
+    )
     for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
         notes += mass_caution(swept.condition, swept.label_mass[0].mean())
     for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
@@ -145,11 +150,13 @@ def _layer(run: SteerRun, located: Localisation) -> str:
             f"Layer {located.layer} of {last} is the earliest that restores half of the effect at the answer position "
             f"(it restores {share:.0%}{wins})"
         )
-    return (
-        f"{found}; {lens}. Over the record's span, the shares run from {record.min():.0%} at layer {record.idxmin()} "
-        f"to {record.max():.0%} at layer {record.idxmax()}. As a check, the last layer restores "
-        f"{located.check:.1%}."
-    )
+    spread = ""
+    if len(record):
+        spread = (
+            f" Over the record's span, the shares run from {record.min():.0%} at layer {record.idxmin()} to "
+            f"{record.max():.0%} at layer {record.idxmax()}."
+        )
+    return f"{found}; {lens}.{spread} As a check, the last layer restores {located.check:.1%}."
 
 
 def _parts(located: Localisation) -> str:

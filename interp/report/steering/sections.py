@@ -36,7 +36,7 @@ def sections(run: SteerRun) -> Iterator[Section]:
         f"One layer's activations under {baseline} are replaced by the same patient's under {treated}. At the last "
         "layer that restores everything by construction: it is a check, and no finding.",
         [partial(located.plot, lens_layer=run.lens.layer)],
-        [_brief(located.rows(at=at), "head", "part") for at in ("answer", "record")],
+        [_brief(located.rows(at=at), "head", "part") for at in ("answer", "record") if len(located.rows(at=at))],
     )
     heads = located.rows("head")
     yield Section(

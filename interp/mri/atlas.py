@@ -1,0 +1,101 @@
+"""An atlas on the template's grid: Harvard-Oxford's cortex through nilearn, or a user's own."""
+
+import json
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import xxhash
+from nilearn.datasets import fetch_atlas_harvard_oxford, get_data_dirs
+
+from interp.errors import InterpError
+from interp.mri.grids import array, from_voxels
+from interp.mri.labels import read_labels
+from interp.mri.reading import read_volume
+from interp.mri.template import FLUID, load_template
+
+HARVARD_OXFORD = "cort-maxprob-thr25-1mm"
+MAX_REGIONS = 2000
+_INSIDE = 0.8
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Atlas:
+    """`parts` is on the template's fine grid: 0 outside the brain, n for the nth region, and one more for the rest.
+
+    `values` has each region's number in the atlas's own image. `fluid` marks regions such as ventricles.
+    """
+
+    name: str
+    regions: tuple[str, ...]
+    values: tuple[int, ...]
+    fluid: tuple[bool, ...]
+    parts: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(json.dumps([self.regions, self.values]).encode() + self.parts.tobytes())
+
+
+def load_atlas(image: Path | None = None, labels: Path | None = None) -> Atlas:
+    if image is None and labels is None:
+        return _harvard_oxford()
+    if image is None or labels is None:
+        raise InterpError("An atlas of your own needs both its image and its labels.")
+    voxels, affine = _read(image)
+    values = np.unique(voxels[voxels != 0]).astype(int).tolist()
+    if len(values) > MAX_REGIONS:
+        raise InterpError(f"{image} has {len(values):,} distinct values, and an atlas may have {MAX_REGIONS:,}.")
+    return _on_template(image.name, voxels, affine, read_labels(labels, values))
+
+
+def _read(image: Path) -> tuple[np.ndarray, np.ndarray]:
+    if not image.is_file():
+        raise InterpError(f"Cannot read the atlas: there is no file {image}.")
+    try:
+        voxels, affine = read_volume(image)
+    except InterpError as error:
+        raise InterpError(f"Cannot use {image} as an atlas: {error}.") from None
+    whole = np.rint(voxels)
+    if whole.min() < 0 or whole.max() >= 2**24 or np.abs(voxels - whole).max() > 0.01:
+        raise InterpError(f"Cannot use {image} as an atlas: its voxels are not the whole numbers of regions.")
+    return whole.astype(np.int32), affine
+
+
+def _harvard_oxford() -> Atlas:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            fetched = fetch_atlas_harvard_oxford(HARVARD_OXFORD, verbose=0)
+    except Exception as error:  # the fetcher passes on whatever its download, unpacking and parsing raise
+        folder = Path(get_data_dirs()[0], "fsl", "data", "atlases")
+        raise InterpError(
+            f"The Harvard-Oxford atlas is not on this machine, and nilearn could not fetch it ({type(error).__name__})."
+            f" Put HarvardOxford-Cortical.xml in {folder}, and HarvardOxford-{HARVARD_OXFORD}.nii.gz in "
+            f"{folder / 'HarvardOxford'}. Both are in FSL's data/atlases, or in ~/nilearn_data on a machine that has "
+            "run this with a network. NILEARN_DATA moves the folder."
+        ) from None
+    voxels, affine = _read(Path(fetched.filename))
+    return _on_template(f"Harvard-Oxford {HARVARD_OXFORD}", voxels, affine, dict(enumerate(fetched.labels[1:], 1)))
+
+
+def _on_template(name: str, voxels: np.ndarray, affine: np.ndarray, regions: dict[int, str]) -> Atlas:
+    template, values = load_template(), sorted(regions)
+    # A 2 mm atlas has its voxels' faces on the template's centres. Rounding errors would then pick the side.
+    nudge = sitk.TranslationTransform(3, (1e-3,) * 3)
+    own = array(sitk.Resample(from_voxels(voxels, affine), template.fine, nudge, sitk.sitkNearestNeighbor))
+    labelled, brain = np.count_nonzero(voxels) * abs(np.linalg.det(affine[:3, :3])), template.brain
+    if (inside := np.count_nonzero(own[brain]) / labelled) < _INSIDE:
+        raise InterpError(
+            f"The atlas {name} is not in MNI space: only {inside:.0%} of it lies in the template's brain."
+        )
+    parts = (brain * np.where(own > 0, np.searchsorted(values, own) + 1, len(values) + 1)).astype(np.uint16)
+    sizes, sums = (
+        np.bincount(parts[brain], weights, len(values) + 2)[1:-1] for weights in (None, array(template.fine)[brain])
+    )
+    if not sizes.all():
+        raise InterpError(f"The region {regions[values[sizes.argmin()]]!r} of {name} is outside the template's brain.")
+    fluid = tuple((sums / sizes < FLUID).tolist())
+    return Atlas(name, tuple(regions[value] for value in values), tuple(values), fluid, parts)

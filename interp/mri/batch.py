@@ -1,0 +1,114 @@
+"""Measure many scans: from the store where they are in it, and otherwise in parallel."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import xxhash
+from joblib import Parallel, cpu_count, delayed
+from tqdm import tqdm
+
+from interp.errors import InterpError
+from interp.mri.measurement import Entry, Measurement
+
+if TYPE_CHECKING:
+    from interp.mri.atlas import Atlas
+
+# Raise this with any change to what a scan's numbers, verdict or pictures would be.
+METHOD = 1
+LIBRARIES = ("nibabel", "nilearn", "SimpleITK")
+MAX_BYTES = 2**30 + 2**24
+# A process takes about 1 GB.
+_JOBS = 8
+
+
+@dataclass(frozen=True, repr=False)
+class Measured:
+    """`entry` finds the pictures and masks that `measurement` names."""
+
+    path: Path
+    measurement: Measurement
+    entry: Entry
+    cached: bool
+
+    @property
+    def file(self) -> str:
+        return str(self.path).encode(errors="replace").decode()
+
+
+def require_libraries() -> None:
+    if not all(map(find_spec, LIBRARIES)):
+        raise InterpError('Scans need the mri extra: pip install ".[mri]" in the checkout.')
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Pipeline:
+    """An atlas, by default Harvard-Oxford's, and how many scans to fit at once."""
+
+    image: Path | None = None
+    labels: Path | None = None
+    jobs: int | None = None
+
+    @cached_property
+    def atlas(self) -> "Atlas":
+        require_libraries()
+        from interp.mri.atlas import load_atlas
+
+        return load_atlas(self.image, self.labels)
+
+    def measure(self, paths: Sequence[Path], store: Path) -> list[Measured]:
+        if self.jobs is not None and self.jobs < 1:
+            raise InterpError(f"The number of jobs must be at least 1, not {self.jobs}.")
+        method = f"{METHOD} {self.atlas.digest} {[version(name) for name in LIBRARIES]}"
+        found: dict[Entry, Measurement] = {}
+        wanted: dict[Entry, Path] = {}
+        entries = []
+        for path in tqdm(paths, "Finding stored scans", unit="scan", delay=2, leave=False):
+            content, fault = _content(path)
+            entries.append(entry := Entry(store, xxhash.xxh3_128_hexdigest(f"{method} {content or fault}".encode())))
+            if fault:
+                found[entry] = Measurement(status="unreadable", reason=fault)
+            elif stored := entry.read():
+                found[entry] = stored
+            else:
+                wanted.setdefault(entry, path)
+        if wanted:
+            done = tqdm(self._fit(wanted), "Fitting scans", len(wanted), unit="scan", delay=1, smoothing=0)
+            found |= dict(zip(wanted, done, strict=True))
+        return [
+            Measured(path, found[entry], entry, cached=entry not in wanted and bool(found[entry].files))
+            for path, entry in zip(paths, entries, strict=True)
+        ]
+
+    def _fit(self, wanted: dict[Entry, Path]) -> Iterator[Measurement]:
+        """Each process stores its own results, so an interrupt loses only the scans under way."""
+        from interp.mri.measuring import measure_into
+
+        jobs = min(self.jobs or min(cpu_count(), _JOBS), len(wanted))
+        parallel = Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None, idle_worker_timeout=20)
+        try:
+            yield from parallel(delayed(measure_into)(entry, path, self.atlas) for entry, path in wanted.items())
+        except (BrokenExecutor, MemoryError):
+            raise InterpError(
+                "A process that fits scans was stopped, perhaps for lack of memory. Finished scans are kept: run "
+                "again with fewer jobs."
+            ) from None
+
+
+def _content(path: Path) -> tuple[str, str]:
+    """A hash of the file, or why there is none."""
+    try:
+        if not path.is_file():
+            return "", "it is a link to nothing (in a DataLad dataset, get the file first), or not a file"
+        if path.stat().st_size > MAX_BYTES:
+            return "", "it is larger than the limit of 1 GB"
+        with path.open("rb") as file:
+            return path.suffix.lower() + hashlib.file_digest(file, "sha256").hexdigest(), ""
+    except OSError as error:
+        return "", f"it cannot be opened ({error.strerror})"

@@ -1,0 +1,129 @@
+"""Find the T1 scans in a BIDS, OASIS-3 or plain folder, or by a pattern, with whose they are and from which session."""
+
+import glob
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from interp.errors import InterpError
+
+_VOLUME = re.compile(r"([^.].*?)(\.nii|\.nii\.gz|\.mgz|\.mgh)", re.IGNORECASE | re.DOTALL)
+_T1 = re.compile(r"(?:(.*)[_-])?T1w?", re.IGNORECASE)
+_NOT_MAGNITUDE = re.compile(r"_part-(?:phase|real|imag)", re.IGNORECASE)
+_OASIS = re.compile(r"(OAS\d+)_MR_(d-?\d+)", re.IGNORECASE)
+_NOT_RAW = {"derivatives", "sourcedata", "code"}
+
+
+@dataclass(frozen=True, repr=False)
+class ScanFile:
+    path: Path
+    subject: str = ""
+    session: str = ""
+
+
+def stem(path: Path) -> str:
+    return match[1] if (match := _VOLUME.fullmatch(path.name)) else path.name
+
+
+def is_volume(path: Path) -> bool:
+    return _VOLUME.fullmatch(path.name) is not None
+
+
+def in_folder(root: Path) -> list[ScanFile]:
+    """The files at any depth whose names end in T1w or T1. If there are none, every volume directly in `root`."""
+    volumes = [path for path in _walk(root) if is_volume(path) and not _NOT_MAGNITUDE.search(path.name)]
+    named = [path for path in volumes if _T1.fullmatch(stem(path))]
+    return _in_order([_identified(path, root) for path in named or (one for one in volumes if one.parent == root)])
+
+
+def by_pattern(folder: Path, pattern: str) -> list[ScanFile]:
+    """`{subject}` and `{session}` stand for those, and `*` for anything else within a name."""
+    pieces = re.split(r"(\{subject\}|\{session\}|\*)", Path(pattern).as_posix())
+    expression, seen = "", set()
+    for at, piece in enumerate(pieces):
+        if at % 2 == 0 or piece == "*":
+            expression += "[^/]*" if piece == "*" else re.escape(piece)
+        else:
+            expression += f"(?P={piece[1:-1]})" if piece in seen else f"(?P<{piece[1:-1]}>[^/]+)"
+            seen.add(piece)
+    wild = re.sub(r"\*+", "*", "".join("*" if at % 2 else glob.escape(piece) for at, piece in enumerate(pieces)))
+    matches = (re.fullmatch(expression, Path(name).as_posix()) for name in glob.glob(wild, root_dir=folder))  # noqa: PTH207
+    found = [ScanFile(folder / match[0], **match.groupdict()) for match in matches if match]
+    return _in_order([file for file in found if is_volume(file.path)])
+
+
+def from_sources(sources: Sequence[Path]) -> list[Path]:
+    """The files among `sources` and the scans in its folders, each once."""
+    found: dict[Path, Path] = {}
+    for source in sources:
+        if source.is_dir():
+            if not (paths := [file.path for file in in_folder(source)]):
+                raise InterpError(
+                    f"{source} has no scan: no *_T1w.nii.gz below it, and no .nii, .nii.gz or .mgz in it."
+                )
+        elif not os.path.lexists(source):
+            raise InterpError(f"Cannot read {source}: there is no such file or folder.")
+        elif not is_volume(source):
+            raise InterpError(f"{source} is not a .nii, .nii.gz or .mgz file. For DICOM, convert it with dcm2niix.")
+        else:
+            paths = [source]
+        for path in paths:
+            found.setdefault(path.parent.resolve() / path.name, path)
+    return list(found.values())
+
+
+def distinct_names(paths: Sequence[Path]) -> list[str]:
+    """Each file's name without its suffix. Those that share one get the folders, or suffix, in which they differ."""
+    groups: dict[str, list[int]] = {}
+    for at, path in enumerate(paths):
+        groups.setdefault(stem(path).casefold(), []).append(at)
+    names = [stem(path) for path in paths]
+    for group in (group for group in groups.values() if len(group) > 1):
+        folders = [paths[at].parent.resolve().parts[1:] for at in group]
+        shared = set.intersection(*map(set, folders))
+        for at, parts in zip(group, folders, strict=True):
+            names[at] = "_".join([*(part for part in parts if part not in shared), names[at]])
+    names = [re.sub(r"[\x00-\x1f\\\ud800-\udfff]", "_", name).encode()[-200:].decode(errors="ignore") for name in names]
+    while (uses := Counter(map(str.casefold, names))) and max(uses.values()) > 1:
+        names = [f"{name}_{at}" if uses[name.casefold()] > 1 else name for at, name in enumerate(names, 1)]
+    return names
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InterpError(f"Cannot search {root}, or a folder in it: {error.strerror}.") from None
+
+    seen = set()
+    for place, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        real = Path(place).resolve()
+        folders[:] = sorted(name for name in folders if real not in seen and name[0] != "." and name not in _NOT_RAW)
+        if real not in seen:
+            yield from (Path(place, name) for name in files)
+        seen.add(real)
+
+
+def _identified(path: Path, root: Path) -> ScanFile:
+    folders = path.relative_to(root).parts[:-1]
+    places = [stem(path), *reversed(folders)]
+    subject, session = (_first(rf"(?:^|_){entity}-([^_]+)", places) for entity in ("sub", "sess?"))
+    if oasis := next(filter(None, map(_OASIS.search, places)), None):
+        return ScanFile(path, oasis[1], oasis[2])
+    named = _T1.fullmatch(stem(path))
+    bare = stem(path) if named is None else named[1] or next(iter(folders), "")
+    return ScanFile(path, subject or bare, session)
+
+
+def _first(expression: str, places: Sequence[str]) -> str:
+    return next((match[1] for place in places if (match := re.search(expression, place, re.IGNORECASE))), "")
+
+
+def _in_order(files: list[ScanFile]) -> list[ScanFile]:
+    """Within a session, what has been resampled to a template or taken with a contrast agent comes last."""
+
+    def order(file: ScanFile) -> tuple[str, str, bool, Path]:
+        return file.subject, file.session, bool(re.search("_(?:space|ce)-", file.path.name)), file.path
+
+    return sorted(files, key=order)

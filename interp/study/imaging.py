@@ -1,0 +1,157 @@
+"""A study's scans. They are found when a condition first needs them, and fitted only as far as its sample does."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import pandas as pd
+
+from interp.cohort.cohort import Cohort
+from interp.cohort.sampling import sample_patients, subject_digest
+from interp.errors import InterpError
+from interp.mri.batch import Measured, Pipeline, require_libraries
+from interp.mri.finding import ScanFile, by_pattern, in_folder, stem
+from interp.mri.measurement import PLOT
+from interp.study.sessions import Link, link_scans
+from interp.study.spec import MriSpec, SplitSpec
+
+NO_SCAN, TOO_FAR, FAILED, UNREADABLE = "no scan", "no scan near the visit", "a failed fit", "an unreadable scan"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Scanned:
+    """A sample of patients who have a scan that passed. `left_out` has `subject` and `reason`.
+
+    Of those with a scan, it lists only the ones that the sample would otherwise hold.
+    """
+
+    patients: pd.DataFrame
+    scans: Mapping[str, Measured]
+    left_out: pd.DataFrame
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Imaging:
+    """`source` is the study's `scans`, which starts at `folder`. None stands for the demo's synthetic scans."""
+
+    cohort: Cohort
+    source: str | None
+    folder: Path
+    spec: MriSpec
+    split: SplitSpec
+    _measured: dict[tuple[Path, str], Measured] = field(default_factory=dict)
+
+    @cached_property
+    def pipeline(self) -> Pipeline:
+        image, labels = (None if name is None else self.folder / name for name in (self.spec.atlas, self.spec.labels))
+        return Pipeline(image, labels, self.spec.jobs)
+
+    @cached_property
+    def links(self) -> dict[str, Link]:
+        """Of every patient who has a scan, however far from the visit."""
+        if self.source is None:
+            return {subject: Link(()) for subject in self.cohort.patients["subject"]}
+        files = self._files(self.source)
+        names = {stem(file.path) for file in files}
+        for number, name in enumerate(self.spec.exclude, 1):
+            if stem(Path(name)) not in names:
+                raise InterpError(f"Entry {number} of exclude, under [mri], is not the name of a scan's file.")
+        excluded = {stem(Path(name)) for name in self.spec.exclude}
+        return link_scans(self.cohort, [file for file in files if stem(file.path) not in excluded], self.spec.session)
+
+    @cached_property
+    def linked(self) -> pd.Series:
+        """By id: "" for those with a scan to fit, and otherwise why they have none."""
+        limit = self.spec.within_days
+        if limit is not None and any(pd.isna(link.days) for link in self.links.values()):
+            raise InterpError("within_days needs every session and visit to have a date, or a number of days.")
+        reasons = {one: TOO_FAR if limit is not None and link.days > limit else "" for one, link in self.links.items()}
+        return pd.Series(reasons, dtype="str").reindex(self.cohort.patients["subject"], fill_value=NO_SCAN)
+
+    def sample(self, limit: int | None, store: Path) -> Scanned:
+        """As the study's own sample, with the next in line for anyone without a usable scan. No one changes sides."""
+        everyone, reasons = sample_patients(self.cohort.patients, self.split.seed, self.split.fit), self.linked.copy()
+        while True:
+            able = everyone[reasons.loc[everyone["subject"]].to_numpy() == ""]
+            self._require_both_classes(able, reasons)
+            chosen = sample_patients(able, self.split.seed, self.split.fit, limit)["subject"]
+            scans = self.measure(chosen, store)
+            if not (
+                bad := {one: scan.measurement.status for one, scan in scans.items() if not scan.measurement.passed}
+            ):
+                break
+            reasons.loc[list(bad)] = [FAILED if status == "fail" else UNREADABLE for status in bad.values()]
+        patients = able[able["subject"].isin(chosen)].reset_index(drop=True)
+        return Scanned(patients, scans, reasons[reasons != ""].rename("reason").reset_index())
+
+    def own(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
+        subjects = list(subjects)
+        if (self.linked.loc[subjects] == "").all():
+            scans = self.measure(subjects, store)
+            if all(scan.measurement.passed for scan in scans.values()):
+                return scans
+        raise InterpError(
+            "A condition needs scans, and a patient has none that passed quality control. For a study of those who "
+            "have one, use study.for_conditions([...])."
+        )
+
+    def others(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
+        """For each, the scan of the next patient who has a usable one, in a seeded ring that knows no label."""
+        ring = sorted(self.linked.index[self.linked == ""], key=lambda one: subject_digest(one, self.split.seed))
+        place, found = {subject: at for at, subject in enumerate(ring)}, {}
+        waiting = self.own(subjects, store)
+        for step in range(1, len(ring)):
+            donors = {subject: ring[(place[subject] + step) % len(ring)] for subject in waiting}
+            scans = self.measure(donors.values(), store)
+            for subject, scan in ((subject, scans[donor]) for subject, donor in donors.items()):
+                if scan.measurement.passed and scan.entry != waiting[subject].entry:
+                    found[subject] = scan
+                    del waiting[subject]
+            if not waiting:
+                return found
+        raise InterpError("No other patient has a scan that passed quality control, so there is no plot to swap in.")
+
+    def measure(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
+        """The first scan of each patient's session that passes, or else its last."""
+        subjects = list(subjects)
+        waiting = {one: list(self._paths(one, store)) for one in subjects if not self._is_known(one, store)}
+        done: dict[str, Measured] = {}
+        while waiting:
+            tried = self.pipeline.measure([paths.pop(0) for paths in waiting.values()], store)
+            done |= dict(zip(waiting, tried, strict=True))
+            waiting = {one: paths for one, paths in waiting.items() if paths and not done[one].measurement.passed}
+        self._measured.update({(store, subject): scan for subject, scan in done.items()})
+        return {subject: self._measured[store, subject] for subject in subjects}
+
+    def _is_known(self, subject: str, store: Path) -> bool:
+        """A store may be deleted while a notebook keeps its study."""
+        known = self._measured.get((store, subject))
+        return known is not None and (not known.measurement.passed or known.entry.path(PLOT).is_file())
+
+    def _paths(self, subject: str, store: Path) -> Iterable[Path]:
+        if self.source is not None:
+            return self.links[subject].paths
+        require_libraries()
+        from interp.mri.synthetic import write_synthetic
+
+        return [write_synthetic(list(self.links).index(subject), store)]
+
+    def _files(self, source: str) -> list[ScanFile]:
+        if "{subject}" in source:
+            return by_pattern(self.folder, source)
+        if not (self.folder / source).is_dir():
+            raise InterpError(
+                f"scans must be a folder, or a path with {{subject}}: there is no folder {self.folder / source}."
+            )
+        return in_folder(self.folder / source)
+
+    def _require_both_classes(self, able: pd.DataFrame, reasons: pd.Series) -> None:
+        for label, name in ((1, "positive"), (0, "negative")):
+            if not (able["label"] == label).any():
+                counts = reasons[self.cohort.patients["label"].to_numpy() == label].value_counts()
+                raise InterpError(
+                    f"No patient of the {name} class has a usable scan in {self.folder / (self.source or '')}: "
+                    f"{', '.join(f'{count} with {reason}' for reason, count in counts.items())}. interp mri shows "
+                    "which scans it finds there, and why one fails."
+                )
