@@ -27,3 +27,4 @@ benchmark: install
 	$(BIN)/python experiments/benchmark.py
 	$(BIN)/python experiments/benchmark_sweep.py
 	$(BIN)/python experiments/benchmark_cohort.py
+	$(BIN)/python experiments/benchmark_mri.py

@@ -75,7 +75,7 @@ def shrunk(image: Image, region: np.ndarray, loss: float = 0.2) -> tuple[Image, 
     waves = np.meshgrid(*map(fft.fftfreq, inside.shape, sides), indexing="ij", sparse=True)
     squared = sum(wave**2 for wave in waves)
     squared[0, 0, 0] = np.inf
-    spectrum = fft.fftn(ndimage.gaussian_filter(inside, 0.7)) / (2j * np.pi * squared)
+    spectrum = fft.fftn(ndimage.gaussian_filter(inside, 0.7)) / squared / (2j * np.pi)
     pulls = [
         ndimage.zoom(fft.ifftn(spectrum * wave).real.astype(np.float32), np.divide(region.shape, inside.shape), order=1)
         / side

@@ -5,6 +5,7 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import SimpleITK as sitk
+from pydantic import ValidationError
 
 from interp.errors import InterpError
 from interp.mri.alignment import align
@@ -20,13 +21,16 @@ from interp.mri.warping import warp
 
 
 def measure_into(entry: Entry, path: Path, atlas: Atlas) -> Measurement:
-    """A file that cannot be read is not stored: the fault may be the disk's, and is quick to find again."""
+    """Only a finished fit is stored. Any other fault may be the machine's, and is looked for again."""
     try:
         voxels, affine = read_volume(path)
     except InterpError as error:
         return Measurement(status="unreadable", reason=str(error))
-    with one_thread():
-        return entry.write(*measure(voxels, affine, atlas))
+    try:
+        with one_thread():
+            return entry.write(*measure(voxels, affine, atlas))
+    except (RuntimeError, ValidationError):  # ITK's only exception; a check that is not a number
+        return Measurement(status="fail", reason="the fit broke down: it shows no head, or memory ran out")
 
 
 def measure(voxels: np.ndarray, affine: np.ndarray, atlas: Atlas) -> tuple[Measurement, dict[str, bytes]]:

@@ -16,6 +16,7 @@ from interp.plots.style import ORANGE, SKY
 
 # MNI coordinates: just off the midline, through the hippocampi, and through the ventricles and the insula.
 CUTS = (-8, -18, 12)
+INCHES = (9.6, 3.6)
 _BRIGHTEST = 1.15
 # About where fluid meets grey matter, and grey meets white.
 _CONTOURS = {0.35: SKY, 0.8: ORANGE}
@@ -42,7 +43,7 @@ def plot_png(brain: np.ndarray, template: Template) -> bytes:
     buffer = io.BytesIO()
     # The pixels go into prompts, so they must not depend on a user's matplotlib settings.
     with matplotlib.style.context("default"):
-        figure = Figure(figsize=(9.6, 3.6), facecolor="black")
+        figure = Figure(figsize=INCHES, facecolor="black")
         draw_brain(brain, template, figure)
         figure.savefig(buffer, format="png", dpi=100, metadata={"Software": None})
     return buffer.getvalue()
