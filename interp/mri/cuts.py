@@ -17,7 +17,8 @@ def edge_area(voxels: np.ndarray, brain: np.ndarray, sides: np.ndarray) -> float
     for axis, thickness in enumerate(sides):
         (slices,) = np.nonzero(filled.any(axis=tuple({0, 1, 2} - {axis})))
         for outermost in (slices[0], slices[-1]):
-            areas.append(brain.take(outermost, axis).sum() * sides.prod() / thickness - _CAP * thickness)
+            count = np.moveaxis(brain, axis, 0)[outermost].sum()
+            areas.append(count * sides.prod() / thickness - _CAP * thickness)
     return float(max(areas))
 
 

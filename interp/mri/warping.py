@@ -9,10 +9,9 @@ from scipy import ndimage
 from interp.mri.grids import array, coarser, finer, like
 from interp.mri.template import GREY, WHITE, Template
 
-# Each level's voxel size in mm, iterations, and smoothing of the whole field in voxels. Smoothing the field pulls it
-# back to the affine fit, which would hide real differences, so most of the smoothing is of each update.
-_LEVELS = ((4, 60, 0.3), (2, 15, 0.6))
-_UPDATE_SMOOTHING = 2.5
+# Each level's voxel size in mm, its iterations, and in voxels each update's smoothing and longest step. Smoothing the
+# whole field would pull it back to the affine fit, and hide real differences.
+_LEVELS = ((4, 36, 2.5, 1), (2, 15, 2.8, 2))
 _BIAS_MM = 15
 # After the affine fit, what is this deep is brain, and what is this far outside is not.
 _SURELY_IN, _SURELY_OUT = 8, -4
@@ -87,13 +86,15 @@ def _demons(scan: sitk.Image, goal: sitk.Image) -> sitk.Image:
     """Displacements from the scan to the template, so that labels come to the scan with no inversion."""
     field = sitk.Image(scan.GetSize(), sitk.sitkVectorFloat64)
     field.CopyInformation(scan)
-    for mm, iterations, smoothing in _LEVELS:
-        demons = sitk.FastSymmetricForcesDemonsRegistrationFilter()
+    for mm, iterations, smoothing, step in _LEVELS:
+        demons = sitk.DiffeomorphicDemonsRegistrationFilter()
+        demons.SetUseFirstOrderExp(True)
         demons.SetNumberOfIterations(iterations)
         demons.SetMaximumRMSError(0)
-        demons.SetStandardDeviations(smoothing)
+        demons.SetMaximumUpdateStepLength(step)
+        demons.SetSmoothDisplacementField(False)
         demons.SetSmoothUpdateField(True)
-        demons.SetUpdateFieldStandardDeviations(_UPDATE_SMOOTHING)
+        demons.SetUpdateFieldStandardDeviations(smoothing)
         fixed = coarser(scan, mm)
         field = demons.Execute(fixed, coarser(goal, mm), finer(field, fixed))
     return field
