@@ -63,6 +63,14 @@ def blanked(image: Image, brain: np.ndarray, side: str, mm: float) -> Image:
     return with_voxels(image, voxels(image) * (reach < reach[brain].max() - mm))
 
 
+def holed(image: Image, brain: np.ndarray, radius: float) -> Image:
+    """With a ball of fluid deep in the left hemisphere, like an old stroke."""
+    values, points = voxels(image).copy(), nib.affines.apply_affine(image.affine, np.argwhere(brain))
+    inside = np.linalg.norm(points - points.mean(axis=0) - (-28, 10, 0), axis=1) < radius
+    values[tuple(np.argwhere(brain)[inside].T)] = 0.25 * np.median(values[brain])
+    return with_voxels(image, values)
+
+
 def shrunk(image: Image, region: np.ndarray, loss: float = 0.2) -> tuple[Image, float]:
     """The scan with `region` smaller by about `loss`, and the share of its volume that it really lost.
 

@@ -36,7 +36,9 @@ HARDER: dict[str, Change] = {
     "-35 degrees of pitch": lambda scan, _: alter.tilted(scan, "x", -35),
     "voxels twice as wide": lambda scan, _: alter.binned(scan, (2, 2, 2)),
     "5 mm slices": lambda scan, _: alter.binned(scan, (1, 1, 5)),
+    "15% noise": lambda scan, _: alter.degraded(scan, 0.15, 0),
     "5% noise and 40% bias": lambda scan, _: alter.degraded(scan, 0.05, 0.4),
+    "a deep lesion 26 mm wide": lambda scan, brain: alter.holed(scan, brain, 13),
     "masked 2 mm from the brain": lambda scan, brain: alter.with_voxels(scan, alter.voxels(scan) * _around(brain)),
 }
 BROKEN: dict[str, Change] = {
@@ -101,6 +103,8 @@ def changed(scans: list, changes: dict[str, Change], folder: Path) -> dict:
     for name, change in changes.items():
         after = measure((change(nib.load(scan.path), mask(scan, BRAIN) > 0) for scan in scans), folder)
         found[name] = {"scans": len(scans), "passed": sum(one.measurement.passed for one in after)}
+        if failed := [one.measurement.reason for one in after if not one.measurement.passed]:
+            found[name]["reasons"] = failed
         ratios = [volumes(new) / volumes(old) for old, new in zip(scans, after, strict=True) if new.measurement.passed]
         if ratios:
             errors = np.abs(np.array(ratios) / (1.05**3 if "1.05" in name else 1) - 1)

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from mri_accuracy import dice, mask, volumes
 from nilearn.datasets import load_mni152_template
 from PIL import Image
+from scipy import ndimage
 
 import interp
 from interp.mri import pictures
@@ -44,6 +45,7 @@ def synthetic(tmp_path_factory, toy_atlas):
         "plain": scan,
         "marked": marked,
         "marked, stored right to left": alter.reoriented(marked, "ILP"),
+        "smaller on the left": alter.reoriented(alter.shrunk(scan, (alter.voxels(scan) > 0) & (x < -4))[0], "ILP"),
         "template": load_mni152_template(2),
         "noise": alter.with_voxels(scan, np.random.default_rng(0).random(scan.shape)),
         "cut": alter.blanked(scan, alter.voxels(scan) > 0, "S", 14),
@@ -72,16 +74,19 @@ def test_the_order_of_storage_changes_nothing(synthetic):
     assert np.abs(pixels(one) - pixels(other)).mean() < 0.1
 
 
-def test_left_stays_left(synthetic):
-    """What was taken from the left of the scan is gone from the left regions, and from beside the plot's L."""
-    plain, marked = synthetic["plain"], synthetic["marked, stored right to left"]
-    lost = volumes(plain) - volumes(marked)
-    assert lost[:2].sum() > 2000 > 2 * abs(lost[2:].sum())
+def test_left_stays_left_in_the_volumes(synthetic):
+    loss = 1 - volumes(synthetic["smaller on the left"]) / volumes(synthetic["plain"])
+    assert loss[:2].min() > 0.1 > 2 * abs(loss[2:]).max()
 
+
+def test_left_stays_left_in_the_plot(synthetic):
+    """What was taken from the left of the scan is gone from beside the plot's L."""
+    plain, marked = synthetic["plain"], synthetic["marked, stored right to left"]
     figure = Figure(figsize=pictures.INCHES, dpi=100)
     pictures.draw_brain(np.float32(load_template().brain), load_template(), figure)
     figure.savefig(io.BytesIO())
-    darker = pixels(plain) - pixels(marked) > 120
+    # The opening drops contour lines, which shift a little everywhere.
+    darker = ndimage.binary_opening(pixels(plain) - pixels(marked) > 120, iterations=2)
     lettered = [ax for ax in figure.axes if {"L", "R"} <= {text.get_text() for text in ax.texts}]
     assert len(lettered) == 2
     for ax in lettered:
@@ -89,7 +94,7 @@ def test_left_stays_left(synthetic):
         columns = np.nonzero(darker)[1]
         columns = columns[(columns > ax.bbox.x0) & (columns < ax.bbox.x1)]
         assert len(columns) > 200
-        assert (abs(columns - at["L"]) < abs(columns - at["R"])).mean() > 0.95
+        assert (abs(columns - at["L"]) < abs(columns - at["R"])).all()
     assert {text.get_text() for ax in figure.axes for text in ax.texts} == {"L", "R", "x=-8", "y=-18", "z=12"}
     assert {image.get_clim()[0] for ax in figure.axes for image in ax.images} == {0}
 
@@ -145,7 +150,9 @@ def test_the_brain_mask_agrees_with_freesurfer(real, real_data):
 def test_volumes_are_those_of_the_regions_on_the_scans_own_grid(real):
     scan = real["stripped"]
     voxel = np.prod(nib.load(scan.path).header.get_zooms())
-    assert np.bincount(mask(scan, REGIONS).ravel())[1:] * voxel == pytest.approx(volumes(scan), rel=0.02)
+    # The mask is resampled, which moves a small region's border by up to half a voxel.
+    errors = abs(np.bincount(mask(scan, REGIONS).ravel())[1:] * voxel / volumes(scan) - 1)
+    assert np.median(errors) < 0.01 and errors.max() < 0.05
 
 
 def test_tilting_and_scaling(real):
