@@ -44,6 +44,10 @@ HARDER: dict[str, Change] = {
 BROKEN: dict[str, Change] = {
     "noise": lambda scan, _: alter.with_voxels(scan, np.random.default_rng(0).random(scan.shape)),
     "a brain mask": lambda scan, brain: alter.with_voxels(scan, brain),
+    "white matter alone": lambda scan, brain: alter.with_voxels(
+        scan,
+        ndimage.gaussian_filter(1.0 * brain * (alter.voxels(scan) > np.percentile(alter.voxels(scan)[brain], 60)), 1),
+    ),
     "inverted contrast": lambda scan, brain: alter.with_voxels(
         scan, _around(brain) * (1.2 * alter.voxels(scan)[brain].max() - alter.voxels(scan))
     ),

@@ -129,6 +129,18 @@ def test_bad_files_are_errors_that_stop_no_other_scan(mri, tmp_path):
     assert mri("bids/sub-secret2")[0] == 1
 
 
+def test_no_earlier_run_or_file_of_the_users_is_lost(mri, tmp_path):
+    (own := tmp_path / "out" / "masks" / "sub-secret1_T1w_brain.nii.gz").parent.mkdir(parents=True)
+    own.write_text("mine")
+    assert "did not write" in mri("bids")[2] and listed(tmp_path / "out") == {"masks/" + own.name}
+    own.unlink()
+    mri("bids")
+    before = listed(tmp_path / "out")
+    (tmp_path / "cut.nii").write_bytes(small().to_bytes()[:900])
+    code, _, err = mri("cut.nii")
+    assert code == 1 and "is kept" in err and "cut short" in err and listed(tmp_path / "out") == before
+
+
 def test_a_scan_in_mni_space_is_said_to_be(mri, tmp_path):
     code, _, err = mri(save(small(99), tmp_path / "=1+1.nii"))
     assert code == 0 and "already in MNI space" in err and summary(tmp_path / "out")["in_mni_space"] == 1

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from mri_accuracy import dice, mask, volumes
-from nilearn.datasets import load_mni152_template
+from nilearn.datasets import load_mni152_template, load_mni152_wm_template
 from PIL import Image
 from scipy import ndimage
 
@@ -48,13 +48,18 @@ def synthetic(tmp_path_factory, toy_atlas):
         "smaller on the left": alter.reoriented(alter.shrunk(scan, (alter.voxels(scan) > 0) & (x < -4))[0], "ILP"),
         "template": load_mni152_template(2),
         "noise": alter.with_voxels(scan, np.random.default_rng(0).random(scan.shape)),
+        "white matter": load_mni152_wm_template(2),
         "cut": alter.blanked(scan, alter.voxels(scan) > 0, "S", 14),
     }
     return measured(images, folder, **toy_atlas)
 
 
-def test_noise_and_a_cut_brain_fail_and_give_no_numbers(synthetic):
-    for name, cause in (("noise", "does not match a T1 brain"), ("cut", "cuts the brain off")):
+def test_noise_a_cut_brain_and_a_tissue_map_fail_and_give_no_numbers(synthetic):
+    for name, cause in (
+        ("noise", "does not match a T1 brain"),
+        ("cut", "cuts the brain off"),
+        ("white matter", "one tissue"),
+    ):
         found = synthetic[name].measurement
         assert (found.status, found.volumes, found.files) == ("fail", {}, ["overlay.png"])
         assert cause in found.reason

@@ -158,6 +158,11 @@ def test_plain_folders_and_patterns(tmp_path):
             from_sources([tmp_path / source])
 
 
+def test_a_named_t1_hides_only_its_own_subjects_other_volumes(tmp_path):
+    touch(tmp_path, "p1.nii", "p3_T1.nii", "p3_FLAIR.nii", "p30.nii", "sub-x_acq-a_T1w.nii", "sub-x_T2w.nii")
+    assert [file.subject for file in in_folder(tmp_path)] == ["p1", "p3", "p30", "x"]
+
+
 def test_scans_with_one_file_name_are_told_apart(tmp_path):
     paths = [tmp_path / name for name in ("a/mri/T1.mgz", "b/mri/T1.mgz", "c.nii", "C.nii.gz", "d.v1.nii")]
     assert distinct_names(paths) == ["a_T1", "b_T1", "c_3", "C_4", "d.v1"]
@@ -166,6 +171,8 @@ def test_scans_with_one_file_name_are_told_apart(tmp_path):
 LABELS = {
     "l.txt": "Background\nFrontal pole\n\nInsula\n",
     "l.lut": "# colours\n0 Unknown 0 0 0 0\n3  Frontal pole 10 20 30 0\n5 Absent 1 1 1 0\n7\tInsula 1 2 3 0\n",
+    "fsleyes.lut": "3 0.47 0.07 0.52 Frontal pole\n7 1 0 0.5 Insula\n",
+    "snap.txt": '0 0 0 0 0 0 0 "Clear Label"\n3 255 0 0 1 1 1 "Frontal pole"\n7 0 255 0 1 1 1 "Insula"\n',
     "l.tsv": "index\tname\n7\tInsula\n3\tFrontal pole\n",
     "l.csv": "Our atlas\n\nName;INDEX\nFrontal pole;3,0\nInsula;07\n",
     "l.xml": "<atlas><header><type>Probabilistic</type></header><data><label index='2'>Frontal pole</label>"
@@ -177,6 +184,14 @@ LABELS = {
 def test_each_kind_of_label_file(tmp_path, name):
     (tmp_path / name).write_text(LABELS[name])
     assert read_labels(tmp_path / name, [3, 7]) == {3: "Frontal pole", 7: "Insula"}
+
+
+@pytest.mark.parametrize(
+    ("text", "name"), [("1 Pre_L 2001\n2 Pre_R 2002", "Pre_L"), ("1 Area 100\n2 Area 101", "Area 100")]
+)
+def test_a_number_after_a_name(tmp_path, text, name):
+    (tmp_path / "l.txt").write_text(text)
+    assert read_labels(tmp_path / "l.txt", [1, 2])[1] == name
 
 
 @pytest.mark.parametrize(

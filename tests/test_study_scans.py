@@ -174,7 +174,7 @@ def test_the_commands_count_those_left_out(run, scanned, model_folder, tmp_path)
     assert facts["scans"]["left_out"] == {"no scan": 8, "a failed fit": 1, "an unreadable scan": 1}
     assert facts["study"]["sampled"] == 14 and scores.groupby("condition")["subject"].nunique().tolist() == [14, 14]
     assert "8 with no scan" in " ".join(out.split())
-    reasons = pd.read_csv(tmp_path / "a" / "scans.csv").set_index("subject")["reason"]
+    reasons = pd.read_csv(tmp_path / "a" / "scans_used.csv").set_index("subject")["reason"]
     assert (len(reasons), reasons["secret03"], reasons.isna().sum()) == (24, "a failed fit", 14)
 
     steer = ["--direction", "a/direction.safetensors", "--layers", 1, "--samples", 0, "--localise", 0, "--out", "b"]
@@ -258,10 +258,106 @@ def test_sessions_on_another_scale_than_the_visits_must_be_chosen(scanned, visit
     assert [shown(session="first"), shown(session="last"), shown(session=f"ses-{labels[1]}")] == [1, 2, 2]
 
 
-def test_names_with_no_order_have_no_first(scanned):
-    path = scanned({"t.csv": "id,group,x\na,case,1\nb,control,2\n"}, sessions("pre", "post"), {"session": "first"})
-    with pytest.raises(InterpError, match="no order"):
-        prompts(interp.load_study(path), "C3")
+PAIR = {"t.csv": "id,group,x\na,case,1\nb,control,2\n"}
+
+
+def greys(path):
+    return {subject: grey(prompt) for subject, prompt in prompts(interp.load_study(path), "C3").items()}
+
+
+@pytest.mark.parametrize(
+    ("labels", "session", "cause"),
+    [
+        (("pre", "post"), "first", "no order"),
+        (("15012020", "03032021"), "first", "no order"),
+        (("1", "2"), "frist", "No patient has a session named 'frist'"),
+    ],
+)
+def test_a_session_that_cannot_be_found(scanned, labels, session, cause):
+    with pytest.raises(InterpError, match=cause):
+        greys(scanned(PAIR, sessions(*labels), {"session": session}))
+
+
+def test_visits_from_0_are_not_sessions_from_1(scanned):
+    table = {"t.csv": "id,group,year,x\na,case,0,1\na,case,2,1\nb,control,2,2\n"}
+    with pytest.raises(InterpError, match="no time that can be compared"):
+        greys(scanned(table, sessions("1", "2", "3"), visit="year"))
+
+
+def test_shifted_dates_give_an_order_and_no_distance(scanned):
+    listed = {"sub-a/sub-a_sessions.tsv": LISTED.format("acq_time", "1904-01-01", "1900-01-01", "1902-01-01")}
+    files, keys = two_patients("date", ("2020-01-31", "2021-05-01")) | listed, {"visit": "date", "tables": ["t.csv"]}
+    with pytest.raises(InterpError, match="unshifted date"):
+        greys(scanned(files, sessions(*"xyz"), **keys))
+    assert greys(scanned(files, sessions(*"xyz"), {"session": "first"}, **keys))["a"] == 2
+
+
+def test_a_scan_with_no_session_has_a_date_too(scanned):
+    listed = {"sub-a/sub-a_scans.tsv": "filename\tacq_time\nanat/sub-a_T1w.nii\t2020-01-01\n"}
+    files, scans = two_patients("date", ("2020-01-31", "2021-05-01")) | listed, {"sub-a/anat/sub-a_T1w.nii": 1}
+    assert interp.load_study(scanned(files, scans, visit="date", tables=["t.csv"])).imaging.links["a"].days == 30
+
+
+def test_a_pattern_without_session_still_sees_sessions(scanned):
+    files = two_patients("days", (2000, 2500))
+    path = scanned(files, sessions("d0010", "d2000"), visit="days")
+    path.write_text(path.read_text().replace('scans = "."', 'scans = "sub-{subject}/*/anat/*_T1w.nii"'))
+    assert greys(path)["a"] == 2
+
+
+@pytest.mark.parametrize(
+    ("scans", "cause"),
+    [
+        ({"a/2019/T1.nii": 1, "a/2021/T1.nii": 2}, "differ in more than a run"),
+        ({"mine/sub-a/sub-a_T1w.nii": 1, "other/sub-a/sub-a_T1w.nii": 2}, "differ in more than a run"),
+        ({"sub-b/anat/sub-a_T1w.nii": 1}, "folder of another id"),
+        ({"sub-a/ses-1/anat/sub-a_ses-2_T1w.nii": 1}, "folder of another id or session"),
+        ({"a.nii": 1, "b.nii": 1}, "Patients 1 and 2, in order of id, have copies of one scan"),
+    ],
+)
+def test_a_scan_that_may_be_anothers_stops_the_study(scanned, scans, cause):
+    with pytest.raises(InterpError, match=cause):
+        greys(scanned(PAIR, scans))
+
+
+@pytest.mark.parametrize(
+    "scans",
+    [
+        {"sub-1_T1w.nii": 1, "sub-1_2_T1w.nii": 2},
+        {"1.nii": 1, "1_2.nii": 2, "templates/MNI152_T1.nii": 3},
+        {"sub-1/anat/sub-1_T1w.nii": 1, "sub-1_2/anat/sub-1_2_T1w.nii": 2, "fmriprep/sub-1/anat/sub-1_T1w.nii": 3},
+        {
+            "raw/sub-1_T1w.nii": 1,
+            "fs/sub-1/mri/T1.mgz": 3,
+            "a/sub-1_desc-preproc_T1w.nii": 4,
+            "fs/sub-1_2/mri/T1.mgz": 2,
+        },
+    ],
+)
+def test_each_patient_gets_their_own_raw_scan(scanned, scans):
+    assert greys(scanned({"t.csv": "id,group,x\n1,case,1\n1_2,control,2\n"}, scans)) == {"1": 1, "1_2": 2}
+
+
+def test_exclude_touches_one_patient_and_is_counted(scanned):
+    table, scans = {"t.csv": PAIR["t.csv"] + "c,case,3\n"}, {f"{one}/mri/T1.mgz": at for at, one in enumerate("abc", 1)}
+    study = interp.load_study(scanned(table, scans, {"exclude": ["c/mri/T1.mgz"]}))
+    assert study.for_conditions(["C3"]).scanned().left_out.to_numpy().tolist() == [["c", "an excluded scan"]]
+    with pytest.raises(InterpError, match="fits several patients"):
+        greys(scanned(table, scans, {"exclude": ["T1"]}))
+
+
+def test_a_replaced_scan_is_fitted_again(scanned):
+    path = scanned()
+    prompts(study := interp.load_study(path), "C3")
+    save(small(60), path.parent / "sub-secret04/anat/sub-secret04_T1w.nii")
+    assert grey(prompts(study, "C3")["secret04"]) == 60
+
+
+def test_no_model_runs_if_all_with_a_scan_are_held_out(scanned):
+    sides = interp.load_study(scanned(scans={})).patients()
+    held = {f"{subject}.nii": at for at, subject in enumerate(sides["subject"][~sides["fitting"]], 20)}
+    with pytest.raises(InterpError, match="Every patient is held out"):
+        interp.Settings(contrast=("C1", "C3")).check(interp.load_study(scanned(scans=held)))
 
 
 def test_another_run_stands_in_for_a_failed_one_but_no_other_session(scanned):

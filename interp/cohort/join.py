@@ -50,6 +50,9 @@ class Joined:
         ]
         self.visit_kind = self._order_visits(spec.visit) if spec.visit else None
 
+    def has_visit(self, time: float) -> bool:
+        return any((part.time == time).any() for part in self._parts)
+
     def has(self, name: str) -> bool:
         return fold(name) in self._names
 

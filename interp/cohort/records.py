@@ -32,7 +32,9 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
     return replace(
         Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
         format=spec.format,
-        visits=Visits(visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order)
+        visits=Visits(
+            visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.has_visit(0)
+        )
         if spec.visit
         else None,
         absent=[name for name in spec.variables or [] if not joined.has(name)],

@@ -27,6 +27,7 @@ class Visits:
     kind: str | None
     order: Sequence[str]
     date_order: DateOrder | None
+    from_zero: bool  # whether any row's visit is 0
 
     @property
     def prefix(self) -> str:

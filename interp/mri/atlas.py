@@ -19,7 +19,7 @@ from interp.mri.template import FLUID, load_template
 
 HARVARD_OXFORD = "cort-maxprob-thr25-1mm"
 MAX_REGIONS = 2000
-_INSIDE = 0.8
+_INSIDE = 0.85
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,7 +89,8 @@ def _on_template(name: str, voxels: np.ndarray, affine: np.ndarray, regions: dic
     labelled, brain = np.count_nonzero(voxels) * abs(np.linalg.det(affine[:3, :3])), template.brain
     if (inside := np.count_nonzero(own[brain]) / labelled) < _INSIDE:
         raise InterpError(
-            f"The atlas {name} is not in MNI space: only {inside:.0%} of it lies in the template's brain."
+            f"The atlas {name} is not in MNI space: {inside:.1%} of it lies in the template's brain, and it needs "
+            f"{_INSIDE:.0%}."
         )
     parts = (brain * np.where(own > 0, np.searchsorted(values, own) + 1, len(values) + 1)).astype(np.uint16)
     sizes, sums = (

@@ -15,13 +15,32 @@ _T1 = re.compile(r"(?:(.*)[_-])?T1w?", re.IGNORECASE)
 _NOT_MAGNITUDE = re.compile(r"_part-(?:phase|real|imag)", re.IGNORECASE)
 _OASIS = re.compile(r"(OAS\d+)_MR_(d-?\d+)", re.IGNORECASE)
 _NOT_RAW = {"derivatives", "sourcedata", "code"}
+_PROCESSED = re.compile(r"_(?:space|desc|ce)-[^/]*$|/mri/T1\.mgz$")
+# All that may differ between the paths of one session's scans.
+_RUN = re.compile(r"_(?:acq|rec|echo|inv|part|ce|desc|space|res)-[^_/]+|_?run[-_]?\d+|(?<=/anat)\d+", re.IGNORECASE)
+# An id in a file's name ends at the next BIDS entity or the suffix, so it may hold an underscore.
+_IN_NAME = r"(?:^|_){}-(.+?)(?=_[a-z]+-|[_-]T1w?$|$)"
+_IN_FOLDER = r"(?:^|_){}-(.+?)(?=_[a-z]+-|$)"
 
 
 @dataclass(frozen=True, repr=False)
 class ScanFile:
+    """`misplaced` means that its name and its folder disagree on the subject or the session."""
+
     path: Path
     subject: str = ""
     session: str = ""
+    misplaced: bool = False
+
+    @property
+    def processed(self) -> bool:
+        """Resampled, made by another pipeline, or taken with a contrast agent."""
+        return _PROCESSED.search(self.path.absolute().as_posix()) is not None
+
+    @property
+    def place(self) -> str:
+        """The same for repeated scans of one session."""
+        return _RUN.sub("", self.path.absolute().with_name(stem(self.path)).as_posix()).casefold()
 
 
 def stem(path: Path) -> str:
@@ -33,10 +52,17 @@ def is_volume(path: Path) -> bool:
 
 
 def in_folder(root: Path) -> list[ScanFile]:
-    """The files at any depth whose names end in T1w or T1. If there are none, every volume directly in `root`."""
+    """The files at any depth whose names end in T1w or T1, and the volumes directly in `root` of no such subject.
+
+    If `root` has BIDS's `sub-*` folders, nothing beside them counts but files with such a name.
+    """
     volumes = [path for path in _walk(root) if is_volume(path) and not _NOT_MAGNITUDE.search(path.name)]
-    named = [path for path in volumes if _T1.fullmatch(stem(path))]
-    return _in_order([_identified(path, root) for path in named or (one for one in volumes if one.parent == root)])
+    named = [_identified(path, root) for path in volumes if _T1.fullmatch(stem(path))]
+    if any(map(_is_subject, root.iterdir())):
+        return _in_order(named)
+    taken = {file.subject.casefold() for file in named}
+    others = [_identified(path, root) for path in volumes if path.parent == root and not _T1.fullmatch(stem(path))]
+    return _in_order(named + [file for file in others if not taken & _prefixes(file.subject.casefold())])
 
 
 def by_pattern(folder: Path, pattern: str) -> list[ScanFile]:
@@ -51,7 +77,12 @@ def by_pattern(folder: Path, pattern: str) -> list[ScanFile]:
             seen.add(piece)
     wild = re.sub(r"\*+", "*", "".join("*" if at % 2 else glob.escape(piece) for at, piece in enumerate(pieces)))
     matches = (re.fullmatch(expression, Path(name).as_posix()) for name in glob.glob(wild, root_dir=folder))  # noqa: PTH207
-    found = [ScanFile(folder / match[0], **match.groupdict()) for match in matches if match]
+    found = []
+    for match in filter(None, matches):
+        path = folder / match[0]
+        found.append(
+            ScanFile(path, match["subject"], match.groupdict().get("session") or _identified(path, folder).session)
+        )
     return _in_order([file for file in found if is_volume(file.path)])
 
 
@@ -100,20 +131,41 @@ def _walk(root: Path) -> Iterator[Path]:
     for place, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         real = Path(place).resolve()
         folders[:] = sorted(name for name in folders if real not in seen and name[0] != "." and name not in _NOT_RAW)
+        if Path(place) == root and any(_is_subject(root / name) for name in folders):
+            folders[:] = [name for name in folders if _is_subject(root / name) or _OASIS.search(name)]
         if real not in seen:
             yield from (Path(place, name) for name in files)
         seen.add(real)
 
 
+def _is_subject(path: Path) -> bool:
+    return path.name.lower().startswith("sub-") and path.is_dir()
+
+
+def _prefixes(name: str) -> set[str]:
+    return {name[: match.start()] for match in re.finditer("^|[_.-]|$", name)}
+
+
 def _identified(path: Path, root: Path) -> ScanFile:
-    folders = path.relative_to(root).parts[:-1]
-    places = [stem(path), *reversed(folders)]
-    subject, session = (_first(rf"(?:^|_){entity}-([^_]+)", places) for entity in ("sub", "sess?"))
-    if oasis := next(filter(None, map(_OASIS.search, places)), None):
-        return ScanFile(path, oasis[1], oasis[2])
-    named = _T1.fullmatch(stem(path))
-    bare = stem(path) if named is None else named[1] or next(iter(folders), "")
-    return ScanFile(path, subject or bare, session)
+    folders, name = (path.relative_to(root) if path.is_relative_to(root) else path).parts[:-1], stem(path)
+    if oasis := [match.groups() for place in (name, *reversed(folders)) if (match := _OASIS.search(place))]:
+        subject, session = oasis[0]
+        return ScanFile(path, subject, session, _disagree(_first(_IN_NAME.format("sub"), [name]), subject))
+    in_name, in_folders = (
+        [_first(expression.format(entity), places) for entity in ("sub", "sess?")]
+        for expression, places in ((_IN_NAME, [name]), (_IN_FOLDER, folders[::-1]))
+    )
+    disagree = list(map(_disagree, in_name, in_folders))
+    subject, session = (
+        own if bad else outer or own for own, outer, bad in zip(in_name, in_folders, disagree, strict=True)
+    )
+    named = _T1.fullmatch(name)
+    bare = name if named is None else named[1] or next(iter(folders), "")
+    return ScanFile(path, subject or bare, session, any(disagree))
+
+
+def _disagree(in_name: str, in_folder: str) -> bool:
+    return bool(in_name and in_folder) and not f"{in_name}_".casefold().startswith(f"{in_folder}_".casefold())
 
 
 def _first(expression: str, places: Sequence[str]) -> str:
@@ -121,9 +173,4 @@ def _first(expression: str, places: Sequence[str]) -> str:
 
 
 def _in_order(files: list[ScanFile]) -> list[ScanFile]:
-    """Within a session, what has been resampled to a template or taken with a contrast agent comes last."""
-
-    def order(file: ScanFile) -> tuple[str, str, bool, Path]:
-        return file.subject, file.session, bool(re.search("_(?:space|ce)-", file.path.name)), file.path
-
-    return sorted(files, key=order)
+    return sorted(files, key=lambda file: (file.subject, file.session, file.processed, file.path))

@@ -12,8 +12,8 @@ from interp.cohort.tables import one_line
 from interp.cohort.values import code
 from interp.errors import InterpError
 
-# A number and a name, and perhaps the colours of a FreeSurfer table.
-_NUMBERED = re.compile(r"(\d+)[\s,;:]+(.+?)(?:(?:\s+\d+){3,4})?")
+# A number and a name. FSLeyes and ITK-SNAP put colours before the name, and FreeSurfer after it.
+_NUMBERED = re.compile(r'(\d+)[\s,;:]+(?:(?:[\d.]+\s+){3,6})?"?(.+?)"?(?:(?:\s+\d+){3,4})?')
 
 
 def read_labels(path: Path, values: Sequence[int]) -> dict[int, str]:
@@ -45,13 +45,19 @@ def _lines(path: Path, values: Sequence[int]) -> list[tuple[int, str]]:
     lines = [line for line in map(str.strip, read_text(path).splitlines()) if line and line[0] != "#"]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     if len(numbered) == len(lines):
-        return [(int(match[1]), match[2]) for match in numbered]
+        return list(zip((int(match[1]) for match in numbered), _uncoded([match[2] for match in numbered]), strict=True))
     if 2 * len(numbered) > len(lines):
         raise InterpError(f"{path} has a region's number on some lines only. Start any title or comment with #.")
     names = lines[1:] if lines[0].casefold() == "background" else lines
     if len(names) != len(values):
         raise InterpError(f"{path} has {len(names)} names, and the atlas's image has {len(values)} regions.")
     return list(zip(values, names, strict=True))
+
+
+def _uncoded(names: list[str]) -> list[str]:
+    """MRIcron puts a code after each name. In "Area 1" and "Area 2", the number is part of the name."""
+    bare = [match[1] for name in names if (match := re.fullmatch(r"(\S+)\s+\d{3,}", name))]
+    return bare if len(set(bare)) == len(names) else names
 
 
 def _fsl(path: Path) -> list[tuple[int, str]]:

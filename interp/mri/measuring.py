@@ -52,6 +52,7 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: Atlas) -> tuple[Measu
         "starts_agreeing": alignment.agreeing,
         "correlation": fit.correlation,
         "brain_ml": mm3[is_brain].sum() / 1000,
+        "tissue_share": np.count_nonzero(fit.tissue[parts > 0]) / np.count_nonzero(parts),
         "stretch": alignment.scales.max() / alignment.scales.min(),
         "folding": fit.folding,
         "edge_cm2": edge_area(voxels, brain, sides) / 100,

@@ -16,6 +16,7 @@ LIMITS = {
     "starts_agreeing": Limit(3, float("inf"), "too few starts end at the best fit ({:.0f})"),
     "correlation": Limit(0.7, 1, "the nonlinear fit is poor (correlation {:.2f})"),
     "brain_ml": Limit(600, 2200, "a brain of {:.0f} ml is implausible"),
+    "tissue_share": Limit(0.68, 1, "only {:.0%} of the brain's outline is tissue, so it may be a map of one tissue"),
     "stretch": Limit(1, 1.35, "the fit stretches one axis {:.2f} times as much as another"),
     "folding": Limit(0, 0.01, "the warp folds over in {:.1%} of the brain"),
     "edge_cm2": Limit(0, 10, "the edge of the image cuts the brain off"),

@@ -47,12 +47,12 @@ class Layout:
 
 SCAFFOLD = Layout(
     "scaffold",
-    private=("scores.csv", "direction.safetensors", "scans.csv"),
+    private=("scores.csv", "direction.safetensors", "scans_used.csv"),
     aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
 )
 STEER = Layout(
     "steer",
-    private=("steering.csv", "generations.jsonl", "scans.csv"),
+    private=("steering.csv", "generations.jsonl", "scans_used.csv"),
     aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
 )
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))

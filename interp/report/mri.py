@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from interp.errors import InterpError
 from interp.mri.batch import LIBRARIES, METHOD
 from interp.mri.measurement import BRAIN, PLOT, REGIONS
 from interp.mri.scans import Scans
@@ -27,6 +28,7 @@ def write_scans(scans: Scans, out: str | Path) -> dict[str, Any]:
     MRI.check(out, scans.sources)
     earlier = _earlier(out)
     refuse_to_overwrite(scans.sources, (out / name for name in [*files, *earlier]))
+    _refuse_loss(scans, out, set(files) - set(earlier))
     private_folder(out)
     with writing_to(out):
         # A scan that now fails must not keep the text and plot of an earlier run.
@@ -60,6 +62,18 @@ def _files(scans: Scans) -> Iterator[tuple[str, bytes | Path]]:
             yield from ((place.format(name), one.entry.path(kind)) for kind, place in _COPIED.items())
     for number, page in enumerate(contact_sheets(scans), 1):
         yield "contact_sheet.png" if number == 1 else f"contact_sheet_{number}.png", page
+
+
+def _refuse_loss(scans: Scans, out: Path, new: set[str]) -> None:
+    has_run = (out / _WRITTEN).exists()
+    if has_run and scans.count("unreadable") == len(scans.names):
+        reason = scans.measured[0].measurement.reason
+        raise InterpError(f"No file could be read, so the run in {out} is kept. As for the first, {reason}.")
+    if taken := sum((out / name).exists() for name in new | set(() if has_run else MRI.names)):
+        raise InterpError(
+            f"The results would replace {taken} files in {out} that interp mri did not write. The fits are kept: "
+            "choose another --out."
+        )
 
 
 def _earlier(out: Path) -> Iterable[str]:

@@ -42,14 +42,16 @@ def scan_cautions(study: Study, limit: int | None) -> Iterator[str]:
         yield f"{count:,} of the scans were already in MNI space, so their volumes are not the patients' native ones."
     if count := (facts["days_from_visit"] or {}).get("over_a_year"):
         yield f"{count:,} of the scans are over a year from the visit. within_days, under [mri], sets a limit."
+    if study.imaging is not None and study.imaging.source is not None:
+        yield "A scan with a lesion or an artefact can pass quality control. Look at interp mri's contact sheet."
 
 
 def scan_table(study: Study, limit: int | None) -> dict[str, pd.DataFrame]:
-    """`scans.csv`: whose scan was used, and why anyone was left out."""
+    """`scans_used.csv`: whose scan was used, and why anyone was left out."""
     if (scanned := study.scanned(limit)) is None:
         return {}
     used = pd.DataFrame({"subject": list(scanned.scans), "file": [one.file for one in scanned.scans.values()]})
-    return {"scans.csv": pd.concat([used, scanned.left_out]).sort_values("subject")}
+    return {"scans_used.csv": pd.concat([used, scanned.left_out]).sort_values("subject")}
 
 
 def _in_mni_space(scanned: Scanned) -> int:

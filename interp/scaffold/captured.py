@@ -76,6 +76,8 @@ class Captured(Result):
         rows = [self.conditions.index(name) for name in names]
         usable = np.isfinite(self.log_odds[rows]).all(axis=0)
         if fitting:
+            if not self.units["fitting"].any():
+                raise InterpError("Every patient is held out, so there is no one to fit on.")
             usable &= self.units["fitting"].to_numpy()
         if not usable.any():
             unread = np.isnan(self.log_odds[rows])

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from interp.errors import check_layer
+from interp.errors import InterpError, check_layer
 from interp.model.model import Model
 from interp.prompts.irrelevant import irrelevant_texts
 from interp.runner.runner import Runner
@@ -45,6 +45,8 @@ class Settings:
         check_phrase_count(len(resolve_phrases(self.phrases)))
         study.check_prompts(contrast, self.limit)
         held_out(study, self.limit)
+        if not study.patients(self.limit)["fitting"].any():
+            raise InterpError("Every patient is held out. Use more patients, or another seed or fit under [split].")
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -11,12 +11,13 @@ from interp.cohort.cohort import Cohort
 from interp.cohort.sampling import sample_patients, subject_digest
 from interp.errors import InterpError
 from interp.mri.batch import Measured, Pipeline, require_libraries
-from interp.mri.finding import ScanFile, by_pattern, in_folder, stem
+from interp.mri.finding import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
-from interp.study.sessions import Link, link_scans
+from interp.study.linking import Link, link_scans
 from interp.study.spec import MriSpec, SplitSpec
 
 NO_SCAN, TOO_FAR, FAILED, UNREADABLE = "no scan", "no scan near the visit", "a failed fit", "an unreadable scan"
+EXCLUDED = "an excluded scan"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -40,7 +41,7 @@ class Imaging:
     folder: Path
     spec: MriSpec
     split: SplitSpec
-    _measured: dict[tuple[Path, str], Measured] = field(default_factory=dict)
+    _measured: dict[tuple[Path, str], tuple[object, Measured]] = field(default_factory=dict)
 
     @cached_property
     def pipeline(self) -> Pipeline:
@@ -52,13 +53,7 @@ class Imaging:
         """Of every patient who has a scan, however far from the visit."""
         if self.source is None:
             return {subject: Link(()) for subject in self.cohort.patients["subject"]}
-        files = self._files(self.source)
-        names = {stem(file.path) for file in files}
-        for number, name in enumerate(self.spec.exclude, 1):
-            if stem(Path(name)) not in names:
-                raise InterpError(f"Entry {number} of exclude, under [mri], is not the name of a scan's file.")
-        excluded = {stem(Path(name)) for name in self.spec.exclude}
-        return link_scans(self.cohort, [file for file in files if stem(file.path) not in excluded], self.spec.session)
+        return link_scans(self.cohort, self._files(self.source), self.spec)
 
     @cached_property
     def linked(self) -> pd.Series:
@@ -67,6 +62,7 @@ class Imaging:
         if limit is not None and any(pd.isna(link.days) for link in self.links.values()):
             raise InterpError("within_days needs every session and visit to have a date, or a number of days.")
         reasons = {one: TOO_FAR if limit is not None and link.days > limit else "" for one, link in self.links.items()}
+        reasons |= {one: EXCLUDED for one, link in self.links.items() if self.source is not None and not link.paths}
         return pd.Series(reasons, dtype="str").reindex(self.cohort.patients["subject"], fill_value=NO_SCAN)
 
     def sample(self, limit: int | None, store: Path) -> Scanned:
@@ -82,6 +78,7 @@ class Imaging:
             ):
                 break
             reasons.loc[list(bad)] = [FAILED if status == "fail" else UNREADABLE for status in bad.values()]
+        self._refuse_copies(scans)
         patients = able[able["subject"].isin(chosen)].reset_index(drop=True)
         return Scanned(patients, scans, reasons[reasons != ""].rename("reason").reset_index())
 
@@ -121,13 +118,29 @@ class Imaging:
             tried = self.pipeline.measure([paths.pop(0) for paths in waiting.values()], store)
             done |= dict(zip(waiting, tried, strict=True))
             waiting = {one: paths for one, paths in waiting.items() if paths and not done[one].measurement.passed}
-        self._measured.update({(store, subject): scan for subject, scan in done.items()})
-        return {subject: self._measured[store, subject] for subject in subjects}
+        self._measured.update({(store, subject): (self._stamp(subject), scan) for subject, scan in done.items()})
+        return {subject: self._measured[store, subject][1] for subject in subjects}
 
     def _is_known(self, subject: str, store: Path) -> bool:
-        """A store may be deleted while a notebook keeps its study."""
-        known = self._measured.get((store, subject))
-        return known is not None and (not known.measurement.passed or known.entry.path(PLOT).is_file())
+        """A store may be deleted, or a scan replaced, while a notebook keeps its study."""
+        stamp, known = self._measured.get((store, subject), (None, None))
+        if known is None or stamp != self._stamp(subject):
+            return False
+        return not known.measurement.passed or known.entry.path(PLOT).is_file()
+
+    def _stamp(self, subject: str) -> object:
+        files = (path.stat() for path in self.links[subject].paths if path.exists())
+        return [(file.st_size, file.st_mtime_ns) for file in files]
+
+    def _refuse_copies(self, scans: Mapping[str, Measured]) -> None:
+        owners: dict[str, str] = {}
+        for subject, scan in scans.items():
+            if (first := owners.setdefault(scan.entry.key, subject)) != subject:
+                one, other = pd.Index(self.cohort.patients["subject"]).get_indexer([first, subject]) + 1
+                raise InterpError(
+                    f"Patients {one} and {other}, in order of id, have copies of one scan. Replace the wrong one, or "
+                    "list it under [mri] exclude."
+                )
 
     def _paths(self, subject: str, store: Path) -> Iterable[Path]:
         if self.source is not None:
