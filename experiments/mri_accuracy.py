@@ -35,6 +35,7 @@ HARDER: dict[str, Change] = {
     "20 degrees of yaw": lambda scan, _: alter.tilted(scan, "z", 20),
     "-35 degrees of pitch": lambda scan, _: alter.tilted(scan, "x", -35),
     "voxels twice as wide": lambda scan, _: alter.binned(scan, (2, 2, 2)),
+    "voxels three times as wide": lambda scan, _: alter.binned(scan, (3, 3, 3)),
     "5 mm slices": lambda scan, _: alter.binned(scan, (1, 1, 5)),
     "15% noise": lambda scan, _: alter.degraded(scan, 0.15, 0),
     "5% noise and 40% bias": lambda scan, _: alter.degraded(scan, 0.05, 0.4),
@@ -112,7 +113,11 @@ def changed(scans: list, changes: dict[str, Change], folder: Path) -> dict:
         ratios = [volumes(new) / volumes(old) for old, new in zip(scans, after, strict=True) if new.measurement.passed]
         if ratios:
             errors = np.abs(np.array(ratios) / (1.05**3 if "1.05" in name else 1) - 1)
-            found[name] |= {"median": np.median(errors, axis=1).max().round(4), "largest": errors.max().round(4)}
+            found[name] |= {
+                "median": np.median(errors, axis=1).max().round(4),
+                "largest": errors.max().round(4),
+                "over_3_percent": f"{(errors > 0.03).sum()} of {errors.size}",
+            }
         print(name, found[name], file=sys.stderr)
     return found
 

@@ -2,13 +2,16 @@
 
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import matplotlib
 import pytest
 
 import interp
+from tests.support.cohorts import write_study
 from tests.support.reference import noise_image
+from tests.support.scans import save, small
 
 DOCS = Path(__file__).parent.parent / "docs"
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
@@ -38,6 +41,23 @@ def test_the_steering_page(model_folder, tmp_path, monkeypatch):
     by_nnsight, swept = float(names["traced"].log_odds(names["last"])), names["swept"].to_frame()
     assert by_nnsight == pytest.approx(swept.query("edit == 'away'")["log_odds"].iloc[0], abs=1e-3)
     assert names["summary"]["necessity"]["n"] == 20
+
+
+def test_the_mri_page(toy_atlas, fitted, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for value, subject in enumerate(("05", "06", "07"), 1):
+        save(small(value), tmp_path / "bids" / f"sub-{subject}_T1w.nii")
+    table = "id,group,x\n05,case,1\n06,control,2\n07,case,3\n"
+    path = write_study(tmp_path, {"t.csv": table}, scans="bids")
+    shutil.copy(toy_atlas["atlas"], "atlas.nii.gz")
+    Path("atlas.tsv").write_text("index\tname\n1\ta\n2\tb\n3\tc\n4\td\n")
+    # The stand-in fit lives in this process, and these scans have no dates.
+    options = re.sub("(?m)^(jobs|within_days).*", "", blocks("mri.md", "toml")[0])
+    Path("study.toml").write_text(path.read_text() + options)
+    code = blocks("mri.md", "python")[0].replace('("bids")', '("bids", atlas="atlas.nii.gz", labels="atlas.tsv")')
+    exec(code, names := {})
+    assert len(names["scans"].to_frame()) == 12 and len(fitted) == 3
+    assert names["study"].scanned().left_out.to_numpy().tolist() == [["07", "an excluded scan"]]
 
 
 def test_the_study_file_with_every_option(tiny_model, tmp_path):

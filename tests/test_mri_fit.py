@@ -15,6 +15,7 @@ from scipy import ndimage
 
 import interp
 from interp.mri import pictures
+from interp.mri.cuts import flat_area
 from interp.mri.measurement import BRAIN, IN_MNI_SPACE, PLOT, REGIONS
 from interp.mri.quality import LIMITS, faults
 from interp.mri.synthetic import write_synthetic
@@ -63,6 +64,14 @@ def test_noise_a_cut_brain_and_a_tissue_map_fail_and_give_no_numbers(synthetic):
         found = synthetic[name].measurement
         assert (found.status, found.volumes, found.files) == ("fail", {}, ["overlay.png"])
         assert cause in found.reason
+
+
+@pytest.mark.parametrize("normal", [(0, 0, 1), (0.6, 0, -0.8), (0.36, 0.48, 0.8)])
+def test_a_flat_side_is_measured_at_any_angle(normal):
+    points = np.moveaxis(np.indices((130,) * 3), 0, -1) - 65
+    ball = np.linalg.norm(points, axis=-1) < 60
+    assert flat_area(ball) < 100 * LIMITS["flat_cm2"].high / 2
+    assert flat_area(ball & (points @ normal < 45.5)) == pytest.approx(np.pi * (60**2 - 44.5**2), rel=0.1)
 
 
 def test_the_template_is_said_to_be_in_mni_space_and_keeps_the_atlas_sizes(synthetic):

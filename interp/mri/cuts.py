@@ -2,24 +2,25 @@
 
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import ConvexHull
 
 from interp.mri.grids import affine_of
 from interp.mri.template import Template
 
-# A whole brain's outermost slice grows with its thickness, by about this many mm² per mm.
-_CAP = 400
+_SLAB_MM, _FACES, _EVERY = 2, 100, 3
 _BLANK, _WHITE = 0.03, 0.9
 
 
-def edge_area(voxels: np.ndarray, brain: np.ndarray, sides: np.ndarray) -> float:
-    """The most brain in an outermost slice that is not blank, beyond a rounded brain's, in mm². Arrays are native."""
-    filled, areas = voxels != voxels[0, 0, 0], [0.0]
-    for axis, thickness in enumerate(sides):
-        (slices,) = np.nonzero(filled.any(axis=tuple({0, 1, 2} - {axis})))
-        for outermost in (slices[0], slices[-1]):
-            count = np.moveaxis(brain, axis, 0)[outermost].sum()
-            areas.append(count * sides.prod() / thickness - _CAP * thickness)
-    return float(max(areas))
+def flat_area(brain: np.ndarray) -> float:
+    """The largest flat side of a brain on a 1 mm grid, at any angle: the mean section of its outermost 2 mm, in mm²."""
+    rind = np.argwhere(brain & ~ndimage.binary_erosion(brain, iterations=2 * _SLAB_MM))[::_EVERY].astype(np.float32)
+    if len(rind) < _FACES:
+        return 0.0
+    hull = ConvexHull(rind, qhull_options="QJ")
+    corner, one, other = np.moveaxis(rind[hull.simplices], 1, 0)
+    largest = np.argsort(-np.linalg.norm(np.cross(one - corner, other - corner), axis=1))[:_FACES]
+    near = (np.count_nonzero(rind @ face[:3] + face[3] > 0.01 - _SLAB_MM) for face in hull.equations[largest])
+    return max(near) * _EVERY / _SLAB_MM
 
 
 def bare_white_matter(intensity: np.ndarray, envelope: np.ndarray, template: Template) -> int:

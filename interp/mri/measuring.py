@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from interp.errors import InterpError
 from interp.mri.alignment import align
 from interp.mri.atlas import Atlas
-from interp.mri.cuts import bare_white_matter, edge_area
+from interp.mri.cuts import bare_white_matter, flat_area
 from interp.mri.grids import array, coarser, from_voxels, like, nifti_bytes, one_thread
 from interp.mri.measurement import BRAIN, OVERLAY, PLOT, REGIONS, Entry, Measurement
 from interp.mri.pictures import overlay_png, plot_png
@@ -55,7 +55,7 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: Atlas) -> tuple[Measu
         "tissue_share": np.count_nonzero(fit.tissue[parts > 0]) / np.count_nonzero(parts),
         "stretch": alignment.scales.max() / alignment.scales.min(),
         "folding": fit.folding,
-        "edge_cm2": edge_area(voxels, brain, sides) / 100,
+        "flat_cm2": flat_area(is_brain[counted]) / 100,
         "bare_ml": bare_white_matter(fit.intensity, parts > 0, template) / 1000,
         "voxel_mm3": sides.prod(),
     }

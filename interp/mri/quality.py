@@ -18,8 +18,8 @@ LIMITS = {
     "brain_ml": Limit(600, 2200, "a brain of {:.0f} ml is implausible"),
     "tissue_share": Limit(0.68, 1, "only {:.0%} of the brain's outline is tissue, so it may be a map of one tissue"),
     "stretch": Limit(1, 1.35, "the fit stretches one axis {:.2f} times as much as another"),
-    "folding": Limit(0, 0.01, "the warp folds over in {:.1%} of the brain"),
-    "edge_cm2": Limit(0, 10, "the edge of the image cuts the brain off"),
+    "folding": Limit(0, 0.001, "the warp folds over in {:.2%} of the brain"),
+    "flat_cm2": Limit(0, 16, "it has a flat side, where something cuts the brain off"),
     "bare_ml": Limit(0, 0.8, "part of the brain is blank, perhaps from a mask"),
     "voxel_mm3": Limit(0, 65, "voxels of {:.0f} mm³ are too coarse"),
 }
