@@ -17,7 +17,8 @@ from pathlib import Path
 
 def mri(scans, folder, store, cores):
     allowed = sorted(os.sched_getaffinity(0))[:cores]
-    command = [sys.executable, "-m", "interp", "mri", *scans, "--out", folder / "out", "--store", folder / store]
+    out = Path(tempfile.mkdtemp(dir=folder))
+    command = [sys.executable, "-m", "interp", "mri", *scans, "--out", out, "--store", folder / store]
     start = time.perf_counter()
     process = subprocess.Popen(
         command,
@@ -26,7 +27,7 @@ def mri(scans, folder, store, cores):
         preexec_fn=lambda: os.sched_setaffinity(0, allowed),
     )
     peak = os.wait4(process.pid, 0)[2].ru_maxrss / 2**10
-    seconds, summary = time.perf_counter() - start, json.loads((folder / "out" / "summary.json").read_text())
+    seconds, summary = time.perf_counter() - start, json.loads((out / "summary.json").read_text())
     result = {"seconds": round(seconds, 1), **{name: summary[name] for name in ("passed", "unreadable")}}
     result |= {"peak_mb": round(peak)} if cores == 1 else {}
     print(store, result, file=sys.stderr)
