@@ -151,17 +151,19 @@ def _identified(path: Path, root: Path) -> ScanFile:
     if oasis := [match.groups() for place in (name, *reversed(folders)) if (match := _OASIS.search(place))]:
         subject, session = oasis[0]
         return ScanFile(path, subject, session, _disagree(_first(_IN_NAME.format("sub"), [name]), subject))
-    in_name, in_folders = (
-        [_first(expression.format(entity), places) for entity in ("sub", "sess?")]
-        for expression, places in ((_IN_NAME, [name]), (_IN_FOLDER, folders[::-1]))
-    )
-    disagree = list(map(_disagree, in_name, in_folders))
-    subject, session = (
-        own if bad else outer or own for own, outer, bad in zip(in_name, in_folders, disagree, strict=True)
-    )
+    subject, other_subject = _entity("sub", name, folders)
+    session, other_session = _entity("sess?", name, folders)
     named = _T1.fullmatch(name)
     bare = name if named is None else named[1] or next(iter(folders), "")
-    return ScanFile(path, subject or bare, session, any(disagree))
+    return ScanFile(path, subject or bare, session, other_subject or other_session)
+
+
+def _entity(key: str, name: str, folders: Sequence[str]) -> tuple[str, bool]:
+    """A BIDS entity's value, and whether the file's name and its nearest such folder disagree on it."""
+    in_name, in_folder = _first(_IN_NAME.format(key), [name]), _first(_IN_FOLDER.format(key), folders[::-1])
+    if _disagree(in_name, in_folder):
+        return in_name, True
+    return in_folder or in_name, False
 
 
 def _disagree(in_name: str, in_folder: str) -> bool:

@@ -44,9 +44,6 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: Atlas) -> tuple[Measu
     # The affine fit scales all volumes alike, so counting its voxels is counting in the scan's own space.
     mm3 = np.bincount(counted.ravel(), minlength=len(is_fluid)) * alignment.scales.prod()
     is_brain = ~is_fluid & (np.arange(len(mm3)) > 0)
-    grid, back = from_voxels(np.zeros(voxels.shape, np.uint8, "F"), affine), alignment.transform.GetInverse()
-    native = array(sitk.Resample(like(counted, template.fine), grid, back, sitk.sitkNearestNeighbor)).T
-    brain, sides = is_brain[native], np.linalg.norm(affine[:3, :3], axis=0)
     checks = {
         "affine_correlation": fit.affine_correlation,
         "starts_agreeing": alignment.agreeing,
@@ -57,16 +54,18 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: Atlas) -> tuple[Measu
         "folding": fit.folding,
         "flat_cm2": flat_area(is_brain[counted]) / 100,
         "bare_ml": bare_white_matter(fit.intensity, parts > 0, template) / 1000,
-        "voxel_mm3": sides.prod(),
+        "voxel_mm3": np.linalg.norm(affine[:3, :3], axis=0).prod(),
     }
     files = {OVERLAY: overlay_png(fit.intensity, parts, template)}
     if found := faults(checks):
         return Measurement(status="fail", reason="; ".join(found), checks=checks), files
 
+    grid, back = from_voxels(np.zeros(voxels.shape, np.uint8, "F"), affine), alignment.transform.GetInverse()
+    native = array(sitk.Resample(like(counted, template.fine), grid, back, sitk.sitkNearestNeighbor)).T
     numbers = np.array([0, *atlas.values, 0], np.uint8 if max(atlas.values) < 256 else np.int32)
     files |= {
         PLOT: plot_png(fit.intensity * (parts > 0), template),
-        BRAIN: nifti_bytes(brain.view(np.uint8), affine),
+        BRAIN: nifti_bytes(is_brain[native].view(np.uint8), affine),
         REGIONS: nifti_bytes(numbers[native], affine),
     }
     volumes = dict(zip(atlas.regions, mm3[1:-1].tolist(), strict=True))

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -93,6 +95,20 @@ def _counted(own: Sessions) -> dict[str, float] | None:
 
 def _from_tables(own: Sessions, name: str, kind: str | None, visits: Visits | None = None) -> dict[str, float] | None:
     """From the patient's `_sessions.tsv`, or each session's `_scans.tsv`."""
+
+    @cache
+    def rows(path: Path, key: str) -> list[tuple[str, float]]:
+        if not path.is_file():
+            return []
+        table, _ = TableFile(path).read(key, {})
+        if (column := table.column(name)) is None:
+            return []
+        found, own_kind = visit_times(
+            Column(table, column, UNDESCRIBED, visits.date_order if visits else None), visits.order if visits else ()
+        )
+        labels = table.cells[table.column(key)].map(session_label)
+        return [row for row in zip(labels, found, strict=True) if own_kind == kind and np.isfinite(row[1])]
+
     times = {}
     for label, (file, *_) in own.items():
         session = file.path.absolute().parent.parent
@@ -102,16 +118,7 @@ def _from_tables(own: Sessions, name: str, kind: str | None, visits: Visits | No
             (patient / f"{patient.name}_sessions.tsv", "session_id", label),
             (session / f"{prefix}_scans.tsv", "filename", f"anat/{file.path.name}".casefold()),
         ):
-            if label in times or not path.is_file():
-                continue
-            table, _ = TableFile(path).read(key, {})
-            if (column := table.column(name)) is None:
-                continue
-            found, own_kind = visit_times(
-                Column(table, column, UNDESCRIBED, visits.date_order if visits else None),
-                visits.order if visits else (),
-            )
-            rows = table.cells[table.column(key)].map(session_label).to_numpy() == wanted
-            if own_kind == kind and np.isfinite(found[rows]).any():
-                times[label] = found[rows].max()
+            if listed := [time for row, time in rows(path, key) if row == wanted]:
+                times[label] = max(listed)
+                break
     return times if len(times) == len(own) else None
