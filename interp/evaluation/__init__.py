@@ -1,0 +1,1 @@
+"""Models by conditions: predictions, their statistics, and what the replies say."""
