@@ -9,6 +9,7 @@ import typer
 from interp.cli.cohort import cohort, init
 from interp.cli.inspection import doctor, prompts, records
 from interp.cli.mri import mri
+from interp.cli.rate import rate
 from interp.cli.scaffold import scaffold
 from interp.cli.steer import steer
 from interp.errors import InterpError
@@ -22,6 +23,7 @@ app = typer.Typer(
 )
 for command in (init, cohort, mri, scaffold, steer, records, prompts, doctor):
     app.command()(command)
+app.add_typer(rate, name="rate")
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""The expert study: a blinded sheet of traces goes out, and ratings come back."""
