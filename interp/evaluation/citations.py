@@ -1,0 +1,255 @@
+"""The imaging that an explanation cites as evidence about its patient, by rules for English.
+
+A clause cites if it states a finding, or says what a source shows, or gives a source as a ground. A cue of absence,
+supposition or general knowledge voids it, unless the words before the cue have already tied a finding to the patient.
+"""
+
+import re
+from collections.abc import Iterator
+
+from interp.evaluation.citation_terms import FINDING, MEASURE, SOURCE, TAG, TERM, TOPIC, tagged_sentences, words
+
+KINDS = MRI, VOLUMES, PICTURE, FUNCTIONAL, CT, PET, EEG = "mri", "volumes", "picture", "functional", "ct", "pet", "eeg"
+
+_BE = r"is|are|was|were"
+_AUXILIARY = rf"{_BE}|has|have|had|do|does|did|can|could|may|might|would|should|will|must"
+_REPORTS = (
+    r"show(?:s|ed)?|(?:reveal|suggest|support|confirm|exhibit|display|depict|highlight|reflect|align|contradict|favou?r"
+    r"|point)(?:s|ed)?|(?:indicat|demonstrat|corroborat|reinforc|illustrat)e[sd]?|impl(?:y|ies)|identifie[sd]|found"
+    r"|detect(?:s|ed)|match(?:es)?|rule[sd] out|strengthens?|correlates?|lacks"
+)
+_VERB = (
+    rf"(?:{_AUXILIARY}|{_REPORTS}|appears?|seems?|looks?|remains?|provides?|includes?|reports|feels|recommend|needs"
+    r"|requires|lives|presents|experiences|sleeps|mentions|says)\b"
+)
+_NEW_SUBJECT = rf"{_AUXILIARY}|patient|he|she|i|we|(?<!ed )to|that|who"
+_QUALITY = (
+    r"(?:(?:ab)?normal|(?:un)?remarkable|intact|preserved|healthy|a?typical|negative|positive|clean|stable|altered"
+    r"|(?:reduc|decreas|increas|elevat|diminish|enlarg|disrupt|impair|heighten)\w+|(?:small|larg|low|high)(?:e|er)?"
+    r"|a?symmetric\w*|average|slow\w*|greater)\b"
+)
+_VERDICT = (
+    rf"(?:{_QUALITY}|(?:(?:in)?consistent|indicative|suggestive|supportive|compatible|inconclusive|within|in line"
+    r"|below|above|clear|comparable|similar|non ?specific|free of|characteristic|in keeping|as expected"
+    r"|fine|balanced|(?:age )?appropriate)\b)"
+)
+_ODDITY = r"(?:abnormal\w+|anomal\w+|patholog\w+|changes?|differences?|alterations?|deviations?|slowing|markers?)\b"
+_DATA = r"(?: (?:data|results?|findings?|reports?|information|analysis|details|values|measurements))"
+_NEAR, _FAR = words(4, _NEW_SUBJECT), words(16, _NEW_SUBJECT)
+_THE = r"\b(?:the|this|these|his|her|their|patient's)"
+_SEEN = r"(?:seen|observed|noted|found|detected|present|evident|visible|identified|shown|apparent)"
+
+# A finding, or a measure or source with a word for how it came out: "reduced SIZE", "changes on the MRI".
+_FOUND = (
+    rf"(?:{FINDING}|\b(?:{_QUALITY}|{_ODDITY}){_NEAR}{MEASURE}|\b{_QUALITY} (?:REGION |structural )?{SOURCE}"
+    rf"|{TOPIC}(?:{_DATA}? of)? {_ODDITY}|\b(?:{_ODDITY}|normal){_NEAR}(?:on|in){_NEAR}{SOURCE})"
+)
+_GROUND = (
+    r"\b(?:based (?:\w+ )?on|(?<!are )(?<!is )(?<!am )(?<!been )(?<!the )(?<!were )(?<!was )given|considering|due to"
+    r"|according to|because of|in light of|(?:combined|together|consistent|conjunction|aligns?) with(?= the)"
+    r"|(?:supported|confirmed|evidenced|indicated|suggested|shown|corroborated|revealed|demonstrated) (?:by|in|on)"
+    rf"|{_SEEN} (?:on|in)|(?:judging|evidence|evident|inferred|drawn) from|^from|after (?:review|analy[sz])ing"
+    r"|looking at|(?:takes?|taking) into account|^in(?= the))"
+)
+# These say something of this patient, whatever follows them.
+_ASSERTED = re.compile(
+    "|".join((
+        rf"{TOPIC}{_FAR}(?:that )?(?:(?:do|does|did|has|have) (?:not )?(?:\w+ )?)?"
+        rf"(?:(?:appear|seem|fail)\w* to )?"
+        rf"(?:(?:{_REPORTS}|deviates?|differs?|shown(?! (?:here|above|below)))\b"
+        rf"|(?:provid|offer|contain|giv|add|present)\w*{_NEAR}"
+        rf"(?:evidence|support|indications?|signs?|{_ODDITY}))",
+        rf"{TOPIC}{_DATA}? (?:show|reveal|indicat|suggest|demonstrat|confirm|support)ing",
+        rf"{TOPIC}(?:{_FAR}(?:{_BE}|appears?|seems?|looks?|remains?|came back|falls?)|{_DATA}?(?::(?: \w+:?)?)?)"
+        rf"(?: (?:not|no|also|all|to|be|\w+ly|quite|within|reported|read|as|somewhat|more|otherwise)){{0,4}}"
+        rf" {_VERDICT}",
+        rf"{TOPIC}{_DATA}?:? no{_NEAR}(?:{_ODDITY}|signs?|evidence|acute)",
+        rf"{MEASURE}(?:(?:{words(8, 'patient')}(?:{_BE}|of|at|=|REGION:)|:)? | ?\()\d",
+        rf"{SOURCE} (?:results?|findings?|score)(?::| is) (?!(?:no|not|yes|available|included|provided)\b)[\w.]+$",
+        rf"{_GROUND}{_FAR}{TERM}(?!{_DATA}? alone)",
+        rf"\b(?:patient|he|she|there) (?:\w+ )?(?:{_BE}|has|had|presents|{_REPORTS})\b{words(8, _NEW_SUBJECT)}{_FOUND}",
+        rf"\b(?:no|nothing|absence of|lack of){_NEAR}(?:{_FOUND}|(?:evidence|signs?|indications?|findings|unusual"
+        rf"|{_ODDITY}){_FAR}(?:on|in|from){words(6, _NEW_SUBJECT)}{SOURCE})",
+        rf"\bno (?:\w+ ){{1,2}}on {SOURCE}|\bno (?:significant|notable|remarkable|acute) (?:REGION )?{SOURCE} findings",
+        rf"IMAGE (?:is|appears to be) (?:an?|of)\b{_NEAR}(?:REGION|MRI)",
+        rf"{SOURCE} (?:evidence|signs?|findings) (?:of|for|suggestive|indicative|consistent)",
+        rf"{_FOUND}{_FAR}(?:{_BE}) (?:not |also )?{_SEEN}\b(?! in (?!(?:the|this|his|her) ))",
+        rf"{_FOUND}{_FAR}(?:supports?|(?:is|are) consistent)\b",
+    ))
+)  # fmt: skip
+_MENTIONED = re.compile(_FOUND)
+# "The atrophy is typical of dementia" is about this patient, where "Atrophy is typical of dementia" is not.
+_PARTICULAR = re.compile(
+    rf"(?:^ ?{_THE}|\b(?:his|her|patient's)){words(3, _NEW_SUBJECT)}{_FOUND}"
+    r"(?! (?:is|are) (?:\w+ )?(?:smaller|larger|thinner|reduced|enlarged))"
+    rf"|{_THE}{_NEAR}{TOPIC}{_FAR}(?:may|might|could) (?:\w+ )?"
+    rf"(?:indicat|suggest|reflect|point|consistent)|{_SEEN} (?:here|in this (?:patient|case|individual))"
+    rf"|{_GROUND} {_THE}{_FAR}{TERM}|{_THE} {SOURCE}{_DATA}? (?:show|reveal)(?:s|ed|ing)"
+)
+
+_SUPPLIED = (
+    r"(?:provided|available|included|given|performed|done|supplied|attached|shared|specified|mentioned|described"
+    r"|detailed|accessible|obtained|conducted|assessed|measured|used|considered|reviewed|listed|stated|known|acquired)"
+)
+_FILLER = (
+    r"(?:any|an?|the|actual|specific|detailed|direct|explicit|additional|further|objective|relevant|other|real|clinical"
+    r"|structural|REGION|or|and|access|to|have|had|has|been|see|contain|includ\w+|provid\w+|receive\w*|given|available"
+    r"|data|information|details|results|values|on|about|regarding|of|from|based|patient's|raw|numerical|quantitative"
+    r"|diagnosed|made|rely|relying|use|using)"
+)
+# "No MRI" is an absence, but "no MRI abnormalities" and "no atrophy on MRI" are findings.
+_ABSENT = re.compile(
+    r"\b(?:no|not|without|lack\w*|absen\w+|presence|availability|inclusion|mention|instead of|rather than)"
+    rf" (?:{_FILLER},? ){{0,6}}(?:{TOPIC}(?!(?: (?:or|and) \w+)? (?:{_ODDITY}|{FINDING}))"
+    rf"(?!(?<!without MRI) (?:evidence|signs?|findings) (?:of|suggestive|indicative|consistent))|an? REGION)"
+    rf"|\b(?:not|never) (?:\w+ly |been |yet ){{0,3}}{_SUPPLIED}|\b(?:no|neither){words(12, _BE)}(?:{_BE}|been) "
+    rf"(?:\w+ly )?{_SUPPLIED}|\b(?:no|not|without)(?: \w+){{0,3}} (?:mention\w*|information|details|data|specify)\b"
+    r"|\b(?:unavailable|missing|unknown|pending|unspecified|n/a|null)\b|\bnot show (?:an?|any|the) REGION(?! [a-z]+ies)"
+    rf"|{TOPIC}{_DATA}?(?::| {_BE.replace('|', '| ')}) (?:absent|none|lacking|not (?:shown|present|visible|reported))"
+    rf"|\bwithout {SOURCE}"
+)
+# "Should be classified as" is a conclusion, and "needs help" is a value in records.
+_SUPPOSED = re.compile(
+    r"\b(?:if|whether|unless|had (?:an?|the)|suppos\w+|assum\w+|hypothetical\w*|recommend\w*|advis\w+"
+    r"|consider|warrant\w*"
+    r"|(?:would|should|will|must)(?! (?:\w+ )?be (?:classified|categori[sz]ed|considered an?)| classify)|next steps?"
+    r"|(?:need(?:s|ed)?|requir\w+)(?! (?:some )?(?:help|assistance))|family history of|necessary"
+    r"|asks?|asked|task|let me|let's|referr\w+"
+    r"|(?:can not|could not|unable to|(?:im)?possible to|difficult to|hard to)"
+    r"|to (?:rule|exclude|assess|evaluate|check|look|confirm|detect|determine|identify|investigate)|look(?:ing)? for"
+    rf"|(?:suggest|order|obtain|request)\w* (?:an?|further|additional) (?:REGION )?{SOURCE}"
+    r"|expect(?!ed (?:range|for))\w*"
+    r"|(?:further|future) (?:evaluation|assessment|testing|work ?up|investigation|SCAN))\b"
+)
+_GENERAL = re.compile(
+    r"\b(?:(?:often|commonly|typically|usually|frequently|generally|sometimes|classically)(?:,| (?:be )?(?:associat"
+    r"|seen|observ|found|link|show|reveal|exhibit|ha[sv]|involv|present|used|reduc|affect|accompan|caus|lead|occur"
+    r"|includ|indicat|report|diagnos|characteri|small|look|appear|correlat|suggest|result|support|rel|implicat|alter))"
+    r"|(?:may|might|can|could)\b(?! (?:\w+ )?(?:be (?:classified|categori[sz]ed|concluded|suffering|experiencing|seen "
+    rf"(?:on|in) the)|conclude|(?<=can )see|have(?!{words(3)}{TERM})))"
+    r"|(?:is|are|been) (?:\w+ly |an? |also |well ){0,2}(?:associated|linked|implicated|known|common|hallmark"
+    r"|characteri[sz]ed|not specific"
+    r"|(?:typical|characteristic|key|classic|established) (?:of|in|features?|findings?|signs?)"
+    r"|(?:bio)?markers?|risk|useful|helpful|used to)|(?:has|have) been (?:reported|observed|shown|found) (?:in|to)"
+    r"|(?<!MRI )(?<!SCAN )studies|studies (?:have|in|of)|research|literature|in general|tends? to"
+    r"|known to|helps|involves|causes|affects"
+    r"|(?:contributes?|leads?) to(?! (?:the|this|a) )|risk (?:factors? )?(?:of|for)"
+    r"|measures (?!of|show|are|indicate|suggest)"
+    r"|is an? (?:\w+ ){0,2}(?:sign|feature|(?:bio)?marker|indicator|predictor|technique|tool|method)\b"
+    r"|(?:patients|people|individuals|adults|those) (?:with|who)|depressed (?:patients|people|individuals)"
+    r"|(?:typical|common|classic)(?: \w+)? (?:findings|features|signs)(?= in| of| for|:))"
+    r"|^ ?in (?:mdd|major|depression|alzheimer|dementia|cognitive)"
+)
+_ONLY_IF = re.compile(r"\b(?:if|when|once) (?:it (?:is|was|were) )?(?:available|provided|present|performed)")
+
+_ASIDE = re.compile(
+    r"(?:, | ?\()((?:although|though|while|which|however|despite|not)\b[^,()]{0,200})[,)]"
+    rf"(?= (?:\w+ly |also )?{_VERB})"
+)
+_CONTENTS = re.compile(
+    rf"\b(?:which|that) (?:includes?|consists? of|(?:{_BE}) (?=provided|given|{_SEEN} (?:here|in this)))"
+)
+# "Regions often affected in depression are small" knows something general, but only of which regions to look at.
+_WHICH_REGIONS = re.compile(
+    r"\b(REGION|regions|areas) (?:(?:that|which) are )?(?:\w+ly |often )?"
+    r"(?:associated|implicated|linked|affected|known)"
+)
+_BREAK = re.compile(
+    r"(;|\. |\b(?:but|however|although|though|while|whereas|because(?! of)|since|so|therefore|thus|yet(?! \w+ed)|which"
+    r"|despite|as(?= (?:the|there|no|it)\b))\b)"
+)
+_PAUSE = re.compile(r"(,? and |, | ?[()],? ?|: )")
+_HAS_VERB = re.compile(rf"(?<!\bto )\b{_VERB}|^ ?(?:based on|given|without|with no|in the absence|not)\b")
+_OPENS_WITH_VERB = re.compile(rf"[ ,]*(?:(it|they) )?(?:\w+ly |also )?{_VERB}")
+_OPEN_ENDED = re.compile(r"\b(?:if|whether|studies|research)\b")
+
+
+def cited(text: str) -> frozenset[str]:
+    """The kinds of imaging whose findings `text` asserts, or leans on, as evidence about its patient.
+
+    A normal finding counts. Absence, advice, general knowledge and an echo of the prompt's announcement do not.
+    """
+    kinds: set[str] = set()
+    # Models loop, and a sentence says no more the second time.
+    for sentence in set(tagged_sentences(text)):
+        if not sentence.endswith("?"):
+            kinds |= _most_specific(_cited_tags(sentence))
+    return frozenset(kinds)
+
+
+def _cited_tags(sentence: str) -> set[str]:
+    tags: set[str] = set()
+    last, void = "", None
+    for link, clause in _clauses(sentence):
+        # "MRI data is included, and it is normal": a clause with no subject of its own continues the last.
+        if opening := _OPENS_WITH_VERB.match(clause):
+            if void is None:  # Once for each clause, however many continue it.
+                void = any(cue.search(last) for cue in (_ABSENT, _SUPPOSED, _GENERAL))
+            if void and link != "but" and not _PARTICULAR.search(clause):
+                continue
+            subject = " ".join(sorted(set(re.findall(SOURCE, last))))
+            clause = f"{subject} {clause[max(opening.end(1), 0) :].strip(' ,')}"
+        tags.update(TAG.findall(_citing_part(clause)))
+        last, void = clause, None
+    return tags
+
+
+def _citing_part(clause: str) -> str:
+    if not TAG.search(clause) or _ONLY_IF.search(clause):
+        return ""
+    cues = [cue.start() for pattern in (_ABSENT, _SUPPOSED) if (cue := pattern.search(clause))]
+    clause = clause[: min(cues, default=None)]
+    if general := _GENERAL.search(clause):
+        return clause if _ASSERTED.search(clause[: general.start()]) or _PARTICULAR.search(clause) else ""
+    return clause if _ASSERTED.search(clause) or (not cues and _MENTIONED.search(clause)) else ""
+
+
+def _clauses(sentence: str) -> Iterator[tuple[str, str]]:
+    """Each clause, after the word that links it. An aside between a subject and its verb moves to the end."""
+    sentence = _CONTENTS.sub("with ", _WHICH_REGIONS.sub(r"\1 related", sentence)).replace("  ", " ")
+    parts = _BREAK.split("; ".join([_ASIDE.sub("", sentence), *_ASIDE.findall(sentence)]))
+    for link, part in zip(["", *parts[1::2]], parts[::2], strict=True):
+        for index, clause in enumerate(_split_between_verbs(part.strip(" ,"))):
+            if clause:
+                yield "" if index else link, clause
+
+
+def _split_between_verbs(text: str) -> Iterator[str]:
+    """A comma or an "and" parts clauses only where each side has a verb: otherwise it is in a list."""
+    pieces = _PAUSE.split(text)
+    start, has_verb, open_ended, last_and = 0, False, False, 0
+    for index in range(0, len(pieces), 2):
+        piece, pause = pieces[index], pieces[index - 1] if index else ""
+        if pause == ", and ":
+            last_and = index
+        if not _HAS_VERB.search(piece):
+            continue
+        if has_verb and not (open_ended and "and" in pause):
+            # The subject may be a list itself: "she is sad, and the MRI and the record agree".
+            cut = last_and if last_and and (pause == " and " or _OPENS_WITH_VERB.match(piece)) else index
+            yield "".join(pieces[start : cut - 1])
+            start, open_ended = cut, False
+        has_verb, last_and = True, 0
+        open_ended = open_ended or bool(_OPEN_ENDED.search(piece))
+    yield "".join(pieces[start:])
+
+
+def _most_specific(tags: set[str]) -> set[str]:
+    """A finding belongs to the source that is named for it, and MRI is what is left."""
+    named = {"PARCELS": VOLUMES, "IMAGE": PICTURE, "FMRI": FUNCTIONAL, "CT": CT, "PET": PET, "EEG": EEG}
+    kinds = {kind for tag, kind in named.items() if tag in tags}
+    shows_anatomy = bool(kinds & {PICTURE, CT, PET}) and "MRI" not in tags
+    if tags & {"SIZE", "RESIZED"} and not shows_anatomy:
+        kinds.add(VOLUMES)
+    if tags & {"ACTIVITY", "OVERACTIVE"} and not kinds & {PET, EEG}:
+        kinds.add(FUNCTIONAL)
+    if "UPTAKE" in tags:
+        kinds.add(PET)
+    if not shows_anatomy and PICTURE not in kinds:
+        # Atrophy restates a small volume. A lesion is a claim that no table of volumes holds.
+        damage = bool(tags & {"DAMAGE", "STRUCTURE"}) and not kinds & {VOLUMES, EEG} and "FMRI" not in tags
+        unexplained = "MRI" in tags and not kinds & {VOLUMES, FUNCTIONAL}
+        beside_fmri = {"MRI", "FMRI"} <= tags and VOLUMES not in kinds
+        if damage or unexplained or beside_fmri or "LESION" in tags or ("SCAN" in tags and not kinds):
+            kinds.add(MRI)
+    return kinds
