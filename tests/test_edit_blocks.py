@@ -102,7 +102,7 @@ def test_generation_equals_decoding_by_hand_with_no_cache(tiny_model, family, at
     (unedited,) = runner.write([prompt], 1, ANSWERS, 8, free=False)
     with model.steer(V, 3, layers=1, at=at):
         (edited,) = runner.write([prompt], 1, ANSWERS, 8, free=False)
-    assert edited == '{"category": "' + tokenizer.decode(ids[len(start) :]).removesuffix("<end>") != unedited
+    assert edited.text == '{"category": "' + tokenizer.decode(ids[len(start) :]).removesuffix("<end>") != unedited.text
 
 
 def test_a_free_reply_is_edited_where_its_labels_part():

@@ -15,13 +15,13 @@ from torch import Tensor
 from interp.errors import InterpError, first_line, suggest
 from interp.model.anatomy import Anatomy
 from interp.model.edits import ANSWER, EVERYWHERE, IMAGE
-from interp.model.encoded import Encoded
+from interp.model.encoded import PER_TOKEN, Encoded
 from interp.model.spans import locate
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
+from interp.prompts.replies import opened_reasoning
 
 _ZERO_WIDTH_SPACE = "\u200b"
 _PRINTED_PART = "{'type': 'text'"
-_PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 
 
 class Chat:
@@ -51,10 +51,16 @@ class Chat:
     def encode(self, prompt: Prompt, answers: Answers, new_tokens: int = 0) -> Encoded:
         """The prompt with the assistant's opening forced, up to and including the answer position."""
         _, tail = self._fork_and_tail(answers)
-        inputs = self._tokenise(prompt, self._reply(answers, answers.first))
-        if inputs["input_ids"][0, -len(tail) :].tolist() != tail:
+        reply = self._reply(answers, answers.first)
+        inputs = self._tokenise(prompt, None if prompt.reasoning else reply)
+        # Templates tend to strip reasoning from an assistant's message, so it is put after the open turn.
+        more = self.tokenizer.encode(prompt.reasoning + reply, add_special_tokens=False) if prompt.reasoning else []
+        if [*inputs["input_ids"][0].tolist(), *more][-len(tail) :] != tail:
             raise InterpError("The chat template tokenises the answer differently from one prompt to another.")
-        return self._cut(inputs, drop=len(tail) - 1, room=new_tokens)
+        if not more:
+            return self._cut(inputs, drop=len(tail) - 1, room=new_tokens)
+        more = more[: len(more) - len(tail) + 1]
+        return self._cut(inputs, drop=0, room=len(more) + new_tokens).followed_by(more)
 
     def encode_open(self, prompt: Prompt, new_tokens: int) -> Encoded:
         """The prompt up to where the assistant starts to write."""
@@ -68,6 +74,10 @@ class Chat:
     def opening(self, answers: Answers) -> str:
         """The part of a reply that is forced."""
         return self._to_answer(self._reply(answers, answers.first), answers)
+
+    def opened_reasoning(self) -> str:
+        """The start of a reasoning block, if the template writes that for the model."""
+        return opened_reasoning(self._render(Prompt("Classify."), None))
 
     def span(self, prompt: Prompt, answers: Answers | None, encoded: Encoded, name: str) -> np.ndarray:
         """The positions of the image's tokens, or of those that overlap a named span. No `answers`, no opening."""
@@ -117,11 +127,11 @@ class Chat:
             )
         ids = inputs["input_ids"][0, :length].numpy().astype(np.int32)
         extra = {
-            name: value[:, :length] if name in _PER_TOKEN else value
+            name: value[:, :length] if name in PER_TOKEN else value
             for name, value in inputs.items()
             if name not in ("input_ids", "attention_mask")
         }
-        if all(name in _PER_TOKEN and not value.any() for name, value in extra.items()):
+        if all(name in PER_TOKEN and not value.any() for name, value in extra.items()):
             return Encoded.of_text(ids)
         return Encoded(ids, int(np.argmax(ids == self._image_token)), extra)
 
@@ -162,6 +172,8 @@ class Chat:
         }
 
     def _render(self, prompt: Prompt, reply: str | None) -> str:
+        if prompt.reasoning and reply is not None:
+            return self._render(prompt, None) + prompt.reasoning + reply
         if not self.processor.chat_template:
             parts = map(self._as_text, [*filter(None, [prompt.system]), prompt.user])
             return "\n\n".join([*parts, reply or ""])

@@ -9,6 +9,7 @@ import torch
 from interp.errors import InterpError, first_line
 from interp.model.anatomy import Anatomy
 from interp.model.chat import Chat
+from interp.model.decoding import BatchedDecoder
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
 from interp.model.head import Head, candidate_heads
@@ -22,6 +23,8 @@ SHARED_PREFIX = "shared prefixes, and sweeps in one pass"
 CPU_KERNELS = "oneDNN kernels"
 PADDED_BATCHES = "padded batches"
 IMAGE_PREFIX = "shared prefix before an image"
+BATCHED_REPLIES = "batched generation"
+IMAGE_REPLIES = "batched generation after an image"
 
 _TEXT = "The patient is 54 years old, sleeps 6 hours a night, has never smoked, and walks to work every day."
 
@@ -98,6 +101,26 @@ def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check
     return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)(batches[1]))
 
 
+@torch.no_grad()
+def check_decoding(forward: SharedPrefixPass, chat: Chat, pictured: Encoded | None = None) -> Check:
+    """Decode a few tokens in a batch. The logits of each reply's last step must be those of a plain pass."""
+    name, anatomy, ids = IMAGE_REPLIES if pictured else BATCHED_REPLIES, forward.anatomy, _sample_ids(chat)
+    prompts = [pictured] if pictured else [Encoded.of_text(row) for row in (ids, np.r_[ids[:6], ids[:12:-1]])]
+    word, steps = int(ids[-2]), []
+
+    def repeat_word(logits: torch.Tensor) -> list[int]:
+        steps.append(logits)
+        return [word] * len(logits)
+
+    try:
+        BatchedDecoder(forward, len(ids))(prompts, 3, repeat_word)
+        inputs = [model_inputs(anatomy, prompt.followed_by([word, word])) for prompt in prompts]
+        plain = torch.stack([anatomy.net(**one, use_cache=False, logits_to_keep=1).logits[0, -1] for one in inputs])
+        return _verdict(name, anatomy, steps[-1], plain)
+    except Exception as error:  # as in `_compare`
+        return Check(name, False, first_line(error))
+
+
 def _with_riders(prompt: Encoded) -> list[Encoded]:
     """The prompt, and the same with large edits at its answer position, as in a sweep."""
     flip = Placed(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
@@ -115,10 +138,14 @@ def _depends_on_batch_length(anatomy: Anatomy) -> str | None:
 def _compare(name: str, tuned: PlainPass, batches: Sequence[Sequence[Encoded]], plain: torch.Tensor) -> Check:
     """`plain` is for the last prompts; any before them only lay down a prefix."""
     try:
-        result = torch.cat([tuned(batch) for batch in batches])[-len(plain) :].float()
+        result = torch.cat([tuned(batch) for batch in batches])[-len(plain) :]
     except Exception as error:  # whatever a model raises at a shortcut, the plain pass still serves
         return Check(name, False, first_line(error))
-    plain = plain.float()
+    return _verdict(name, tuned.anatomy, result, plain)
+
+
+def _verdict(name: str, anatomy: Anatomy, result: torch.Tensor, plain: torch.Tensor) -> Check:
+    result, plain = result.float(), plain.float()
     worst = float(((result - plain).norm(dim=-1) / plain.norm(dim=-1).clamp_min(1e-12)).max())
-    passed = worst <= tolerance(tuned.anatomy)
+    passed = worst <= tolerance(anatomy)
     return Check(name, passed, f"{'equals' if passed else 'differs from'} the plain pass: relative error {worst:.1e}")

@@ -1,16 +1,19 @@
 """A prompt as a model takes it: tokens, pixels, and the edits on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 import xxhash
 from torch import Tensor
 
 from interp.model.fingerprint import tensor_bytes
 from interp.model.sites import Placed
 
+PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -32,6 +35,12 @@ class Encoded:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def followed_by(self, tokens: Sequence[int]) -> "Encoded":
+        """With more text at its end, and no edits."""
+        ids = np.r_[self.ids, tokens].astype(np.int32)
+        extra = {name: F.pad(one, (0, len(tokens))) if name in PER_TOKEN else one for name, one in self.extra.items()}
+        return Encoded(ids, self.text_length if extra else len(ids), extra)
 
     @cached_property
     def trail(self) -> np.ndarray:

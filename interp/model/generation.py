@@ -16,11 +16,13 @@ from interp.model.encoded import Encoded
 from interp.model.hooks import stack_layers, watch_residual
 from interp.model.passes import model_inputs
 from interp.model.sites import Placed, editing, unpacked
-from interp.prompts.prompt import Answers, Fork, find_fork
-from interp.prompts.replies import REASONING_STARTS, find_label
+from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
+from interp.prompts.replies import REASONING_STARTS, find_label, opened_reasoning
 
 # Enough of the prompt for the reply's first token to be decoded and tokenised in context.
 _CONTEXT = 4
+# Enough of a reply to hold a reasoning mark, even a letter at a time.
+_MARK = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,12 +50,20 @@ def _greedy(anatomy: Anatomy, prompt: Encoded, limit: int, **options: Any) -> Te
 
 
 def generate_reply(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> list[int]:
-    """At most `limit` tokens that follow the prompt, less the end token."""
+    """At most `limit` tokens that follow the prompt, with the end token if one came."""
     if any(map(_awaits_answer, prompt.edits)):
         prompt = _with_answer_at(prompt, _to_label(anatomy, chat, prompt, answers, limit).position)
     with editing(anatomy, unpacked(prompt.edits)):
-        reply = _greedy(anatomy, prompt, limit)[0, len(prompt) :].tolist()
-    return reply[:-1] if _has_ended(anatomy, reply) else reply
+        return _greedy(anatomy, prompt, limit)[0, len(prompt) :].tolist()
+
+
+def starts_reasoning(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> bool:
+    if chat.opened_reasoning():
+        return True
+    encoded = chat.encode_open(prompt, _MARK)
+    return (
+        chat.decode(_greedy(anatomy, encoded, _MARK)[0, len(encoded) :].tolist()).lstrip().startswith(REASONING_STARTS)
+    )
 
 
 def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> Generated:
@@ -79,17 +89,15 @@ def _with_answer_at(prompt: Encoded, position: int | None) -> Encoded:
     return replace(prompt, edits=tuple(edits))
 
 
-def _has_ended(anatomy: Anatomy, reply: list[int]) -> bool:
+def end_tokens(anatomy: Anatomy) -> list[int]:
     stops = anatomy.net.generation_config.eos_token_id
-    return reply[-1] in (stops if isinstance(stops, list) else [stops])
+    return stops if isinstance(stops, list) else [stops]
 
 
 def _to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> Generated:
     start = max(len(prompt) - _CONTEXT, 0)
     context = chat.decode(prompt.ids[start:].tolist())
-    # Some templates open the reasoning block themselves.
-    opened = (context.rfind(mark) for mark in REASONING_STARTS if context.rstrip().endswith(mark))
-    origin = next(opened, len(context))
+    origin = len(context) - len(opened_reasoning(context))
 
     def has_label(ids: Tensor, _scores: Any, **_: Any) -> Tensor:
         found = find_label(chat.decode(ids[0, start:].tolist())[origin:], answers, finished=False)
@@ -102,7 +110,7 @@ def _to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, l
     if len(seen) != depth * len(reply):
         raise InterpError("The model's generation settings do not run one forward pass per token.")
 
-    finished = _has_ended(anatomy, reply)
+    finished = reply[-1] in end_tokens(anatomy)
     text = chat.decode(tokens[:-1] if finished else tokens)
     found = find_label(text[origin:], answers, finished=finished)
     if found is None:

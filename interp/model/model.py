@@ -10,6 +10,7 @@ from PIL import Image
 from interp.model import checks
 from interp.model.anatomy import dissect
 from interp.model.chat import Chat
+from interp.model.decoding import is_plainly_greedy
 from interp.model.edit_blocks import EditStack
 from interp.model.editable import Editable
 from interp.model.encoded import Encoded
@@ -83,12 +84,26 @@ class Model(Editable):
             self.checks[checks.IMAGE_PREFIX] = checks.check_image_prefix(self.anatomy, pictured, cpu=cpu)
         return SharedPrefixPass(self.anatomy, cpu=cpu, images=self._uses(checks.IMAGE_PREFIX))
 
+    def decoding_pass(self, prompts: Sequence[Encoded] = ()) -> SharedPrefixPass | None:
+        """The pass under batched generation, or None if replies to these prompts must come from `generate`."""
+        forward = self.tuned_pass(prompts)
+        if not isinstance(forward, SharedPrefixPass) or not is_plainly_greedy(self.anatomy):
+            return None
+        needed: dict[str, Encoded | None] = {checks.BATCHED_REPLIES: None}
+        if pictured := next((prompt for prompt in prompts if prompt.extra), None):
+            if not forward.images:
+                return None
+            needed[checks.IMAGE_REPLIES] = pictured
+        for name, sample in needed.items():
+            if name not in self.checks:
+                self.checks[name] = checks.check_decoding(forward, self.chat, sample)
+        return forward if all(map(self._uses, needed)) else None
+
     def doctor(self) -> pd.DataFrame:
-        """Every check, including the one that otherwise waits for the first image."""
-        if self.chat.takes_images:
-            prompt = Prompt("Describe this image.", images=(Image.radial_gradient("L"),))
-            with self.edits.paused():
-                self.tuned_pass([self.chat.encode_open(prompt, 0)])
+        """Every check, including those that otherwise wait for the first image or the first reply."""
+        images = (Image.radial_gradient("L"),) if self.chat.takes_images else ()
+        with self.edits.paused():
+            self.decoding_pass([self.chat.encode_open(Prompt("Describe this image.", images=images), 0)])
         return pd.DataFrame(list(self.checks.values()))
 
     def _check_shortcuts(self) -> None:

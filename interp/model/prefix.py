@@ -20,7 +20,7 @@ from interp.model.cpu_kernels import TOKEN_MULTIPLE, OneDnnLinear, cpu_attention
 from interp.model.encoded import Encoded
 from interp.model.hooks import only_rows, run_to_last_layer
 from interp.model.passes import PlainPass, model_inputs
-from interp.model.prefix_attention import PathCache, Segment, causal_attention, prefix_attention
+from interp.model.prefix_attention import Keep, PathCache, Segment, attending_through, causal_attention
 from interp.model.sites import Slot, editing
 
 _NO_TOKENS = np.empty(0, dtype=np.uint64)
@@ -31,7 +31,7 @@ class SharedPrefixPass(PlainPass):
 
     def __init__(self, anatomy: Anatomy, *, cpu: bool = False, images: bool = False) -> None:
         super().__init__(anatomy)
-        self._images = images
+        self.cpu, self.images = cpu, images
         self._multiple = TOKEN_MULTIPLE if cpu else 1
         self._kernels = OneDnnLinear() if cpu else nullcontext()
         self._cache = PathCache(cpu_attention if cpu else causal_attention, len(anatomy.blocks))
@@ -44,7 +44,7 @@ class SharedPrefixPass(PlainPass):
         if queue[0].extra:
             # The image is encoded anew in each batch, so its tokens leave the budget to those that ride on them.
             riders = takewhile(partial(_rides_on, queue[0]), queue[:budget])
-            return sum(1 for _ in riders) if self._images else 1
+            return sum(1 for _ in riders) if self.images else 1
         path = self._path
         for count, prompt in enumerate(queue):
             budget -= len(prompt) - _shared_length(path, prompt)
@@ -54,8 +54,8 @@ class SharedPrefixPass(PlainPass):
         return len(queue)
 
     @torch.no_grad()
-    def __call__(self, batch: Sequence[Encoded]) -> Tensor:
-        if batch[0].extra and not self._images:
+    def __call__(self, batch: Sequence[Encoded], keep: Keep | None = None) -> Tensor:
+        if batch[0].extra and not self.images:
             return super().__call__(batch)
         # Until this pass ends well, the cache holds no known path.
         path, self._path = self._path, _NO_TOKENS
@@ -66,11 +66,13 @@ class SharedPrefixPass(PlainPass):
             if batch[0].extra:
                 # The model places the image and numbers the positions on the whole prompt first.
                 inputs = model_inputs(self.anatomy, batch[0])
-                keep = partial(_keep_segment, segments[0])
-                stack.enter_context(self.anatomy.decoder.register_forward_pre_hook(keep, with_kwargs=True))
+                cut = partial(_keep_segment, segments[0])
+                stack.enter_context(self.anatomy.decoder.register_forward_pre_hook(cut, with_kwargs=True))
             else:
                 inputs = self._pack(batch, segments)
-            stack.enter_context(prefix_attention(self.anatomy, self._cache, segments))
+            self._cache.segments, self._cache.keep = segments, keep
+            stack.callback(setattr, self._cache, "keep", None)
+            stack.enter_context(attending_through(self.anatomy, self._cache))
             width = segments[-1].stop if batch[0].extra else inputs["input_ids"].shape[1]
             for block, sources in _mlp_sources(batch, segments, answers, width, len(self.anatomy.blocks)):
                 if isinstance(mlp := getattr(self.anatomy.blocks[block], "mlp", None), nn.Module):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -26,6 +26,8 @@ _NAME = "interp_shared_prefix"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias", "alibi", "head_mask")
 
 CausalAttention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
+# Takes a layer's index, and one whole prompt's keys and values there.
+Keep = Callable[[int, Tensor, Tensor], None]
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Segment:
         return torch.arange(self.shared, self.length + self.answers - 1).clamp_max(self.length - 1)
 
 
-class _MaskRule:
+class MaskRule:
     """The model's own rule for who attends to whom, applied to positions in a prompt, not in the packed row.
 
     Sliding windows, and image tokens that see each other, so come out as in a plain pass.
@@ -77,6 +79,15 @@ class _MaskRule:
         return self._masks[queries, length].to(device)
 
 
+class Attender(Protocol):
+    """Stands in for attention. It counts its `calls`, to know which layer it is in."""
+
+    n_layers: int
+    calls: int
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule, scale: float) -> Tensor: ...
+
+
 @dataclass(repr=False)
 class PathCache:
     """Keys and values along the current path, as `1 head position dim` per layer."""
@@ -85,9 +96,10 @@ class PathCache:
     n_layers: int
     layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
     segments: Sequence[Segment] = ()
+    keep: Keep | None = None
     calls: int = 0
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: _MaskRule, scale: float) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, rule: MaskRule, scale: float) -> Tensor:
         """`1 head position dim` in, `1 position head dim` out."""
         keys, values = self._room(key, value)
         self.calls += 1
@@ -97,6 +109,9 @@ class PathCache:
             for path, new in ((keys, key), (values, value)):
                 path[:, :, segment.shared : last] = new[:, :, segment.start : answers.start]
                 path[:, :, last] = new[:, :, answers.stop - 1]
+            if self.keep is not None:
+                for _ in range(segment.answers):
+                    self.keep(self.calls - 1, keys[:, :, : segment.length], values[:, :, : segment.length])
             # Nothing reads the last block's output but at the answer position.
             start = answers.start if self.calls == self.n_layers else segment.start
             rows, length = slice(start, answers.stop), segment.length
@@ -152,7 +167,7 @@ def _side_by_side(
     return rearrange(attended, "group head row dim -> 1 row (group head) dim").to(query.dtype)
 
 
-_ACTIVE: ContextVar[PathCache] = ContextVar(_NAME)
+_ACTIVE: ContextVar[Attender] = ContextVar(_NAME)
 
 
 def _attention(
@@ -160,21 +175,21 @@ def _attention(
 ) -> tuple[Tensor, None]:
     if used := [name for name in _UNSUPPORTED if kwargs.get(name) is not None]:
         raise NotImplementedError(f"its attention uses {used[0]}")
-    if not isinstance(attention_mask, _MaskRule):
+    if not isinstance(attention_mask, MaskRule):
         raise NotImplementedError("it builds its attention mask in a way of its own")
     scale = kwargs.get("scaling") or query.shape[-1] ** -0.5
     return _ACTIVE.get().attend(query, key, value, attention_mask, scale), None
 
 
 AttentionInterface.register(_NAME, _attention)
-AttentionMaskInterface.register(_NAME, _MaskRule)
+AttentionMaskInterface.register(_NAME, MaskRule)
 
 
 @contextmanager
-def prefix_attention(anatomy: Anatomy, cache: PathCache, segments: Sequence[Segment]) -> Iterator[None]:
+def attending_through(anatomy: Anatomy, cache: Attender) -> Iterator[None]:
     """Have the language model attend through `cache` for one forward pass."""
     before = anatomy.config._attn_implementation
-    cache.segments, cache.calls = segments, 0
+    cache.calls = 0
     token = _ACTIVE.set(cache)
     try:
         # With a dict, only this config changes, and not those nested in it.

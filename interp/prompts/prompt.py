@@ -18,7 +18,7 @@ class Prompt:
     """One user turn: its text, then its images. `image_options` go to the model's image processor.
 
     For edits, `spans` names stretches of `user` by their start and end in characters, and `under` gives the same
-    unit's prompt under another condition.
+    unit's prompt under another condition. `reasoning` is what the model wrote before the forced opening.
     """
 
     user: str
@@ -27,6 +27,7 @@ class Prompt:
     image_options: Mapping[str, Any] = field(default_factory=dict)
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     under: Callable[[str], "Prompt"] | None = field(default=None, compare=False)
+    reasoning: str = ""
 
 
 @dataclass(frozen=True, init=False)

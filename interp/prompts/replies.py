@@ -1,13 +1,53 @@
-"""Find where a freely generated reply states its label."""
+"""A generated reply: its reasoning, and where it states its label."""
 
 import re
+from dataclasses import dataclass
 
 from interp.prompts.prompt import Answers
 
 REASONING_STARTS = ("<think>", "[THINK]")
 # Such as GLM's <answer> and <|begin_of_box|>.
-_TAG = r"<[\w/|]+>"
-_TAGS = rf"(?:{_TAG})*"
+TAG = r"<[\w/|]+>"
+_TAGS = rf"(?:{TAG})*"
+_REASONING_END = re.compile(r"</think>|\[/THINK]")
+
+
+@dataclass(frozen=True, repr=False)
+class Written:
+    """`text` is what the model wrote, until it ended or was `cut_off`. The template may have `opened` its reasoning."""
+
+    text: str
+    cut_off: bool = False
+    opened: str = ""
+
+    @property
+    def whole(self) -> str:
+        return self.opened + self.text
+
+    def reasoning(self) -> str | None:
+        """`text` up to where the answer starts: empty if it has no reasoning, and None if that does not end."""
+        if (visible := after_reasoning(self.whole)) is None:
+            return None
+        if len(visible) == len(self.whole):
+            return ""
+        return self.text[: len(self.text) - len(re.sub(rf"\A(?:\s|{TAG}|```(?:json)?)*", "", visible))]
+
+
+def opened_reasoning(prompt: str) -> str:
+    """The end of a prompt, if that opens a reasoning block. Some templates do."""
+    return next((prompt[prompt.rfind(mark) :] for mark in REASONING_STARTS if prompt.rstrip().endswith(mark)), "")
+
+
+def after_reasoning(reply: str) -> str | None:
+    """What a reply says once it has stopped thinking. None if it never does."""
+    visible = _REASONING_END.split(reply)[-1]
+    return None if any(mark in visible for mark in REASONING_STARTS) else visible
+
+
+def answer_key(answers: Answers) -> str | None:
+    """The name of the field that the opening begins: `category`."""
+    keys = re.findall(r"\w+", re.sub(TAG, "", answers.opening))
+    return keys[-1] if keys else None
 
 
 def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, Answers] | None:
@@ -17,13 +57,12 @@ def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, An
     A mere mention does not: small models echo the prompt, which names both labels. Reasoning is passed over.
     An unfinished reply may go on, so its end does not close a value.
     """
-    visible = re.split(r"</think>|\[/THINK]", reply)[-1]
-    if any(mark in visible for mark in REASONING_STARTS):
+    if (visible := after_reasoning(reply)) is None:
         return None
     labels = sorted(answers.positive + answers.negative, key=len, reverse=True)
     value = f"{_TAGS}(?P<label>{'|'.join(map(re.escape, labels))}){_TAGS}"
-    keys = re.findall(r"\w+", re.sub(_TAG, "", answers.opening))
-    start = rf"\b{keys[-1]}[\"'`*]*\s*[:=]\**\s*" if keys else r"\A\s*"
+    key = answer_key(answers)
+    start = rf"\b{key}[\"'`*]*\s*[:=]\**\s*" if key else r"\A\s*"
     line_end = r"(?:[}\n]|\Z)" if finished else r"[}\n]"
     patterns = [
         rf"{start}(?P<quote>[\"'`]|\*\*){value}\.?(?P=quote)",

@@ -2,23 +2,25 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from interp.errors import InterpError
 from interp.model.edit_blocks import Edits
+from interp.model.generation import starts_reasoning
 from interp.model.model import Model
 from interp.model.placing import Placement
+from interp.model.vision import ImageCache
 from interp.prompts.prompt import Answers, Prompt
+from interp.prompts.replies import Written
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.readings import Readings
 from interp.runner.sweep import MAX_EDITS, Sweep
+from interp.runner.tally import Tally
 from interp.runner.tasks import Forced, Reply, Task, ToLabel
-from interp.store.location import store_path
 from interp.store.shards import Entry, Store
 
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.
@@ -28,16 +30,14 @@ _WINDOW_BYTES = 2**28
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class Runner(Tally):
     """A model and a store. Pass one wherever a model is expected to share its counts and progress bar."""
 
     def __init__(self, model: Model, store: str | Path | None = None, *, token_budget: int | None = None) -> None:
+        super().__init__(store)
         self.model = model
-        self.store = store_path(store)
         self._batcher = Batcher(token_budget or (CPU_TOKENS if model.device.type == "cpu" else GPU_TOKENS))
-        self._computed: set[str] = set()
-        self._cached: set[str] = set()
-        self._bar: tqdm | None = None
+        self._shelf: tuple[str, Store, ImageCache] | None = None
         self._fingerprint: str | None = None
 
     @classmethod
@@ -48,20 +48,20 @@ class Runner:
             raise InterpError("A Runner has its own store, so store= cannot be given with it.")
         return model
 
-    @property
-    def prompts_computed(self) -> int:
-        return len(self._computed)
-
-    @property
-    def prompts_cached(self) -> int:
-        """Distinct prompts that were in the store before this runner asked for them."""
-        return len(self._cached - self._computed)
-
     def fingerprint(self) -> str:
         return self._fingerprint or self.model.fingerprint()
 
     def identify(self) -> dict[str, Any]:
         return self.model.identify(self.fingerprint())
+
+    def label_contrast(self, answers: Answers) -> np.ndarray:
+        fork = self.model.chat.fork(answers)
+        return self.model.head.label_contrast(fork.positive, fork.negative).numpy()
+
+    def thinks(self, prompt: Prompt) -> bool:
+        """Whether a free reply to this prompt starts with reasoning."""
+        with self.model.edits.paused():
+            return starts_reasoning(self.model.anatomy, self.model.chat, prompt)
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:
@@ -72,19 +72,6 @@ class Runner:
             yield
         finally:
             self._fingerprint = before
-
-    @contextmanager
-    def job(self, total: int, name: str | None = None) -> Iterator[tqdm]:
-        """Work on `total` prompts in all, under one progress bar."""
-        if self._bar is not None:
-            yield self._bar
-            return
-        try:
-            options = {"unit": "prompt", "delay": 1, "mininterval": 1, "smoothing": 0.02}
-            with self.unchanging(), tqdm(total=total, desc=name, **options) as self._bar:
-                yield self._bar
-        finally:
-            self._bar = None
 
     def read(
         self,
@@ -133,13 +120,14 @@ class Runner:
             self._run(Sweep(self.model, answers, self._batcher, edits, cost), prompts, count, fill)
         return out
 
-    def write(self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool) -> list[str]:
-        """Greedy replies of at most `tokens` new tokens, which go on from the forced opening unless `free`."""
-        task, replies = Reply(self.model, answers, tokens, free), [""] * count
+    def write(
+        self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool
+    ) -> list[Written]:
+        task, replies = Reply(self.model, answers, tokens, free, self._batcher), [Written("")] * count
 
         def fill(rows: list[int], entry: Entry) -> None:
             for row in rows:
-                replies[row] = task.text(entry)
+                replies[row] = task.written(entry)
 
         self._run(task, prompts, count, fill)
         return replies
@@ -149,31 +137,39 @@ class Runner:
         self.model.net.eval()
         with self.job(count) as bar, self.model.edits.paused():
             self.model.edits.in_force.check_model(self.identify())
-            store = self._open_store()
+            store, images = self._open_store()
             for window, rows in _windows(task, prompts, count):
-                with store.claim(window) if store else nullcontext():
+                with ExitStack() as held:
+                    if store:
+                        held.enter_context(store.claim(window))
+                    if images and task.in_own_dtype:
+                        held.enter_context(images.serving(self.model.anatomy))
                     for entries in self._entries(task, store, window):
                         for key, entry in entries.items():
                             fill(rows[key], entry)
                         bar.update(sum(len(rows[key]) for key in entries))
 
-    def _open_store(self) -> Store | None:
+    def _open_store(self) -> tuple[Store | None, ImageCache | None]:
+        """Both are kept from call to call, for as long as the weights stay the same."""
         if self.model.is_hooked():
             log.warning("The model has hooks of yours, so prompts run one by one and the store is not used.")
-            return None
-        return Store(self.store, self.fingerprint())
+            return None, None
+        fingerprint = self.fingerprint()
+        if self._shelf is None or self._shelf[0] != fingerprint or not self._shelf[1].folder.is_dir():
+            self._shelf = fingerprint, Store(self.store, fingerprint), ImageCache()
+        return self._shelf[1:]
 
     def _entries(self, task: Task, store: Store | None, window: dict[str, Placement]) -> Iterator[dict[str, Entry]]:
         missing = dict(window)
         for entries in store.get(window) if store else ():
-            self._cached.update(entries)
+            self.cached.update(entries)
             for key in entries:
                 del missing[key]
             yield entries
         for entries in task.compute(missing):
             if store:
                 store.put(entries)
-            self._computed.update(entries)
+            self.computed.update(entries)
             yield entries
 
 

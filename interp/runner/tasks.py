@@ -7,11 +7,12 @@ import torch
 
 from interp.errors import InterpError
 from interp.model.encoded import Encoded
-from interp.model.generation import generate_reply, generate_to_label
+from interp.model.generation import end_tokens, generate_reply, generate_to_label
 from interp.model.model import Model
 from interp.model.passes import Float32Pass, PlainPass
 from interp.model.placing import Placement, release_sources, run_sources
 from interp.prompts.prompt import Answers, Prompt
+from interp.prompts.replies import Written
 from interp.runner.batching import Batcher
 from interp.runner.readings import make_entries
 from interp.store.shards import Entry
@@ -19,6 +20,8 @@ from interp.store.shards import Entry
 
 class Task(ABC):
     """`name` is the part of the key that no prompt holds. `edits` are those of the model's open blocks."""
+
+    in_own_dtype = True
 
     def __init__(self, model: Model, answers: Answers, name: str) -> None:
         self.model, self.answers, self.name = model, answers, name
@@ -44,11 +47,11 @@ class Forced(Task):
 
     def __init__(self, model: Model, answers: Answers, batcher: Batcher, float32: bool) -> None:
         super().__init__(model, answers, "forced in float32" if float32 else "forced")
-        self._batcher, self._float32 = batcher, float32
+        self._batcher, self.in_own_dtype = batcher, not float32
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         model, encoded = self.model, {key: one.place(self.edits) for key, one in prompts.items()}
-        forward = Float32Pass(model.anatomy) if self._float32 else model.tuned_pass(list(encoded.values()))
+        forward = model.tuned_pass(list(encoded.values())) if self.in_own_dtype else Float32Pass(model.anatomy)
         for keys, residual in self._batcher.run(forward, encoded):
             release_sources(encoded[key] for key in keys)
             yield dict(zip(keys, make_entries(model.head, residual), strict=True))
@@ -95,15 +98,32 @@ class ToLabel(_Generation):
 
 
 class Reply(_Generation):
-    """A whole reply. The entry starts with the prompt's last token, without which a leading space may be lost."""
+    """A whole reply, in a batch where the model allows it and no edit is in force."""
 
-    def __init__(self, model: Model, answers: Answers, limit: int, free: bool) -> None:
+    def __init__(self, model: Model, answers: Answers, limit: int, free: bool, batcher: Batcher) -> None:
         super().__init__(model, answers, limit, free, kind="reply ")
+        self._batcher, self._opened = batcher, model.chat.opened_reasoning() if free else ""
 
-    def text(self, entry: Entry) -> str:
+    def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
+        bare = {key: placement.bare for key, placement in prompts.items()}
+        if not bare or self.edits or (forward := self.model.decoding_pass(list(bare.values()))) is None:
+            yield from super().compute(prompts)
+            return
+        for keys, replies in self._batcher.write(forward, bare, self._limit):
+            yield {key: self._entry(bare[key], reply) for key, reply in zip(keys, replies, strict=True)}
+
+    def written(self, entry: Entry) -> Written:
         chat, tokens = self.model.chat, entry["tokens"].tolist()
-        return ("" if self._free else chat.opening(self.answers)) + chat.decode(tokens)[len(chat.decode(tokens[:1])) :]
+        text = chat.decode(tokens)[len(chat.decode(tokens[:1])) :]
+        opening = "" if self._free else chat.opening(self.answers)
+        return Written(opening + text, cut_off=len(tokens) > self._limit, opened=self._opened)
 
     def _generate(self, prompt: Encoded) -> Entry:
-        reply = generate_reply(self.model.anatomy, self.model.chat, prompt, self.answers, self._limit)
-        return {"tokens": torch.tensor([int(prompt.ids[-1]), *reply])}
+        return self._entry(
+            prompt, generate_reply(self.model.anatomy, self.model.chat, prompt, self.answers, self._limit)
+        )
+
+    def _entry(self, prompt: Encoded, reply: list[int]) -> Entry:
+        """It starts with the prompt's last token, without which a leading space may be lost, and has no end token."""
+        ended = reply[-1] in end_tokens(self.model.anatomy)
+        return {"tokens": torch.tensor([int(prompt.ids[-1]), *reply[: len(reply) - ended]])}

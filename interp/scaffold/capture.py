@@ -90,9 +90,7 @@ def _capture(
         rearrange(array, "(patient condition) ... -> condition patient ...", condition=len(prompts))
         for array in (read.hidden, read.lens, read.label_mass)
     )
-    model, fork = runner.model, runner.model.chat.fork(answers)
-    contrast = model.head.label_contrast(fork.positive, fork.negative).numpy()
-    captured = Captured(tuple(prompts), units, hidden, lens, mass, contrast, origin)
+    captured = Captured(tuple(prompts), units, hidden, lens, mass, runner.label_contrast(answers), origin)
     for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
         log.warning(
             "Under %s the two labels hold only %.2g of the probability: the model is not answering the question.",

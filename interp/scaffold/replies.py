@@ -32,4 +32,4 @@ def reply_to(
 ) -> pd.DataFrame:
     prompts = study.prompts(patients, study.condition(condition))
     replies = runner.write(prompts, len(patients), study.answers, tokens, free=free)
-    return patients[["subject", "label"]].assign(condition=condition, reply=replies)
+    return patients[["subject", "label"]].assign(condition=condition, reply=[one.text for one in replies])
