@@ -16,7 +16,7 @@ from interp.evaluation.rating.cells import pieces
 from interp.evaluation.rating.key import row_codes
 from interp.evaluation.rating.rubric import COMMENT, CRITERIA, EVIDENCE, ITEM, REPLY, TITLES
 
-_WIDTHS = {ITEM: 18, EVIDENCE: 76, REPLY: 56, **dict.fromkeys(TITLES.values(), 16), COMMENT: 30}
+_WIDTHS = {ITEM: 16, EVIDENCE: 76, REPLY: 56, **dict.fromkeys(TITLES.values(), 16), COMMENT: 30}
 _RATING_COLUMNS = "DEF"
 _LINE_POINTS, _POINTS_PER_PIXEL = 15, 0.75
 # In pixels, inside a cell of evidence: only an image that lies within its cell moves with it in a sort.
@@ -31,7 +31,8 @@ _STEPS = (
     "A long item runs on over several rows, marked part 2, part 3 and so on. Read them all, and rate in its first row. "
     "Some items have an image, under their code: zoom in to see it better. A reply may stop in mid-sentence.",
     "Leave a cell blank if you cannot judge. A comment is optional. Work alone, and keep the codes and the header as "
-    "they are. If you sort, sort whole rows; sorting by the first column restores the order.",
+    "they are. Do not sort while you rate: row heights and images can stay behind, and text is then hidden. "
+    "Sorting whole rows by the first column restores the order.",
 )
 
 
