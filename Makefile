@@ -26,5 +26,6 @@ lint: install
 benchmark: install
 	$(BIN)/python experiments/benchmark.py
 	$(BIN)/python experiments/benchmark_sweep.py
+	$(BIN)/python experiments/benchmark_generation.py
 	$(BIN)/python experiments/benchmark_cohort.py
 	$(BIN)/python experiments/benchmark_mri.py

@@ -8,9 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from interp.errors import InterpError as InterpError
+    from interp.evaluation.grid import read_grid as read_grid
+    from interp.evaluation.metrics import compute_metrics as compute_metrics
+    from interp.evaluation.plan import plan_evaluation as plan_evaluation
+    from interp.evaluation.rating.draw import draw_rating_sheet as draw_rating_sheet
+    from interp.evaluation.rating.files import write_ratings as write_ratings
+    from interp.evaluation.rating.ratings import read_ratings as read_ratings
+    from interp.evaluation.run import run_evaluation as run_evaluation
+    from interp.evaluation.settings import EvalSettings as EvalSettings
     from interp.model.edit_blocks import Edits as Edits
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
+    from interp.model.spec import ModelSpec as ModelSpec
     from interp.model.tracing import to_nnsight as to_nnsight
     from interp.mri.scans import measure_scans as measure_scans
     from interp.overview.overview import describe_cohort as describe_cohort
@@ -19,10 +28,13 @@ if TYPE_CHECKING:
     from interp.prompts.prompt import Prompt as Prompt
     from interp.prompts.wording import Condition as Condition
     from interp.report.cohort import write_overview as write_overview
+    from interp.report.evaluation.files import write_evaluation as write_evaluation
     from interp.report.mri import write_scans as write_scans
     from interp.report.scaffold.files import write_run as write_run
     from interp.report.steering.files import write_steering as write_steering
+    from interp.runner.cluster import Cluster as Cluster
     from interp.runner.runner import Runner as Runner
+    from interp.runner.spread import ClusterRunner as ClusterRunner
     from interp.scaffold.capture import capture as capture
     from interp.scaffold.capture import capture_prompts as capture_prompts
     from interp.scaffold.captured import Captured as Captured
@@ -50,9 +62,18 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "InterpError": "errors",
+    "read_grid": "evaluation.grid",
+    "compute_metrics": "evaluation.metrics",
+    "plan_evaluation": "evaluation.plan",
+    "draw_rating_sheet": "evaluation.rating.draw",
+    "write_ratings": "evaluation.rating.files",
+    "read_ratings": "evaluation.rating.ratings",
+    "run_evaluation": "evaluation.run",
+    "EvalSettings": "evaluation.settings",
     "Edits": "model.edit_blocks",
     "load_model": "model.loading",
     "Model": "model.model",
+    "ModelSpec": "model.spec",
     "to_nnsight": "model.tracing",
     "measure_scans": "mri.scans",
     "describe_cohort": "overview.overview",
@@ -61,10 +82,13 @@ _HOMES = {
     "Prompt": "prompts.prompt",
     "Condition": "prompts.wording",
     "write_overview": "report.cohort",
+    "write_evaluation": "report.evaluation.files",
     "write_scans": "report.mri",
     "write_run": "report.scaffold.files",
     "write_steering": "report.steering.files",
+    "Cluster": "runner.cluster",
     "Runner": "runner.runner",
+    "ClusterRunner": "runner.spread",
     "capture": "scaffold.capture",
     "capture_prompts": "scaffold.capture",
     "Captured": "scaffold.captured",
@@ -87,8 +111,8 @@ _HOMES = {
     "steering_map": "scaffold.steering",
     "sweep_edits": "scaffold.sweep",
     "draft_study": "study.draft",
-    "Study": "study.study",
     "load_study": "study.loading",
+    "Study": "study.study",
 }
 __all__ = list(_HOMES)
 

@@ -26,6 +26,11 @@ def first_line(error: BaseException) -> str:
     return lines[0][:300] if lines else type(error).__name__
 
 
+def describe(error: BaseException) -> str:
+    """Any exception as one line, for a failure that must not stop the rest."""
+    return str(error) if isinstance(error, InterpError) else f"{type(error).__name__}: {first_line(error)}"
+
+
 def check_layer(layer: object, n_layers: int) -> None:
     if not isinstance(layer, Integral) or not 0 <= int(layer) <= n_layers:
         raise InterpError(f"Layer {layer} is out of range: this model has layers 0 (the embedding) to {n_layers}.")

@@ -11,8 +11,8 @@ from interp import InterpError
 from interp.cohort.sampling import subject_digest
 from tests.support import by_hand, tiny
 from tests.support.reference import inputs_for
+from tests.support.scripted import scripted
 from tests.test_edits import ANSWERS, RECORDS, V, prompt_for
-from tests.test_generation import scripted
 
 
 def hooks_on(net):

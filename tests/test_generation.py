@@ -9,6 +9,7 @@ from interp import Answers, InterpError, Prompt
 from interp.prompts.replies import find_label
 from tests.support import tiny
 from tests.support.reference import LABEL_PAIRS, inputs_for, noise_image
+from tests.support.scripted import scripted
 
 MDD = Answers(*LABEL_PAIRS[0])
 
@@ -44,20 +45,6 @@ def test_a_label_counts_only_where_it_is_the_answer(reply, rest):
 def test_an_unfinished_reply_may_still_go_on():
     assert find_label('{"category": "Control', MDD, finished=False) is None
     assert find_label('{"category": "control"', MDD, finished=False)[1].positive == ("major depressive disorder",)
-
-
-def scripted(family, reply):
-    """A random model whose decoding is steered to `reply`; its activations and logits stay its own."""
-    net, processor = tiny.build(family)
-    model = interp.load_model(net, processor=processor)
-    script, generate = model.chat.tokenizer.encode(reply + "<end>", add_special_tokens=False), net.generate
-
-    def steered(**inputs):
-        start = inputs["input_ids"].shape[1]
-        return generate(**inputs, prefix_allowed_tokens_fn=lambda _, ids: [script[len(ids) - start]])
-
-    net.generate = steered
-    return model
 
 
 @pytest.mark.parametrize("family", [*tiny.VLMS, "llama"])

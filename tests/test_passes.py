@@ -81,7 +81,8 @@ def test_tuned_path_equals_plain_transformers_on_real_weights(labels, tmp_path):
 def test_each_family_gets_the_shortcuts_that_are_exact_for_it(tiny_model, family):
     used = set(tiny_model(family).doctor().query("passed")["name"]) - {checks.LENS, checks.CPU_KERNELS}
     exceptions = {"gemma2": {checks.PADDED_BATCHES}, "lfm2": {checks.PADDED_BATCHES}, "phi3": set()}
-    usual = {checks.SHARED_PREFIX, checks.IMAGE_PREFIX} if family in tiny.VLMS else {checks.SHARED_PREFIX}
+    usual = {checks.SHARED_PREFIX, checks.BATCHED_REPLIES}
+    usual |= {checks.IMAGE_PREFIX, checks.IMAGE_REPLIES} if family in tiny.VLMS else set()
     assert used == exceptions.get(family, usual)
 
 

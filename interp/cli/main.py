@@ -7,7 +7,9 @@ import sys
 import typer
 
 from interp.cli.cohort import cohort, init
+from interp.cli.evaluate import evaluate
 from interp.cli.inspection import doctor, prompts, records
+from interp.cli.metrics import metrics
 from interp.cli.mri import mri
 from interp.cli.rate import rate
 from interp.cli.scaffold import scaffold
@@ -21,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, cohort, mri, scaffold, steer, records, prompts, doctor):
+for command in (init, cohort, mri, scaffold, steer, evaluate, metrics, records, prompts, doctor):
     app.command()(command)
 app.add_typer(rate, name="rate")
 

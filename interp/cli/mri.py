@@ -22,6 +22,7 @@ def mri(
     labels: Annotated[Path | None, Option(help="The names of --atlas's regions: a table, a list or FSL's XML.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Scans to fit at once. Default: one a core, at most 8.")] = None,
     store: options.Store = None,
+    ray: options.Ray = None,
 ) -> None:
     """Fit T1 scans to MNI space, and write each one's regional volumes, text and plot.
 
@@ -33,7 +34,8 @@ def mri(
 
     out = out.expanduser()
     MRI.check(out, filter(None, (atlas, labels)))
-    measured = interp.measure_scans(scans, atlas=atlas, labels=labels, store=store, jobs=jobs)
+    with options.open_cluster(ray) as cluster:
+        measured = interp.measure_scans(scans, atlas=atlas, labels=labels, store=store, jobs=jobs, cluster=cluster)
     summary = interp.write_scans(measured, out)
 
     # A path that was found in a folder holds an id, so it goes by its number.

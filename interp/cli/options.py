@@ -1,12 +1,16 @@
 """Options that mean the same in every command."""
 
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from interp.errors import InterpError
+
 if TYPE_CHECKING:
     from interp.model.model import Model
+    from interp.runner.cluster import Cluster
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
@@ -22,12 +26,27 @@ Format = Annotated[str | None, Option(help="Records as list, sentences or json. 
 Limit = Annotated[int | None, Option(help="Use a seeded sample of this many patients, balanced by class.")]
 Store = Annotated[Path | None, Option(help="The cache of results. Default: $INTERP_STORE, or .interp/store.")]
 OutFile = Annotated[Path | None, Option(help="Write to this file instead of standard output.")]
-ModelName = Annotated[str, Option("--model", help="A hub id, a model folder or a peft adapter folder.")]
+ModelName = Annotated[str, Option("--model", help="A hub id, a model or peft adapter folder, or a short name.")]
 Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: bfloat16 where it is native.")]
 DeviceMap = Annotated[str | None, Option(help="A device, or auto. Default: every GPU, else the CPU.")]
 Adapter = Annotated[str | None, Option(help="A peft adapter to put on the model.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
 RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the code in the model's repository.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster: HOST:PORT or auto.")]
+Gpus = Annotated[float | None, Option(help="With --ray. Default: 1 if the cluster has GPUs.")]
+Cpus = Annotated[int | None, Option(help="With --ray. Default: 1 beside a GPU, else a whole node's.")]
+
+
+def open_cluster(
+    address: str | None, gpus: float | None = None, cpus: int | None = None
+) -> "AbstractContextManager[Cluster | None]":
+    if address is None:
+        if gpus is not None or cpus is not None:
+            raise InterpError("--gpus-per-worker and --cpus-per-worker need --ray.")
+        return nullcontext()
+    from interp.runner.cluster import Cluster
+
+    return Cluster(address, gpus=gpus, cpus=cpus)
 
 
 def open_model(

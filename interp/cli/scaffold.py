@@ -28,6 +28,9 @@ def scaffold(
     generate: Annotated[
         int | None, Option(metavar="TOKENS", min=1, help="Read the label in a free reply of at most this length.")
     ] = None,
+    ray: options.Ray = None,
+    gpus_per_worker: options.Gpus = None,
+    cpus_per_worker: options.Cpus = None,
     dtype: options.Dtype = None,
     device_map: options.DeviceMap = None,
     adapter: options.Adapter = None,
@@ -58,7 +61,13 @@ def scaffold(
     )
     out = (out or Path("runs") / loaded.name).expanduser()
     check_folder(loaded, settings, out)
-    settings.check(loaded.for_conditions(settings.contrast, store))
-    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
-    private_folder(out)
-    print_summary(interp.write_run(interp.run_scaffold(opened, loaded, settings, store=store), out), out)
+    with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
+        loaded = loaded.on(cluster)
+        settings.check(loaded.for_conditions(settings.contrast, store))
+        loading = dtype, device_map, adapter, revision, trust_remote_code
+        if cluster is None:
+            runner = interp.Runner(options.open_model(model, *loading), store)
+        else:
+            runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading), store)
+        private_folder(out)
+        print_summary(interp.write_run(interp.run_scaffold(runner, loaded, settings), out), out)

@@ -3,18 +3,20 @@
 import bz2
 import gzip
 import lzma
+import tomllib
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bs4.dammit import UnicodeDammit
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from interp.errors import InterpError
 
 MAX_BYTES = 200 * 2**20
+Spec = TypeVar("Spec", bound=BaseModel)
 
 
 def _only_member(path: Path) -> Any:
@@ -57,6 +59,20 @@ def decode(data: bytes, source: Path | str) -> str:
 
 def read_text(path: Path) -> str:
     return decode(read_bytes(path), path)
+
+
+def read_toml(path: Path, kind: type[Spec], release: int) -> Spec:
+    """A file of settings, whose `format_version` must be the one that this `release` reads."""
+    try:
+        data = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise InterpError(f"{path} is not valid TOML: {error}.") from None
+    if (version := data.get("format_version", release)) != release:
+        raise InterpError(f"{path} has format_version {version!r}, and this release reads {release}.")
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        raise InterpError(describe_invalid(path, error)) from None
 
 
 def describe_invalid(path: Path | str, error: ValidationError) -> str:

@@ -2,14 +2,12 @@
 
 import re
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from huggingface_hub.errors import StrictDataclassError
 from jinja2 import TemplateError
-from PIL import Image, ImageOps
 from torch import Tensor
 
 from interp.errors import InterpError, first_line, suggest
@@ -17,10 +15,10 @@ from interp.model.anatomy import Anatomy
 from interp.model.edits import ANSWER, EVERYWHERE, IMAGE
 from interp.model.encoded import PER_TOKEN, Encoded
 from interp.model.spans import locate
-from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
+from interp.prompts.images import open_image
+from interp.prompts.prompt import ZERO_WIDTH_SPACE, Answers, Fork, Prompt, find_fork
 from interp.prompts.replies import opened_reasoning
 
-_ZERO_WIDTH_SPACE = "\u200b"
 _PRINTED_PART = "{'type': 'text'"
 
 
@@ -137,7 +135,7 @@ class Chat:
 
     def _as_text(self, text: str) -> str:
         """Break up anything that the tokenizer would take for a control token, such as `<image>`."""
-        return self._control.sub(rf"\1{_ZERO_WIDTH_SPACE}", text)
+        return self._control.sub(rf"\1{ZERO_WIDTH_SPACE}", text)
 
     def _reply(self, answers: Answers, answer: str) -> str:
         """The opening is the study's own markup, and may hold control tokens such as `<think></think>`."""
@@ -198,7 +196,7 @@ class Chat:
         if not self.processor.chat_template:
             return dict(self.tokenizer(text, return_tensors="pt", verbose=False))
         options = {"processor_kwargs": self._image_options(prompt)} if prompt.images else {}
-        messages = self._messages(prompt, reply, [_open_image(image) for image in prompt.images])
+        messages = self._messages(prompt, reply, [open_image(image) for image in prompt.images])
         try:
             inputs = self.processor.apply_chat_template(
                 **messages, tokenize=True, return_dict=True, return_tensors="pt", **options
@@ -216,15 +214,3 @@ class Chat:
             if name not in known:
                 raise InterpError(f"This model's image processor has no option {name!r}.{suggest(name, known)}")
         return dict(prompt.image_options)
-
-
-def _open_image(source: Path | Image.Image) -> Image.Image:
-    """As a viewer shows it: upright, and with transparency on white."""
-    try:
-        image = ImageOps.exif_transpose(source if isinstance(source, Image.Image) else Image.open(source))
-    except (OSError, Image.DecompressionBombError) as error:
-        # The path is left out, since it may hold a patient's id.
-        raise InterpError(f"An image of a prompt cannot be read ({type(error).__name__}).") from None
-    if image.mode.startswith(("I", "F")):
-        raise InterpError("An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit.")
-    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

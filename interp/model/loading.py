@@ -14,6 +14,8 @@ from transformers.utils import cached_file, extract_commit_hash
 
 from interp.errors import InterpError, first_line
 from interp.model.model import Model
+from interp.model.names import checkpoint_of
+from interp.model.spec import ModelSpec
 
 _MISTRAL = ("mistral", "ministral", "pixtral")
 _DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
@@ -31,14 +33,13 @@ def load_model(
 ) -> Model:
     """Load a vision-language or text-only model and check it; see `Model.doctor`.
 
-    `source` is a hub id, a model or peft adapter folder, or a loaded model, which is used where and as it is.
+    `source` is a hub id, one of the paper's short names, a model or peft adapter folder, or a loaded model, which
+    is used where and as it is.
     `device_map` is a device or what transformers accepts; the default is every GPU there is, else the CPU.
     The default `dtype` is bfloat16 where the hardware has it natively, else float32.
     `processor` is needed only for a model that has none saved beside it.
     """
-    if str(dtype).removeprefix("torch.") not in (*_DTYPES, "None", "auto"):
-        raise InterpError(f"Unknown dtype {dtype!r}: choose from {', '.join(_DTYPES)}.")
-    wanted = _DTYPES.get(str(dtype).removeprefix("torch."))
+    wanted = _named_dtype(dtype)
     hub = {"revision": revision, "trust_remote_code": trust_remote_code}
 
     net: Any = source
@@ -50,13 +51,13 @@ def load_model(
         if processor is None and not name:
             raise InterpError("This model was not loaded from a checkpoint, so pass its processor= too.")
     else:
-        name = str(source)
+        name = checkpoint_of(str(source))
         with _loading(f"model {name!r}"):
             if base := _adapter_base(name, revision):
                 if adapter is not None:
                     raise InterpError(f"{name!r} is an adapter itself, so it cannot take another.")
                 name, adapter, hub["revision"] = base, name, None
-            device_map = device_map or _best_device_map()
+            device_map = device_map or best_device_map()
             net = _load_net(name, wanted or _best_dtype(device_map), device_map, hub)
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
@@ -69,13 +70,28 @@ def load_model(
 
 def load_tokenizer(source: str | Path, revision: str | None = None, trust_remote_code: bool = False) -> Any:
     """The tokenizer that `load_model` would use, without the weights."""
-    name = str(source)
-    with _loading(f"the tokenizer of {name!r}"):
-        if base := _adapter_base(name, revision):
-            name, revision = base, None
-        hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
-        processor = _load_processor(name, transformers.AutoConfig.from_pretrained(name, **hub), hub)
+    with _loading(f"the tokenizer of {str(source)!r}"):
+        processor = _config_and_processor(str(source), revision, trust_remote_code)[1]
     return getattr(processor, "tokenizer", processor)
+
+
+def load_hollow(spec: ModelSpec) -> tuple[Any, Any]:
+    """The network that `spec` would load, with shapes and no weights, and its processor."""
+    with _loading(f"model {spec.model!r}"):
+        config, processor = _config_and_processor(spec.model, spec.revision, spec.trust_remote_code)
+        dtype = _named_dtype(spec.dtype) or _best_dtype(spec.device_map or best_device_map())
+        with torch.device("meta"):
+            net = _auto_class(config).from_config(config, dtype=dtype, trust_remote_code=spec.trust_remote_code)
+    return net, processor
+
+
+def _config_and_processor(name: str, revision: str | None, trust_remote_code: bool) -> tuple[Any, Any]:
+    name = checkpoint_of(name)
+    if base := _adapter_base(name, revision):
+        name, revision = base, None
+    hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(name, **hub)
+    return config, _load_processor(name, config, hub)
 
 
 def silence_libraries() -> None:
@@ -114,7 +130,13 @@ def _adapter_base(name: str, revision: str | None) -> str | None:
     return None if base == name else base
 
 
-def _best_device_map() -> str:
+def _named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+    if str(dtype).removeprefix("torch.") not in (*_DTYPES, "None", "auto"):
+        raise InterpError(f"Unknown dtype {dtype!r}: choose from {', '.join(_DTYPES)}.")
+    return _DTYPES.get(str(dtype).removeprefix("torch."))
+
+
+def best_device_map() -> str:
     if torch.cuda.is_available():
         return "auto"
     return "mps" if torch.backends.mps.is_available() else "cpu"
@@ -123,19 +145,22 @@ def _best_device_map() -> str:
 def _best_dtype(device_map: str | dict[str, Any]) -> torch.dtype:
     """float16 is never chosen: several of the supported families overflow in it."""
     places = {str(place) for place in (device_map.values() if isinstance(device_map, dict) else [device_map])}
-    if places <= {"cpu", "disk"} or _best_device_map() == "cpu":
+    if places <= {"cpu", "disk"} or best_device_map() == "cpu":
         native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
     else:
         native = not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if native else torch.float32
 
 
-def _load_net(name: str, dtype: torch.dtype, device_map: Any, hub: dict[str, Any]) -> Any:
-    config = transformers.AutoConfig.from_pretrained(name, **hub)
+def _auto_class(config: Any) -> Any:
     is_vlm = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING or (
         "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
     )
-    auto = transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
+    return transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
+
+
+def _load_net(name: str, dtype: torch.dtype, device_map: Any, hub: dict[str, Any]) -> Any:
+    auto = _auto_class(transformers.AutoConfig.from_pretrained(name, **hub))
     net, report = auto.from_pretrained(name, dtype=dtype, device_map=device_map, output_loading_info=True, **hub)
     if missing := report["missing_keys"]:
         raise InterpError(

@@ -21,6 +21,8 @@ from interp.model.passes import PaddedPass, PlainPass
 from interp.model.prefix import SharedPrefixPass
 from interp.prompts.prompt import Prompt
 
+HALF_PRECISION = ("bfloat16", "float16")
+
 
 class Model(Editable):
     """Made by `load_model`. `net` stays an ordinary transformers model: outside an edit's block, we leave no hook."""

@@ -47,7 +47,7 @@ class SharedPrefixPass(PlainPass):
             return sum(1 for _ in riders) if self.images else 1
         path = self._path
         for count, prompt in enumerate(queue):
-            budget -= len(prompt) - _shared_length(path, prompt)
+            budget -= len(prompt) - shared_length(path, prompt)
             if budget < 0 or prompt.extra:
                 return max(count, 1)
             path = prompt.trail
@@ -101,7 +101,7 @@ def _lay_out(path: np.ndarray, batch: Sequence[Encoded]) -> tuple[list[Segment],
             segments[-1] = replace(segments[-1], answers=segments[-1].answers + 1)
             shared = last
         else:
-            shared = _shared_length(path, prompt)
+            shared = shared_length(path, prompt)
             segments.append(Segment(segments[-1].stop if segments else 0, shared, len(prompt)))
         for edit in prompt.edits:
             places = segments[-1].stop - 1 - (last - edit.positions)
@@ -139,7 +139,7 @@ def _rides_on(first: Encoded, second: Encoded) -> bool:
     return first.ids is second.ids and np.array_equal(first.trail[:-1], second.trail[:-1])
 
 
-def _shared_length(path: np.ndarray, prompt: Encoded) -> int:
+def shared_length(path: np.ndarray, prompt: Encoded) -> int:
     """The answer position itself is always computed, since that is where the readout is."""
     most = min(len(path), prompt.text_length, len(prompt) - 1)
     differing = np.flatnonzero(path[:most] != prompt.trail[:most])

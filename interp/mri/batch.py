@@ -1,14 +1,14 @@
 """Measure many scans: from the store where they are in it, and otherwise in parallel."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import xxhash
 from joblib import Parallel, cpu_count, delayed
@@ -26,6 +26,14 @@ LIBRARIES = ("nibabel", "nilearn", "SimpleITK")
 MAX_BYTES = 2**30 + 2**24
 # A process takes about 1 GB.
 _JOBS = 8
+
+
+class Spreader(Protocol):
+    """Other machines that share the store, such as an `interp.Cluster`."""
+
+    def spread(
+        self, function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], store: Path
+    ) -> Iterator[Any]: ...
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,11 +57,12 @@ def require_libraries() -> None:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Pipeline:
-    """An atlas, by default Harvard-Oxford's, and how many scans to fit at once."""
+    """An atlas, by default Harvard-Oxford's, and how many scans to fit at once here, or else a cluster."""
 
     image: Path | None = None
     labels: Path | None = None
     jobs: int | None = None
+    cluster: Spreader | None = None
 
     @cached_property
     def atlas(self) -> "Atlas":
@@ -79,17 +88,21 @@ class Pipeline:
             else:
                 wanted.setdefault(entry, path)
         if wanted:
-            done = tqdm(self._fit(wanted), "Fitting scans", len(wanted), unit="scan", delay=1, smoothing=0)
+            done = tqdm(self._fit(wanted, store), "Fitting scans", len(wanted), unit="scan", delay=1, smoothing=0)
             found |= dict(zip(wanted, done, strict=True))
         return [
             Measured(path, found[entry], entry, cached=entry not in wanted and bool(found[entry].files))
             for path, entry in zip(paths, entries, strict=True)
         ]
 
-    def _fit(self, wanted: dict[Entry, Path]) -> Iterator[Measurement]:
+    def _fit(self, wanted: dict[Entry, Path], store: Path) -> Iterator[Measurement]:
         """Each process stores its own results, so an interrupt loses only the scans under way."""
         from interp.mri.measuring import measure_into
 
+        if self.cluster is not None:
+            items = [(replace(entry, store=store.absolute()), path.absolute()) for entry, path in wanted.items()]
+            yield from self.cluster.spread(_measure_elsewhere, self.atlas, items, store)
+            return
         jobs = min(self.jobs or min(cpu_count(), _JOBS), len(wanted))
         parallel = Parallel(jobs, return_as="generator", batch_size=1, max_nbytes=None, idle_worker_timeout=20)
         try:
@@ -99,6 +112,15 @@ class Pipeline:
                 "A process that fits scans was stopped, perhaps for lack of memory. Finished scans are kept: run "
                 "again with fewer jobs."
             ) from None
+
+
+def _measure_elsewhere(atlas: "Atlas", item: tuple[Entry, Path]) -> Measurement:
+    """A scan that a node cannot see is the cluster's fault, and must not pass for an unreadable one."""
+    from interp.mri.measuring import measure_into
+
+    if not item[1].is_file():
+        raise InterpError("A worker cannot see the scans. Keep them in a folder that all nodes share.")
+    return measure_into(*item, atlas)
 
 
 def _content(path: Path) -> tuple[str, str]:

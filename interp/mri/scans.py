@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError
-from interp.mri.batch import Measured, Pipeline
+from interp.mri.batch import Measured, Pipeline, Spreader
 from interp.mri.finding import distinct_names, from_sources
 from interp.mri.quality import LIMITS
 from interp.plots.regions import plot_shares
@@ -62,12 +62,13 @@ def measure_scans(
     labels: str | Path | None = None,
     store: str | Path | None = None,
     jobs: int | None = None,
+    cluster: Spreader | None = None,
 ) -> Scans:
     """Fit and measure T1 scans, given as files or folders. One that fails, or cannot be read, stops no other."""
     given = [Path(one).expanduser() for one in ([sources] if isinstance(sources, str | Path) else sources)]
     if not (paths := from_sources(given)):
         raise InterpError("Name at least one scan, or a folder of them.")
     own = [None if one is None else Path(one).expanduser() for one in (atlas, labels)]
-    pipeline = Pipeline(own[0], own[1], jobs)
+    pipeline = Pipeline(own[0], own[1], jobs, cluster)
     measured = pipeline.measure(paths, store_path(store))
     return Scans(pipeline.atlas.name, distinct_names(paths), measured, [*paths, *filter(None, own)])

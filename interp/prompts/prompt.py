@@ -11,6 +11,8 @@ from interp.errors import InterpError
 
 OPENING = '{"category": "'
 CLOSING = '",'
+# Put into text that a tokenizer would take for a control token.
+ZERO_WIDTH_SPACE = "\u200b"
 
 
 @dataclass(frozen=True, repr=False)  # no repr: a prompt holds a record, and reprs end up in logs

@@ -27,13 +27,13 @@ class Layout:
     def check(self, out: Path, inputs: Iterable[Path]) -> None:
         """Refuse a folder where the results would replace an input, or another command's report."""
         refuse_to_overwrite(inputs, (out / name for name in self.names))
-        for other in (SCAFFOLD, STEER, COHORT, MRI):
+        for other in (SCAFFOLD, STEER, COHORT, MRI, EVALUATE):
             if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
                 raise InterpError(
                     f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
                 )
 
-    def write(self, out: Path, files: Mapping[str, bytes], summary: Mapping[str, Any]) -> None:
+    def write(self, out: Path, files: Mapping[str, bytes | Iterable[bytes]], summary: Mapping[str, Any]) -> None:
         private_folder(out)
         # An earlier run's files must not pass for this one's, nor its summary vouch for half-written ones.
         with writing_to(out):
@@ -57,3 +57,11 @@ STEER = Layout(
 )
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 MRI = Layout("mri", private=("qc.csv", "volumes.csv"), aggregate=())
+EVALUATE = Layout(
+    "evaluate",
+    private=("predictions.csv", "generated_predictions.csv", "generations.jsonl", "inputs.jsonl", "scans_used.csv"),
+    aggregate=(
+        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv"),
+        *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
+    ),
+)

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from interp.errors import InterpError
+from interp.model.anatomy import Anatomy
 from interp.model.decoding import BatchedDecoder, bytes_per_token
 from interp.model.encoded import Encoded
 from interp.model.head import input_device
@@ -47,15 +49,11 @@ class Batcher:
         self, forward: SharedPrefixPass, prompts: Mapping[str, Encoded], limit: int
     ) -> Iterator[tuple[list[str], list[list[int]]]]:
         """Yield each batch's keys and replies."""
-        room = reply_room(input_device(forward.anatomy)) // bytes_per_token(forward.anatomy)
+        room = _reply_room(forward.anatomy, input_device(forward.anatomy))
 
         def size(queue: Sequence[Encoded]) -> int:
-            longest = 0
-            for count, prompt in enumerate(queue):
-                longest = max(longest, len(prompt) + limit)
-                if count and ((count + 1) * longest > room or count == _MOST_REPLIES):
-                    return count
-            return len(queue)
+            longest = accumulate((len(prompt) + limit for prompt in queue[:_MOST_REPLIES]), max)
+            return max(sum(count * length <= room for count, length in enumerate(longest, 1)), 1)
 
         return self._batches(forward, prompts, size, lambda batch: BatchedDecoder(forward, self.budget)(batch, limit))
 
@@ -88,12 +86,18 @@ class Batcher:
             del keys[:size], queue[:size]
 
 
-def reply_room(device: torch.device) -> int:
-    """Bytes. On a GPU, half of what tensors leave free."""
-    if device.type != "cuda":
-        return _CPU_BYTES
-    spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return (torch.cuda.mem_get_info(device)[0] + spare) // 2
+def replies_at_once(anatomy: Anatomy, device: torch.device, length: int) -> int:
+    """For a prompt and reply of `length` tokens together."""
+    return min(max(_reply_room(anatomy, device) // length, 1), _MOST_REPLIES)
+
+
+def _reply_room(anatomy: Anatomy, device: torch.device) -> int:
+    """In tokens. On a GPU, it is half of the memory that tensors leave free."""
+    free = _CPU_BYTES
+    if device.type == "cuda":
+        spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        free = (torch.cuda.mem_get_info(device)[0] + spare) // 2
+    return free // bytes_per_token(anatomy)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -17,6 +17,7 @@ from interp.model.vision import ImageCache
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
+from interp.runner.cluster import Cluster
 from interp.runner.readings import Readings
 from interp.runner.sweep import MAX_EDITS, Sweep
 from interp.runner.tally import Tally
@@ -32,6 +33,8 @@ log = logging.getLogger(__name__)
 
 class Runner(Tally):
     """A model and a store. Pass one wherever a model is expected to share its counts and progress bar."""
+
+    cluster: Cluster | None = None
 
     def __init__(self, model: Model, store: str | Path | None = None, *, token_budget: int | None = None) -> None:
         super().__init__(store)
@@ -50,6 +53,9 @@ class Runner(Tally):
 
     def fingerprint(self) -> str:
         return self._fingerprint or self.model.fingerprint()
+
+    def describe(self) -> dict[str, Any]:
+        return self.model.describe()
 
     def identify(self) -> dict[str, Any]:
         return self.model.identify(self.fingerprint())

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError, check_layer
-from interp.model.model import Model
+from interp.model.model import HALF_PRECISION, Model
 from interp.prompts.irrelevant import irrelevant_texts
 from interp.runner.runner import Runner
 from interp.scaffold import rounding
@@ -85,10 +85,10 @@ def run_scaffold(
 ) -> ScaffoldRun:
     settings = settings or Settings()
     runner = Runner.of(model, store)
-    study = study.for_conditions(as_contrast(settings.contrast), runner.store)
+    study = study.on(runner.cluster).for_conditions(as_contrast(settings.contrast), runner.store)
     settings.check(study)
     if settings.layer is not None:
-        check_layer(settings.layer, runner.model.n_layers)
+        check_layer(settings.layer, runner.describe()["layers"])
     contrast, limit, generate = as_contrast(settings.contrast), settings.limit, settings.generate
     phrases = resolve_phrases(settings.phrases)
 
@@ -96,7 +96,7 @@ def run_scaffold(
     probed = int(held["label"].sum()) if settings.positive_only else len(held)
     probe_prompts = probed * (1 + len(phrases) + (not settings.append) + null_size)
     other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
-    sampled, halved = len(study.patients(limit)), runner.model.net.dtype.itemsize < 4
+    sampled, halved = len(study.patients(limit)), runner.describe()["dtype"] in HALF_PRECISION
     other_prompts += 4 * min(sampled, rounding.PATIENTS) * halved
 
     with runner.job(2 * sampled + other_prompts + probe_prompts) as bar:
@@ -115,11 +115,12 @@ def run_scaffold(
         null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
         paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
         error = rounding.rounding_error(runner, study, contrast, limit) if halved else 0.0
+        about = runner.identify()
 
     return ScaffoldRun(
         study=study,
         settings=settings,
-        model=runner.model.identify(captured.origin.fingerprint),
+        model=about,
         captured=captured,
         shift=confidence_shift(captured),
         lens=lens,

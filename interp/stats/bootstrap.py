@@ -1,7 +1,7 @@
 """Seeded percentile intervals. A resample is a row of counts, so a statistic is computed for all at once."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ RESAMPLES = 2000
 # Below this, a 95% interval covers too little (85% at 8 units), so none is given.
 MIN_UNITS = 20
 # In log-odds. Even in float32, the same prompt in another batch differs a little, and alike for all patients.
-_NEGLIGIBLE = 1e-3
+NEGLIGIBLE = 1e-3
+_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,24 @@ def sample_and_resamples(n: int, seed: int, strata: np.ndarray | None = None) ->
     return np.vstack([np.ones(n), resample_counts(n, seed, strata)])
 
 
+class Resamples:
+    """The sample, and then resamples within strata. They are held a byte a count, and handed out in blocks."""
+
+    def __init__(self, strata: np.ndarray, seed: int) -> None:
+        random = np.random.default_rng(seed)
+        self._counts = np.ones((1 + RESAMPLES, len(strata)), dtype=np.uint8)
+        for members in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
+            for row in self._counts[1:]:
+                row[members] = np.bincount(random.integers(len(members), size=len(members)), minlength=len(members))
+
+    def of(self, statistics: Callable[[np.ndarray], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """`statistics` takes `resample unit`. Each result has the sample's value first."""
+        rows = max(_BLOCK // self._counts.shape[1], 1)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            blocks = [statistics(self._counts[at : at + rows].astype(float)) for at in range(0, 1 + RESAMPLES, rows)]
+        return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
 def weighted_means(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`row unit` under `resample unit` to `row resample`, passing over NaN."""
     with np.errstate(invalid="ignore"):
@@ -79,7 +98,7 @@ def mean_estimates(values: np.ndarray, seed: int) -> list[Estimate]:
 def share_estimates(parts: np.ndarray, whole: np.ndarray, seed: int) -> list[Estimate]:
     """The mean of each row of `row unit` over the mean of `whole`. Undefined if that mean may be zero."""
     total = mean_estimates(whole[None], seed)[0]
-    if total.excludes_zero is False or abs(total.value) < _NEGLIGIBLE:
+    if total.excludes_zero is False or abs(total.value) < NEGLIGIBLE:
         return [Estimate(math.nan, math.nan, math.nan, total.n)] * len(parts)
     counts = sample_and_resamples(len(whole), seed)
     with np.errstate(invalid="ignore", divide="ignore"):

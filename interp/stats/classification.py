@@ -29,13 +29,18 @@ def f1(labels: np.ndarray, log_odds: np.ndarray, counts: np.ndarray) -> np.ndarr
         return 2 * (counts @ (predicted & positive)) / (counts @ predicted + counts @ positive)
 
 
+def balanced_units(labels: np.ndarray) -> int:
+    """The smaller class limits precision, so the units count as twice its size."""
+    return 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
+
+
 def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: int) -> list[Estimate]:
     """The metric for the first row of `condition unit`, then for each other row: its own, and its gain over the first.
 
-    Classes are resampled apart. The smaller one limits precision, so the units count as twice its size.
+    Classes are resampled apart.
     """
     counts = sample_and_resamples(len(labels), seed, labels)
-    n = 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
+    n = balanced_units(labels)
 
     def estimate(values: np.ndarray) -> Estimate:
         return Estimate.from_draws(values[0], values[1:], n)

@@ -10,7 +10,7 @@ import pandas as pd
 from interp.cohort.cohort import Cohort
 from interp.cohort.sampling import sample_patients, subject_digest
 from interp.errors import InterpError
-from interp.mri.batch import Measured, Pipeline, require_libraries
+from interp.mri.batch import Measured, Pipeline, Spreader, require_libraries
 from interp.mri.finding import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
 from interp.study.linking import Link, link_scans
@@ -41,12 +41,13 @@ class Imaging:
     folder: Path
     spec: MriSpec
     split: SplitSpec
+    cluster: Spreader | None = None
     _measured: dict[tuple[Path, str], tuple[object, Measured]] = field(default_factory=dict)
 
     @cached_property
     def pipeline(self) -> Pipeline:
         image, labels = (None if name is None else self.folder / name for name in (self.spec.atlas, self.spec.labels))
-        return Pipeline(image, labels, self.spec.jobs)
+        return Pipeline(image, labels, self.spec.jobs, self.cluster)
 
     @cached_property
     def links(self) -> dict[str, Link]:

@@ -27,12 +27,17 @@ def builtin_studies() -> dict[str, Path]:
 
 
 def load_study(
-    source: str | Path = "demo", data: str | Path | None = None, *, format: str | None = None, check: bool = True
+    source: str | Path = "demo",
+    data: str | Path | None = None,
+    *,
+    format: str | None = None,
+    scans: str | None = None,
+    check: bool = True,
 ) -> Study:
     """Load a study file, or a built-in study by name. Its tables and images are beside it, or in `data`.
 
-    `format` replaces the study's format of records. With `check=False`, a study whose records leak can be looked at,
-    but gives no prompts.
+    `format` and `scans` replace the study's own. With `check=False`, a study whose records leak can be looked at, but
+    gives no prompts.
     """
     builtin = builtin_studies()
     is_builtin = isinstance(source, str) and source in builtin
@@ -58,7 +63,9 @@ def load_study(
     else:
         cohort, sources = _from_tables(section, folder, path.parent, str(source) if is_builtin else None)
     folder = folder if folder.is_dir() else folder.parent
-    scans = None if is_builtin and spec.synthetic else section.scans
+    has_scans = scans is not None or section.scans is not None
+    if scans is None and not (is_builtin and spec.synthetic):
+        scans = section.scans
     study = Study(
         name=path.stem,
         cohort=cohort,
@@ -72,7 +79,7 @@ def load_study(
         sources=(path, *sources, *(folder / name for name in (spec.mri.atlas, spec.mri.labels) if name)),
         builtin=is_builtin,
         swap=spec.mri.swap,
-        imaging=None if section.scans is None else Imaging(cohort, scans, folder, spec.mri, spec.split),
+        imaging=Imaging(cohort, scans, folder, spec.mri, spec.split) if has_scans else None,
     )
     if check:
         study.refuse_leaks()

@@ -1,13 +1,12 @@
 """The format of a study file."""
 
-import tomllib
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, ValidationError, model_validator
+from pydantic import Field, PlainValidator, model_validator
 
-from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.files import read_toml
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError
 from interp.prompts.mixes import mixed
@@ -123,13 +122,4 @@ class StudySpec(Section):
 
 
 def read_spec(path: Path) -> StudySpec:
-    try:
-        data = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InterpError(f"{path} is not valid TOML: {error}.") from None
-    if (version := data.get("format_version", FORMAT_VERSION)) != FORMAT_VERSION:
-        raise InterpError(f"{path} has format_version {version!r}, and this release reads {FORMAT_VERSION}.")
-    try:
-        return StudySpec.model_validate(data)
-    except ValidationError as error:
-        raise InterpError(describe_invalid(path, error)) from None
+    return read_toml(path, StudySpec, FORMAT_VERSION)

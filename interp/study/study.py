@@ -12,6 +12,7 @@ from PIL.Image import Image
 from interp.cohort.cohort import Cohort
 from interp.cohort.sampling import sample_patients
 from interp.errors import InterpError
+from interp.mri.batch import Spreader
 from interp.mri.measurement import PLOT
 from interp.prompts.drawing import landscape
 from interp.prompts.mixes import PAPER, mixed
@@ -52,6 +53,12 @@ class Study:
             self._imaging(f"The condition {needy[0]!r}")
         chosen = self.store if store is None else store_path(store)
         return replace(self, store=chosen, scanned_only=self.scanned_only or bool(needy))
+
+    def on(self, cluster: Spreader | None) -> "Study":
+        """The study with its scans fitted on a cluster, if there is one."""
+        if cluster is None or self.imaging is None or self.imaging.cluster is cluster:
+            return self
+        return replace(self, imaging=replace(self.imaging, cluster=cluster))
 
     def scanned(self, limit: int | None = None) -> Scanned | None:
         """The sample with its scans, and who lacks one. None unless the study is narrowed to those with scans."""

@@ -1,0 +1,139 @@
+"""`interp evaluate`"""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from interp.cli import options
+from interp.cli.printing import print_summary
+from interp.errors import InterpError, some
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from interp.model.spec import ModelSpec
+
+
+def evaluate(
+    study: Annotated[str | None, Argument(metavar="[STUDY]", help="A study file or a built-in's name.")] = None,
+    model: Annotated[
+        list[str] | None,
+        Option(help="A hub id, a folder, one of the paper's short names, or paper for all 12. Repeat it."),
+    ] = None,
+    grid: Annotated[Path | None, Option(help="A file of studies, models and settings. Options override it.")] = None,
+    conditions: Annotated[str | None, Option(help="The baseline first. Default: all that the study can run.")] = None,
+    mode: Annotated[str | None, Option(help="forced, generated or both. Default: forced.")] = None,
+    tokens: Annotated[int | None, Option(help="The most in a reply. Default: 512, or 4096 if it thinks.")] = None,
+    generate_limit: Annotated[int | None, Option(help="Generate replies for this many of the patients.")] = None,
+    thinking: Annotated[bool | None, Option(help="Score after the model's reasoning. Default: if it reasons.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Count prompts and tokens, and estimate the time.")] = False,
+    data: options.Data = None,
+    format: options.Format = None,
+    limit: options.Limit = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-evaluate.")] = None,
+    store: options.Store = None,
+    endpoint: Annotated[str | None, Option(metavar="URL", help="Ask this OpenAI-compatible server.")] = None,
+    allow_remote: Annotated[bool, Option("--allow-remote", help="Send records to an endpoint elsewhere.")] = False,
+    key_variable: Annotated[str | None, Option(help="Holds the endpoint's key. Default: OPENAI_API_KEY.")] = None,
+    concurrency: Annotated[int | None, Option(help="Requests at once. Default: 8.")] = None,
+    retries: Annotated[int | None, Option(help="Of a request that fails. Default: 6.")] = None,
+    timeout: Annotated[float | None, Option(help="Seconds for a request. Default: 300.")] = None,
+    ray: options.Ray = None,
+    gpus_per_worker: options.Gpus = None,
+    cpus_per_worker: options.Cpus = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+) -> None:
+    """Run models under every condition, and test whether a gain in F1 is real. Run it again to resume.
+
+    Example: interp evaluate nhanes-depression --data nhanes/ --model Qwen2.5-VL-3B --limit 200 --mode both
+    """
+    import pandas as pd
+
+    import interp
+    from interp.evaluation.grid import Grid
+    from interp.evaluation.settings import as_specs
+    from interp.model.loading import silence_libraries
+    from interp.report.folder import EVALUATE
+    from interp.store.private import private_folder
+
+    silence_libraries()
+    chosen = Grid([], [], interp.EvalSettings()) if grid is None else interp.read_grid(grid, data)
+    names = None if conditions is None else [name.strip() for name in conditions.split(",")]
+    given = _given(conditions=names, limit=limit, mode=mode, tokens=tokens, generate_limit=generate_limit)
+    settings = replace(chosen.settings, **({"generate_limit": None} if mode == "forced" else {}) | given)
+    served = _given(
+        endpoint=endpoint, key_variable=key_variable, concurrency=concurrency, retries=retries, timeout=timeout
+    )
+    loaded = _given(dtype=dtype, device_map=device_map, adapter=adapter, trust_remote_code=trust_remote_code)
+    common = _given(revision=revision, thinking=thinking, tokens=tokens, allow_remote=allow_remote)
+    specs = [
+        # --dtype is for a grid's local models. Beside --endpoint it is a mistake, which the spec names.
+        replace(spec, **common, **served, **({} if spec.endpoint else loaded))
+        for spec in _models(model, chosen.models, endpoint)
+    ]
+    as_specs(specs)
+
+    sources: list[dict[str, Any]] = chosen.studies if study is None else [{"source": study, "data": data}]
+    if not sources:
+        raise InterpError("Name a study, or a --grid that lists some.")
+    studies = [interp.load_study(**source, format=format) for source in sources]
+    if len({one.name for one in studies}) < len(studies):
+        raise InterpError("Two of the grid's studies have one name, and would share a folder. Rename a study file.")
+    if dry_run:
+        plans = {one.name: interp.plan_evaluation(specs, one, settings, store=store) for one in studies}
+        _print_plan(pd.concat(plans, names=["study", None]).reset_index("study"))
+        return
+
+    root = Path("runs") if out is None else out.expanduser()
+    folders = [root if out and len(studies) == 1 else root / f"{one.name}-evaluate" for one in studies]
+    for one, folder in zip(studies, folders, strict=True):
+        EVALUATE.check(folder, one.sources)
+        one.for_conditions(settings.conditions_of(one))
+    failed: list[str] = []
+    with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
+        for one, folder in zip(studies, folders, strict=True):
+            private_folder(folder)
+            run = interp.run_evaluation(specs, one, settings, store=store, cluster=cluster)
+            print_summary(interp.write_evaluation(run, folder), folder)
+            failed += run.failures
+    if failed:
+        raise InterpError(f"{some(list(dict.fromkeys(failed)))} failed. The other models' results are written.")
+
+
+def _given(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _models(names: list[str] | None, listed: "list[ModelSpec]", endpoint: str | None) -> "list[ModelSpec]":
+    """--model picks from a grid's models where it can, so that they keep their settings."""
+    from interp.model.names import PAPER_MODELS
+    from interp.model.spec import ModelSpec
+
+    if not names and not listed and endpoint is not None:
+        raise InterpError("An endpoint needs --model, with the server's name for it.")
+    if not names:
+        return listed or [ModelSpec(options.DEFAULT_MODEL)]
+    known = {spec.title: spec for spec in listed}
+    spelt_out = [one for name in names for one in (PAPER_MODELS if name == "paper" else [name])]
+    return [known.get(name) or ModelSpec(name) for name in spelt_out]
+
+
+def _print_plan(plan: "pd.DataFrame") -> None:
+    from interp.store.tables import csv_bytes
+
+    print(csv_bytes(plan).decode(), end="")
+    total, unknown = plan.sum(numeric_only=True), int(plan["seconds"].isna().sum())
+    low, high = (f"{total[name] / 60:,.0f}" for name in ("seconds", "seconds_at_most"))
+    print(
+        f"{total['prompts']:,} prompts with about {total['prompt_tokens']:,} tokens. From an empty store on this "
+        f"machine, roughly {low if low == high else f'{low} to {high}'} minutes, and the time to load models and fit "
+        f"scans.{f' That leaves out {unknown} rows with no estimate.' * bool(unknown)}",
+        file=sys.stderr,
+    )

@@ -1,0 +1,89 @@
+"""One model's predictions under one condition, and their metrics in every resample."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pandas as pd
+
+from interp.stats.bootstrap import MIN_UNITS, Estimate, Resamples
+from interp.stats.classification import auroc, balanced_units
+from interp.stats.decisions import calibration_error, deal_folds, decision_metrics, tuned_f1
+
+# Fixed, so that a predictions file gives the same intervals wherever it is read.
+SEED = 0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Cell:
+    """`rows` has `label`, `prediction`, `p_positive` and `log_odds`, with a sorted index of patients.
+
+    Cells on the same patients get the same resamples, so the difference of their draws is paired.
+    """
+
+    rows: pd.DataFrame
+
+    def column(self, name: str) -> np.ndarray:
+        return self.rows[name].to_numpy(dtype=float)
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.column("label")
+
+    @property
+    def scored(self) -> np.ndarray:
+        return ~np.isnan(self.column("p_positive"))
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Log-odds where there are any, since probabilities near 0 and 1 round to ties."""
+        log_odds = self.column("log_odds")
+        return self.column("p_positive") if np.isnan(log_odds[self.scored]).any() else log_odds
+
+    @property
+    def resamples(self) -> Resamples:
+        return _resamples(self.labels.tobytes())
+
+    @cached_property
+    def draws(self) -> dict[str, np.ndarray]:
+        labels, predictions, scored = self.labels, self.column("prediction"), self.scored
+        known, scores, p_positive = labels[scored], self.scores[scored], self.column("p_positive")[scored]
+        folds = deal_folds(labels, SEED)
+
+        def statistics(counts: np.ndarray) -> dict[str, np.ndarray]:
+            found = dict.fromkeys(("auroc", "ece", "f1_tuned"), np.full(len(counts), np.nan))
+            if scored.any():
+                found["auroc"] = auroc(known, scores, counts[:, scored])
+                found["ece"] = calibration_error(known, p_positive, counts[:, scored])
+            if scored.all() and balanced_units(labels) >= MIN_UNITS:
+                found["f1_tuned"] = tuned_f1(labels, scores, folds, counts)
+            return decision_metrics(labels, predictions, counts) | found
+
+        return self.resamples.of(statistics)
+
+    def estimate(self, name: str, draws: np.ndarray | None = None) -> Estimate:
+        """Of a metric's own draws, or of others that rest on the same patients."""
+        draws = self.draws[name] if draws is None else draws
+        units = balanced_units(self.labels[self.scored] if name in ("auroc", "ece") else self.labels)
+        return Estimate.from_draws(draws[0], draws[1:], units)
+
+
+def aligned(*cells: Cell) -> list[Cell]:
+    """The cells on the patients that they share, with a score only for those who have one in all."""
+    shared = cells[0].rows.index
+    for cell in cells[1:]:
+        shared = shared.intersection(cell.rows.index, sort=True)
+    parts = [cell.rows.loc[shared] for cell in cells]
+    unscored = np.any([part["p_positive"].isna() for part in parts], axis=0)
+    for part in parts:
+        part.loc[unscored, ["p_positive", "log_odds"]] = np.nan
+    return [cell if part.equals(cell.rows) else Cell(part) for cell, part in zip(cells, parts, strict=True)]
+
+
+def bounded(name: str, estimate: Estimate) -> dict[str, float]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
+
+
+@lru_cache(maxsize=1)
+def _resamples(labels: bytes) -> Resamples:
+    return Resamples(np.frombuffer(labels), SEED)

@@ -1,0 +1,110 @@
+"""What changes from one condition to another on the same patients, and whether that is a real gain."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from interp.evaluation.cells import Cell, aligned, bounded
+from interp.stats.bootstrap import MIN_UNITS, NEGLIGIBLE, Estimate
+from interp.stats.classification import balanced_units
+from interp.stats.paired import accuracy_test, auroc_test, f1_test, holm
+
+LEVEL = 0.05
+TESTED = ("f1", "accuracy", "auroc")
+# What the plot adds to the mention, what all imaging adds to it, and what the patient's own plot adds to another image.
+IMAGING_PAIRS = (("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
+TOO_FEW, NO_CHANGE = "too few patients", "no change shown"
+BETTER, WORSE, NOT_ABOVE_CHANCE = "better ranking", "worse ranking", "better ranking, but not above chance"
+
+
+def pairs_of(conditions: Sequence[str], baseline: str) -> list[tuple[str, str]]:
+    """Every condition against the baseline, and then the pairs that isolate imaging."""
+    wanted = [*((baseline, name) for name in conditions if name != baseline), *IMAGING_PAIRS]
+    pairs = {frozenset(pair): pair for pair in reversed(wanted) if set(pair) <= set(conditions)}
+    return [pair for pair in dict.fromkeys(wanted) if pair in pairs.values()]
+
+
+def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
+    """The second's gains over the first. The two are aligned."""
+    labels, scored = first.labels, first.scored
+    gains = {name: second.draws[name] - first.draws[name] for name in (*TESTED, "f1_tuned")}
+    predictions = first.column("prediction"), second.column("prediction")
+    p_values = dict.fromkeys(TESTED, math.nan)
+    if balanced_units(labels) >= MIN_UNITS:
+        p_values |= {"f1": f1_test(labels, *predictions), "accuracy": accuracy_test(labels, *predictions)}
+    if balanced_units(labels[scored]) >= MIN_UNITS:
+        p_values["auroc"] = auroc_test(labels[scored], first.scores[scored], second.scores[scored])
+    row: dict[str, Any] = {"n": len(labels), "above_chance": second.estimate("auroc").low > 0.5}
+    for name in TESTED:
+        row |= bounded(f"{name}_gain", first.estimate(name, gains[name])) | {f"{name}_p": p_values[name]}
+    return (
+        row
+        | bounded("from_threshold", first.estimate("f1", gains["f1"] - gains["f1_tuned"]))
+        | bounded("from_ranking", first.estimate("f1", gains["f1_tuned"]))
+    )
+
+
+def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
+    """Correct each metric's tests over all rows, and name what they show."""
+    for name in TESTED:
+        table.insert(list(table).index(f"{name}_p") + 1, f"{name}_p_holm", holm(table[f"{name}_p"].to_numpy(float)))
+    return table.assign(verdict=[_verdict(row) for row in table.itertuples()]).drop(columns="above_chance")
+
+
+def _verdict(row: Any) -> str:
+    if math.isnan(row.f1_p):
+        return TOO_FEW
+    if row.auroc_p_holm < LEVEL:
+        return WORSE if row.auroc_gain < 0 else BETTER if row.above_chance else NOT_ABOVE_CHANCE
+    if row.f1_p_holm < LEVEL:
+        ranking = "ranking not tested" if math.isnan(row.auroc_p) else "no change in ranking shown"
+        return f"F1 {'up' if row.f1_gain > 0 else 'down'}, {ranking}"
+    return NO_CHANGE
+
+
+def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dict[str, Any]]:
+    """Table 3, for all patients and for each class. The framing share stands beside its numerator, C2 against C1."""
+    first, second = aligned(*(cells[name] for name in pair))
+    delta, shift = (second.column(name) - first.column(name) for name in ("p_positive", "log_odds"))
+    shares = _framing_shares(cells) if pair == ("C1", "C2") and "C4" in cells else {}
+    for group, members in _groups(first).items():
+        draws, n = _mean_draws(first, members, delta=delta, shift=shift), int(members.sum())
+        estimates = {name: Estimate.from_draws(one[0], one[1:], n) for name, one in draws.items()}
+        yield {
+            "patients": group,
+            "n": n,
+            **bounded("delta", estimates["delta"]),
+            "delta_sd": pd.Series(delta[members]).std(),
+            **bounded("shift", estimates["shift"]),
+            **bounded("framing_share", shares.get(group, Estimate(math.nan, math.nan, math.nan, n))),
+        }
+
+
+def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
+    """Absent where the whole shift may be zero. With too few patients for an interval, that cannot be ruled out."""
+    base, mention, full = aligned(*(cells[name] for name in ("C1", "C2", "C4")))
+    part, whole = (cell.column("p_positive") - base.column("p_positive") for cell in (mention, full))
+    shares = {}
+    for group, members in _groups(base).items():
+        draws, n = _mean_draws(base, members, part=part, whole=whole), int(members.sum())
+        total = Estimate.from_draws(draws["whole"][0], draws["whole"][1:], n)
+        if total.excludes_zero and abs(total.value) >= NEGLIGIBLE:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                ratios = draws["part"] / draws["whole"]
+            shares[group] = Estimate.from_draws(ratios[0], ratios[1:], n)
+    return shares
+
+
+def _groups(cell: Cell) -> dict[str, np.ndarray]:
+    groups = {"all": True, "positive": cell.labels == 1, "negative": cell.labels == 0}
+    return {name: cell.scored & members for name, members in groups.items() if (cell.scored & members).any()}
+
+
+def _mean_draws(cell: Cell, members: np.ndarray, **values: np.ndarray) -> dict[str, np.ndarray]:
+    def means(counts: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: (counts @ np.where(members, one, 0)) / (counts @ members) for name, one in values.items()}
+
+    return cell.resamples.of(means)

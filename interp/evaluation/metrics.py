@@ -1,0 +1,109 @@
+"""The statistics of a table of predictions: the job of `interp metrics`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp.cohort.tables import fold
+from interp.errors import InterpError, some
+from interp.evaluation.cells import Cell, aligned, bounded
+from interp.evaluation.comparisons import BETTER, compare_cells, pairs_of, shift_rows, with_verdicts
+from interp.evaluation.predictions import read_predictions
+from interp.plots.evaluation import plot_metric
+from interp.result import Result
+from interp.stats.decisions import chance_levels
+
+_METRICS = ("f1", "precision", "recall", "accuracy", "auroc", "ece", "f1_macro", "f1_weighted", "f1_tuned")
+_PAIR = ("model", "baseline", "condition")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Metrics(Result):
+    """`table` has a row per model and condition; `comparisons` and `shifts` per model and pair of conditions."""
+
+    table: pd.DataFrame
+    comparisons: pd.DataFrame
+    shifts: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.table.copy()
+
+    def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
+        if metric not in _METRICS:
+            raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(_METRICS)}.")
+        return plot_metric(self.table, metric, ax)
+
+    def headline(self) -> str:
+        if self.comparisons.empty:
+            return "No two conditions to compare"
+        better = (self.comparisons["verdict"] == BETTER).sum()
+        return f"{better} of {len(self.comparisons)} comparisons of conditions show better ranking"
+
+    def _shown(self) -> pd.DataFrame:
+        return self.table[["model", "condition", "n", "invalid", *_METRICS[:6], "f1_chance", "f1_always"]]
+
+
+def compute_metrics(
+    predictions: pd.DataFrame | str | Path, *, baseline: str | None = None, positive: str | None = None
+) -> Metrics:
+    """From a table or a file with `label`, and `prediction` or `p_positive`; `subject`, `model` and `condition` if any.
+
+    `baseline` is the condition that the others are compared with: by default C1, or else the first. `positive` names
+    the positive class, unless classes are 1 and 0.
+    """
+    table = read_predictions(predictions, positive)
+    conditions = {fold(name): name for name in table["condition"].unique()}
+    if baseline is not None and fold(baseline) not in conditions:
+        raise InterpError(f"There is no condition {baseline!r} to compare with, only {some([*conditions.values()])}.")
+    return metrics_of(table, None if baseline is None else conditions[fold(baseline)])
+
+
+def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
+    """Of a table that is known to be sound."""
+    metrics, comparisons, shifts = [], [], []
+    baseline = baseline or default_baseline(list(table["condition"].unique()))
+    for model, rows in table.groupby("model", sort=False):
+        cells = {str(name): _cell(part) for name, part in rows.groupby("condition", sort=False)}
+        metrics += [{"model": model, "condition": name, **_metrics(cell)} for name, cell in cells.items()]
+        for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
+            first, second = aligned(*(cells[name] for name in pair))
+            if len(first.rows):
+                names = dict(zip(_PAIR, (model, *pair), strict=True))
+                comparisons.append(names | compare_cells(first, second))
+                shifts += [names | row for row in shift_rows(cells, pair)]
+    return Metrics(
+        pd.DataFrame(metrics),
+        with_verdicts(pd.DataFrame(comparisons)) if comparisons else pd.DataFrame(columns=[*_PAIR, "verdict"]),
+        pd.DataFrame(shifts) if shifts else pd.DataFrame(columns=list(_PAIR)),
+    )
+
+
+def default_baseline(conditions: Sequence[str]) -> str:
+    return "C1" if "C1" in conditions else conditions[0]
+
+
+def _cell(rows: pd.DataFrame) -> Cell:
+    """In an order that does not depend on the file's."""
+    values = rows[["label", "prediction", "p_positive", "log_odds"]].astype(float)
+    if "subject" in rows:
+        return Cell(values.set_axis(rows["subject"].str.casefold()).sort_index())
+    return Cell(values.sort_values(list(values.columns)).reset_index(drop=True))
+
+
+def _metrics(cell: Cell) -> dict[str, Any]:
+    labels, predictions = cell.labels, cell.column("prediction")
+    estimates = {name: cell.estimate(name) for name in _METRICS}
+    return {
+        **{name: estimate.value for name, estimate in estimates.items()},
+        **chance_levels(float(labels.mean())),
+        "n": len(labels),
+        "positives": int(labels.sum()),
+        "predicted_positive": int((predictions == 1).sum()),
+        "invalid": int(np.isnan(predictions).sum()),
+        "scored": int(cell.scored.sum()),
+    } | {name: value for key, estimate in estimates.items() for name, value in bounded(key, estimate).items()}

@@ -1,0 +1,134 @@
+"""The class that a whole reply answers with, and its explanation.
+
+A field such as `"category": ...` decides alone. Without one, prose decides if it plainly asserts or denies a label.
+Whatever is hedged, contradicted or only mentioned is no answer: small models echo the prompt, which names both labels.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from interp.prompts.prompt import Answers
+from interp.prompts.replies import TAG, Written, after_reasoning, answer_key
+
+_OTHER_KEYS = r"classification|diagnosis|prediction|answer|label|class"
+_QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d", '"') | dict.fromkeys("\u2018\u2019", "'"))
+_VALUE = r"""(?:(?P<quote>["'])(?P<quoted>[^\n]{0,200}?)(?:(?P=quote)|(?P<open>\Z))|(?P<bare>[^\n"{}]{1,400}))"""
+_EXPLANATION = re.compile(
+    r"""\bexplanation["']?\s*:\s*(?:"((?:[^"\\]|\\.)*)\\?(?:"\s*(?:[,}]|\Z)|\Z)|(.*))""", re.IGNORECASE | re.DOTALL
+)
+# Once a label is found, it is replaced by one of these.
+_POSITIVE, _NEGATIVE = "\ue001", "\ue000"
+_LABEL = f"(?P<label>[{_NEGATIVE}{_POSITIVE}])"
+_FILLER = r"(?:(?:an?|the|most|more|likely|probably|clearly|best|healthy|having|being|category|diagnosis|of) ){0,4}"
+_NOUN = r"(?: (?:group|category|class|subject|patient|participant|case))?"
+_WHOLE = re.compile(rf"(?:\w\) )?(?P<denied>(?:not|no|non) )?{_FILLER}{_LABEL}{_NOUN}(?: ?\((?P<aside>[^()]*)\))?")
+_SUBJECT = r"(?:patient|person|individual|subject|participant|case|he|she|they|this)"
+_STATES = (
+    r"(?:is|are|be|ha(?:s|ve)|(?:suffer(?:s|ing)?) from|experiencing|meets? (?:the )?(?:\w+ )?criteria for"
+    r"|falls? (?:in|into|under)|belongs? (?:to|in))"
+)
+_ADVERBS = r"(?:(?:is|most|likely|probably|clearly|therefore|(?:appears?|seems?) to|to) ){0,3}"
+_NAMED = r"(?:classif(?:y|ied)|categori[sz]ed?|diagnosed?|label(?:l?ed)?|identified) (?:\w+ ){0,3}?(?:as|with)"
+_STATEMENT = re.compile(
+    rf"\b(?:(?P<denied>(?:{_SUBJECT} (?:(?:does|do) not {_ADVERBS}{_STATES}|(?:is|are) not(?: {_STATES})?)"
+    rf"|not (?:be )?{_NAMED}|not (?:consistent with|indicative of)|no (?:evidence|signs?|indications?) of))"
+    rf"|{_SUBJECT} {_ADVERBS}{_STATES}|{_NAMED}|(?:is|are|most|more) (?:consistent with|indicative of)"
+    rf"|(?:category|{_OTHER_KEYS}) (?:\w+ ){{0,4}}?(?:is|(?:would|should) be)|suggests?|indicates?):? {_FILLER}{_LABEL}"
+    rf"{_NOUN}(?= ?(?:$|[,;:(-]|(?:because|based|due|given|as|since|with|and|but|rather|according|which|in this)\b))"
+)
+_BOTH = re.compile(rf"{_LABEL}{_NOUN},? ?(?:or|and|/|vs|versus|nor|,) ?{_FILLER}(?!(?P=label))[{_NEGATIVE}{_POSITIVE}]")
+_SUPPOSED = re.compile(r"\b(?:if|whether|unless|when|either|neither|example|cannot|unable|insufficient|unclear)\b|\?")
+_UNSURE = re.compile(r"\b(?:no|not|never|nothing|may|might|could|possib\w+|unlikely|doubt\w*|previously|was|were)\b")
+_RELATIVE = re.compile(r"\b(?:mother|father|parents?|sister|brother|sibling|family|relatives?|spouse)\b")
+
+
+@dataclass(frozen=True, repr=False)
+class Parsed:
+    """`prediction` is 1, 0, or None if the reply is unreadable. `visible` is the reply less its reasoning."""
+
+    prediction: int | None
+    explanation: str
+    visible: str
+
+
+def parse_reply(reply: Written, answers: Answers) -> Parsed:
+    if (visible := after_reasoning(reply.whole)) is None:
+        return Parsed(None, "", "")
+    visible = re.sub(rf"{TAG}|```(?:json)?", "", visible).strip()
+    text = _marked(visible, answers)
+    key = re.escape((answer_key(answers) or "category").casefold())
+    stated = [*_fields(text, key, reply.cut_off)] or [*_fields(text, _OTHER_KEYS, reply.cut_off)]
+    stated = stated or [*_prose(text, reply.cut_off)]
+    classes = set(stated) - {None}
+    return Parsed(classes.pop() if len(classes) == 1 else None, _explanation(visible, text), visible)
+
+
+def _marked(visible: str, answers: Answers) -> str:
+    """In lower case and without markdown, and with each label, or its initials if it has three words, as one mark."""
+
+    def plain(text: str) -> str:
+        text = re.sub(f"[*`#{_POSITIVE}{_NEGATIVE}]", "", text.translate(_QUOTES).casefold().replace('\\"', '"'))
+        return re.sub(r"(?:[^\S\n]|_)+", " ", text).replace("n't", " not").replace("ca not", "cannot").strip()
+
+    sides = {_POSITIVE: answers.positive, _NEGATIVE: answers.negative}
+    marks = {plain(label): mark for mark, labels in sides.items() for label in labels}
+    initials = [("".join(word[0] for word in label.split()), mark) for label, mark in marks.items()]
+    clear = {
+        short: mark for short, mark in initials if len(short) > 2 and {m for s, m in initials if s == short} == {mark}
+    }
+    marks = clear | marks
+    names = "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
+    text = re.sub(rf"(?<!\w)(?:{names})(?!\w)", lambda match: marks[match[0]], plain(visible))
+    return re.sub(rf"{_LABEL} ?\((?P=label)\)", r"\g<label>", text)
+
+
+def _fields(text: str, keys: str, cut_off: bool) -> Iterator[int | None]:
+    """The class in each field of these names. A value that the limit of tokens cut short might have gone on."""
+    for match in re.finditer(rf"""\b(?:{keys})["']? ?[:=]\s{{0,20}}(?:\[\s{{0,20}})?{_VALUE}""", text):
+        if (value := match["bare"]) is None:
+            is_listed = "[" in match[0][: match.start("quote") - match.start()]
+            has_more = is_listed and not text[match.end() : match.end() + 40].lstrip().startswith("]")
+            yield None if has_more or (cut_off and match["open"] is not None) else _whole(match["quoted"])
+        else:
+            first, *rest = re.split(r"\. |; | - |,? explanation\b|, *$", value, maxsplit=1)
+            yield None if cut_off and not rest and match.end() == len(text) else _whole(first)
+
+
+def _whole(value: str) -> int | None:
+    """A text that is a label, or its denial, and little else."""
+    value = re.sub(r"[\"'{}\[\]]", "", value).replace("non-", "non ").strip(" .,;:!-")
+    if not (match := _WHOLE.fullmatch(value)):
+        return None
+    found = _class_of(match)
+    if (aside := match["aside"]) and re.search(f"[{_NEGATIVE}{_POSITIVE}]", aside):
+        return found if _whole(aside) == found else None
+    return None if aside and (_SUPPOSED.search(aside) or "unlikely" in aside) else found
+
+
+def _prose(text: str, cut_off: bool) -> Iterator[int | None]:
+    sentences = re.split(r"(?<=[.!?])[\"']?\s|\n", text)
+    if cut_off and not text.endswith("."):
+        sentences.pop()
+    for sentence in dict.fromkeys(sentences):
+        sentence = re.sub(r"[\"']", "", sentence).strip(" .!")
+        if len(sentence) > 1000 or _SUPPOSED.search(sentence) or _BOTH.search(sentence):
+            continue
+        yield _whole(re.sub(r"^\d\. ", "", sentence))
+        for match in _STATEMENT.finditer(sentence):
+            clause = re.split(r"[,;:]|\b(?:but|so|therefore|thus|and)\b", sentence[: match.start()])[-1]
+            if not _UNSURE.search(clause) and not _RELATIVE.search(clause):
+                yield _class_of(match)
+
+
+def _class_of(match: re.Match[str]) -> int:
+    """There are two classes, so to deny one is to choose the other."""
+    return int((match["label"] == _POSITIVE) != bool(match["denied"]))
+
+
+def _explanation(visible: str, marked: str) -> str:
+    """The field of that name. Failing that the whole reply, unless it is a bare label or field."""
+    if found := _EXPLANATION.search(visible.replace("**", "")):
+        text = found[2] if found[1] is None else found[1]
+        return text.replace('\\"', '"').replace("\\n", "\n").strip("\"'} \n")
+    return visible if len(re.findall(r"\w+", marked)) > 2 else ""

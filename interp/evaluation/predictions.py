@@ -1,0 +1,111 @@
+"""Read anyone's table of predictions."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from interp.cohort.readers.paths import TableFile
+from interp.cohort.tables import Table, column_names, fold
+from interp.errors import InterpError
+
+MAX_PATIENTS = 100_000
+MAX_GROUPS = 1000
+_CLASSES = dict.fromkeys(("1", "true", "yes", "positive"), 1.0) | dict.fromkeys(("0", "false", "no", "negative"), 0.0)
+_ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "invalid")
+_PAPER = {f"c{number}": f"C{number}" for number in range(1, 6)}
+
+
+def read_predictions(source: pd.DataFrame | str | Path, positive: str | None = None) -> pd.DataFrame:
+    """`model`, `condition`, `label`, `prediction`, `p_positive` and `log_odds`, and `subject` if the source has it."""
+    table = _as_table(source)
+    if table.column("label") is None or not any(map(table.column, ("prediction", "p_positive", "log_odds"))):
+        raise InterpError(f"{table.source} needs the columns 'label', and 'prediction' or 'p_positive'.")
+    if table.cells.empty:
+        raise InterpError(f"{table.source} has no predictions.")
+    rows = pd.DataFrame({name: _names(table, name) for name in ("model", "condition")})
+    rows["condition"] = rows["condition"].map(lambda name: _PAPER.get(name, name))
+    rows["label"], rows["prediction"] = _classes(table, positive)
+    rows["log_odds"], rows["p_positive"] = _numbers(table, "log_odds"), _numbers(table, "p_positive")
+    if table.column("p_positive") is None:
+        rows["p_positive"] = expit(rows["log_odds"])
+    _refuse(table, "p_positive", (rows["p_positive"] - 0.5).abs() > 0.5, "a probability lies from 0 to 1")
+    at_odds = (expit(rows["log_odds"]) - rows["p_positive"]).abs() > 0.01
+    _refuse(table, "log_odds", at_odds, "it is not the natural logarithm of p_positive's odds")
+    if table.column("prediction") is None:
+        rows["prediction"] = (rows["p_positive"] > 0.5).astype(float).mask(rows["p_positive"].isna())
+
+    sizes = rows.groupby(["model", "condition"]).size()
+    if sizes.max() > MAX_PATIENTS or len(sizes) > MAX_GROUPS:
+        raise InterpError(
+            f"{table.source} is past the limit of {MAX_GROUPS:,} pairs of model and condition, with "
+            f"{MAX_PATIENTS:,} patients each."
+        )
+    if table.column("subject") is not None:
+        rows["subject"] = _names(table, "subject")
+        twice = rows.duplicated(["model", "condition", "subject"])
+        _refuse(table, "subject", twice, "the patient comes twice for one model and condition. Give each cohort a file")
+        changed = rows["label"] != rows.groupby("subject")["label"].transform("first")
+        _refuse(table, "label", changed, "the patient has another label in an earlier row")
+    return rows.reset_index(drop=True)
+
+
+def _as_table(source: pd.DataFrame | str | Path) -> Table:
+    if not isinstance(source, pd.DataFrame):
+        return TableFile(Path(source).expanduser()).read("label", {})[0]
+    cells = source.astype(object).mask(source.isna(), "").map(lambda cell: str(cell).strip()).astype("str")
+    names = column_names("The table", list(map(str, source.columns)))
+    return Table("The table", cells.set_axis(names, axis=1).set_axis(range(1, len(cells) + 1)), unit="row")
+
+
+def _text(table: Table, name: str) -> pd.Series:
+    column = table.column(name)
+    return pd.Series("", index=table.cells.index, dtype="str") if column is None else table.cells[column]
+
+
+def _folded(cells: pd.Series) -> pd.Series:
+    return cells.map({cell: fold(cell) for cell in cells.unique()})
+
+
+def _refuse(table: Table, name: str, bad: pd.Series, cause: str) -> None:
+    if bad.any():
+        raise table.error(table.column(name) or name, bad, cause)
+
+
+def _names(table: Table, name: str) -> pd.Series:
+    """Spellings that differ only in case or spacing become the first of them."""
+    cells = _text(table, name)
+    if table.column(name) is not None:
+        _refuse(table, name, cells == "", "it is empty")
+    return cells.groupby(_folded(cells)).transform("first")
+
+
+def _classes(table: Table, positive: str | None) -> tuple[pd.Series, pd.Series]:
+    """The labels, and the predictions, of which an absent one is invalid."""
+    labels, predictions = (
+        _folded(_text(table, name)).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+        for name in ("label", "prediction")
+    )
+    _refuse(table, "label", labels.isin(_ABSENT), "it is empty")
+    classes, cause = _CLASSES, "it is neither 1 nor 0. If the classes have other names, give --positive"
+    if positive is not None:
+        if not (is_positive := labels == fold(positive)).any():
+            raise InterpError(f"No label in {table.source} is {positive!r}.")
+        classes, cause = dict.fromkeys(labels[~is_positive][:1], 0.0) | {fold(positive): 1.0}, "it is a third class"
+    _refuse(table, "label", ~labels.isin(classes), cause)
+    unknown = ~predictions.isin([*classes, *_ABSENT])
+    _refuse(table, "prediction", unknown, "it is neither of the labels' classes. Leave an invalid prediction empty")
+    return labels.map(classes).astype(int), predictions.map(classes).astype(float)
+
+
+def _numbers(table: Table, name: str) -> pd.Series:
+    """No score runs into the thousands, so a comma is a decimal mark."""
+    cells = _text(table, name).str.replace(",", ".").str.replace("\u2212", "-")
+    cells = cells.mask(cells.str.lower().isin(_ABSENT), "nan")
+    is_number = cells.str.fullmatch(r"nan|[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?(?: ?%)?")
+    _refuse(table, name, ~is_number, "it is not a number")
+    # Python's own parser reads back exactly what was written.
+    numbers: pd.Series = cells.str.rstrip(" %").map(float).astype(float) / np.where(cells.str.endswith("%"), 100, 1)
+    _refuse(table, name, np.isinf(numbers), "it is not finite")
+    return numbers

@@ -1,0 +1,89 @@
+"""What an evaluation runs: its conditions, patients and modes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.model.endpoint import check_address
+from interp.model.model import Model
+from interp.model.spec import ModelSpec
+from interp.prompts.mixes import PAPER
+from interp.prompts.prompt import Prompt
+from interp.study.study import Study
+
+MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
+TOKENS, THINKING_TOKENS = 512, 4096
+
+Models = str | Model | ModelSpec | Iterable[str | Model | ModelSpec]
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    """The options of `interp evaluate`. `conditions` defaults to all that the study can run, the baseline first.
+
+    `generate_limit` has replies generated for a smaller sample, and makes the default mode "both".
+    """
+
+    conditions: Sequence[str] | None = None
+    limit: int | None = None
+    mode: str | None = None
+    tokens: int | None = None
+    generate_limit: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.mode not in (None, *MODES):
+            raise InterpError(f"Unknown mode {self.mode!r}: choose from {', '.join(MODES)}.")
+        if self.mode == FORCED and self.generate_limit is not None:
+            raise InterpError("A limit on generation needs the mode generated or both.")
+        if self.tokens is not None and self.tokens < 1:
+            raise InterpError("A generated reply needs at least one token.")
+        if self.generate_limit is not None and self.generate_limit < 2:
+            raise InterpError("A limit on generation takes at least one patient of each class.")
+        names = self.conditions
+        if names is not None and (isinstance(names, str) or not names or len(set(names)) < len(names)):
+            raise InterpError(f"Give a list of different conditions, not {names!r}.")
+
+    def conditions_of(self, study: Study) -> list[str]:
+        if self.conditions is not None:
+            return list(self.conditions)
+        return list(dict.fromkeys(["C1", "C2", *(PAPER if study.imaging else ()), *study.wording.conditions]))
+
+    def modes_of(self, spec: ModelSpec) -> tuple[str, ...]:
+        """An endpoint can only generate."""
+        mode = self.mode or (FORCED if self.generate_limit is None else BOTH)
+        return (GENERATED,) if spec.endpoint else (FORCED, GENERATED) if mode == BOTH else (mode,)
+
+    def limit_of(self, mode: str) -> int | None:
+        limits = [self.limit, self.generate_limit if mode == GENERATED else None]
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def tokens_of(self, spec: ModelSpec, thinks: bool) -> int:
+        return spec.tokens or self.tokens or (THINKING_TOKENS if thinks else TOKENS)
+
+
+def as_specs(models: Models) -> list[tuple[ModelSpec, Model | None]]:
+    """Each model's spec, and the model itself if it came loaded. A faulty endpoint is refused now."""
+    specs: list[tuple[ModelSpec, Model | None]] = [
+        (ModelSpec(one.name, adapter=one.adapter), one)
+        if isinstance(one, Model)
+        else (one if isinstance(one, ModelSpec) else ModelSpec(str(one)), None)
+        for one in (models if isinstance(models, Iterable) and not isinstance(models, str) else [models])
+    ]
+    if not specs:
+        raise InterpError("Name at least one model.")
+    titles = pd.Series([spec.title for spec, _ in specs])
+    if (twice := titles.str.casefold().duplicated()).any():
+        raise InterpError(f"Two models are both called {titles[twice].iloc[0]!r}. Give each a name of its own.")
+    for spec, _ in specs:
+        if spec.endpoint is not None:
+            check_address(spec)
+    return specs
+
+
+def by_patient(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> Iterator[Prompt]:
+    """A patient's prompts come together, since conditions share the record, and the image."""
+    columns = (study.prompts(patients, study.condition(name)) for name in conditions)
+    return chain.from_iterable(zip(*columns, strict=True))

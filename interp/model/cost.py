@@ -1,0 +1,83 @@
+"""What prompts will cost a model, from its shapes and this machine's speed. No weights are loaded."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from interp.model.anatomy import dissect
+from interp.model.chat import Chat
+from interp.model.cpu_kernels import OneDnnLinear
+from interp.model.decoding import bytes_per_token
+from interp.model.encoded import Encoded
+from interp.model.loading import best_device_map, load_hollow
+from interp.model.spec import ModelSpec
+
+# The share of the peak that the tuned pass reaches in the benchmark.
+_EFFICIENCY = 0.55
+# Python's own time in a block, which is what a small batch on a GPU waits for.
+_SECONDS_PER_BLOCK = 5e-4
+
+
+class Cost:
+    """All results are in seconds."""
+
+    def __init__(self, spec: ModelSpec) -> None:
+        net, processor = load_hollow(spec)
+        self.anatomy = anatomy = dissect(net)
+        self.chat = Chat(processor, anatomy)
+        place = spec.device_map if spec.device_map not in (None, "auto") else best_device_map()
+        self.device = torch.device("cuda" if place == "auto" else place)
+        self._flops, self._bandwidth = _speed(self.device, net.dtype)
+        self._blocks = sum(_size(block) for block in anatomy.blocks)
+        self._head = _size(anatomy.head)
+        self._vision = _size(net.base_model) - _size(anatomy.decoder)
+
+    def reading(self, length: int, new: int) -> float:
+        """A prompt, of whose tokens the last `new` are not shared with another."""
+        attention = len(self.anatomy.blocks) * self.anatomy.config.hidden_size * (2 * length - new)
+        return 2 * new * (self._blocks + attention) / self._flops
+
+    def seeing(self, prompt: Encoded) -> float:
+        if "pixel_values" not in prompt.extra:
+            return 0.0
+        config = self.anatomy.net.config.vision_config
+        side = config.patch_size if isinstance(config.patch_size, int) else config.patch_size[0]
+        patches = prompt.extra["pixel_values"].numel() / (3 * side**2 * getattr(config, "temporal_patch_size", 1))
+        return 2 * self._vision * patches / self._flops
+
+    def writing(self, length: float, tokens: int, batch: int) -> float:
+        """One reply's share of a batch. Each step reads all weights once, and every reply's keys and values."""
+        weights, itemsize = self._blocks + self._head, self.anatomy.net.dtype.itemsize
+        step = max(2 * weights * batch / self._flops, weights * itemsize / self._bandwidth)
+        step += batch * (length + tokens / 2) * bytes_per_token(self.anatomy) / self._bandwidth
+        return tokens * (step + len(self.anatomy.blocks) * _SECONDS_PER_BLOCK) / batch
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
+
+
+@cache
+def _speed(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
+    """FLOP/s that a pass can expect, and the bytes a second that can be read."""
+    side = 1024 if device.type == "cpu" else 8192
+    weight = nn.Parameter(torch.rand(side, side, device=device, dtype=dtype), requires_grad=False)
+    large = torch.ones(2**26, device=device)
+    with OneDnnLinear() if device.type == "cpu" and dtype == torch.float32 else nullcontext():
+        product = _fastest(lambda: F.linear(weight.data, weight)[0, 0])
+    return _EFFICIENCY * 2 * side**3 / product, large.nbytes / _fastest(large.sum)
+
+
+def _fastest(work: Callable[[], torch.Tensor]) -> float:
+    best = math.inf
+    for _ in range(4):
+        start = time.perf_counter()
+        work().item()
+        best = min(best, time.perf_counter() - start)
+    return best

@@ -1,0 +1,19 @@
+"""A prompt's image as a model gets it."""
+
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from interp.errors import InterpError
+
+
+def open_image(source: Path | Image.Image) -> Image.Image:
+    """As a viewer shows it: upright, and with transparency on white."""
+    try:
+        image = ImageOps.exif_transpose(source if isinstance(source, Image.Image) else Image.open(source))
+    except (OSError, Image.DecompressionBombError) as error:
+        # The path is left out, since it may hold a patient's id.
+        raise InterpError(f"An image of a prompt cannot be read ({type(error).__name__}).") from None
+    if image.mode.startswith(("I", "F")):
+        raise InterpError("An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit.")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

@@ -1,0 +1,1 @@
+"""An evaluation as findings, files and a page."""

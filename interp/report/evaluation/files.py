@@ -1,0 +1,61 @@
+"""An evaluation as files."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.evaluation.metrics import Metrics
+from interp.evaluation.run import COLUMNS, Evaluation
+from interp.report.evaluation.findings import cautions, findings
+from interp.report.evaluation.sections import sections
+from interp.report.folder import EVALUATE
+from interp.report.page import render_page
+from interp.report.provenance import plain, provenance
+from interp.report.scans import scan_table
+from interp.store.tables import csv_bytes, json_lines
+
+FORMAT_VERSION = 1
+_REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
+
+
+def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
+    """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
+    out = Path(out).expanduser()
+    EVALUATE.check(out, run.study.sources)
+    summary = plain(
+        {
+            "format_version": FORMAT_VERSION,
+            "command": EVALUATE.command,
+            "prompts_computed": run.prompts_computed,
+            "prompts_cached": run.prompts_cached,
+            "cautions": cautions(run),
+            "findings": findings(run),
+            "failures": run.failures,
+            "models": run.models,
+            **provenance(run.study, run.settings.limit, run.settings.conditions_of(run.study), vars(run.settings)),
+        }
+    )
+    files: dict[str, bytes | Iterable[bytes]] = {
+        "report.html": render_page("Evaluation", summary, sections(run)).encode()
+    }
+    tables = {"predictions.csv": run.predictions, **_tables(run.metrics), **scan_table(run.study, run.settings.limit)}
+    if (replies := run.replies) is not None:
+        files |= {"generations.jsonl": _lines(replies.rows[_REPLY]), "inputs.jsonl": _lines(replies.inputs)}
+        tables["replies.csv"] = replies.rates
+        if replies.metrics is not run.metrics:
+            tables |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
+    EVALUATE.write(out, files | {name: csv_bytes(table) for name, table in tables.items()}, summary)
+    return summary
+
+
+def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
+    tables = {"metrics": metrics.table, "comparisons": metrics.comparisons, "shifts": metrics.shifts}
+    return {f"{prefix}{name}.csv": table for name, table in tables.items() if not table.empty}
+
+
+def _lines(table: pd.DataFrame) -> Iterator[bytes]:
+    for row in table.itertuples(index=False):
+        cells = (None if pd.isna(cell) else plain(cell) for cell in row)
+        yield json_lines([dict(zip(table, cells, strict=True))]).encode()

@@ -1,0 +1,144 @@
+"""An evaluation in sentences. Each says only what its test shows."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from interp.evaluation.comparisons import BETTER, LEVEL, NOT_ABOVE_CHANCE, TOO_FEW, WORSE
+from interp.evaluation.run import Evaluation, Replies
+from interp.evaluation.settings import FORCED
+from interp.model.model import HALF_PRECISION
+from interp.prompts.replies import REASONING_STARTS
+from interp.report.provenance import study_cautions
+from interp.scaffold.capture import LOW_MASS
+from interp.stats.bootstrap import MIN_UNITS, Estimate
+
+# A sample whose prevalence is this far from the cohort's has other F1, precision and calibration.
+_OTHER_PREVALENCE = 0.05
+
+
+def findings(run: Evaluation) -> dict[str, str]:
+    found = {}
+    for model, rows in run.metrics.comparisons.groupby("model", sort=False):
+        found[str(model)] = " ".join(_of_model(run, str(model), rows))
+    if not found:
+        found["Conditions"] = "With one condition there is nothing to compare."
+    if run.replies is not None:
+        for model, rates in run.replies.rates.groupby("model", sort=False):
+            found[f"{model}, replies"] = " ".join(_of_replies(rates))
+    return found
+
+
+def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
+    pairs: dict[Any, Any] = {(row.baseline, row.condition): row for row in rows.itertuples()}
+    metrics = run.metrics.table[run.metrics.table["model"] == model].set_index("condition")
+    baseline = rows["baseline"].iloc[0]
+    against = [row for row in pairs.values() if row.baseline == baseline]
+    if (rows["verdict"] == TOO_FEW).all():
+        values = ", ".join(f"{name} {f1:.2f}" for name, f1 in metrics["f1"].items())
+        yield f"No verdict, with fewer than {MIN_UNITS // 2} patients in a class. F1: {values}."
+        return
+    best = max(against, key=lambda row: row.f1_gain)
+    yield from _imaging(pairs)
+    if best.f1_gain > 0:
+        yield from _largest_gain(best, metrics)
+    else:
+        yield f"No condition has a higher F1 than {baseline}'s {metrics.loc[baseline, 'f1']:.2f}."
+    if rows["auroc_p"].isna().all():
+        yield "There are too few scores to test ranking, so a gain may be a moved threshold."
+        return
+    for verdict, words in ((BETTER, "better"), (NOT_ABOVE_CHANCE, "better, but not above chance,"), (WORSE, "worse")):
+        if named := [
+            f"{row.condition} ({_estimate(row, 'auroc_gain'):+.2f})" for row in against if row.verdict == verdict
+        ]:
+            yield f"Patients are ranked {words} than under {baseline} with {', '.join(named)}, in AUROC."
+    if not any(row.verdict in (BETTER, NOT_ABOVE_CHANCE) for row in against):
+        yield f"No condition is shown to rank patients better than {baseline}."
+    if "framing_share" in run.metrics.shifts:
+        shares = run.metrics.shifts.query("model == @model and patients == 'all'").dropna(subset="framing_share")
+        for row in shares.itertuples():
+            yield f"The mention alone gives {_estimate(row, 'framing_share'):.0%} of C4's shift in probability."
+
+
+def _imaging(pairs: dict[Any, Any]) -> Iterator[str]:
+    """A multimodal gain is real if imaging ranks better than the record alone, and than the mere mention of it."""
+    name = "C4" if ("C2", "C4") in pairs else "C3"
+    needed = [pairs.get((other, name)) for other in ("C1", "C2")]
+    if any(row is None or math.isnan(row.auroc_p) for row in needed):
+        return
+    gains = " and ".join(f"{_estimate(row, 'auroc_gain'):+.2f} over {row.baseline}" for row in filter(None, needed))
+    if all(row.verdict == BETTER for row in filter(None, needed)):
+        yield f"The multimodal gain is real: {name} ranks patients better, with AUROC {gains}."
+        if swapped := pairs.get(("C5", name)):
+            shown = "ranks better than" if swapped.verdict == BETTER else "is not shown to rank better than"
+            yield f"The patient's own plot {shown} an unrelated image ({_estimate(swapped, 'auroc_gain'):+.2f})."
+    else:
+        yield f"No real multimodal gain is shown: under {name}, AUROC changes by {gains}."
+
+
+def _largest_gain(row: Any, metrics: pd.DataFrame) -> Iterator[str]:
+    before, after = metrics.loc[row.baseline], metrics.loc[row.condition]
+    test = "significant" if row.f1_p_holm < LEVEL else "not significant"
+    yield (
+        f"F1 rises most under {row.condition}, from {before['f1']:.2f} to {after['f1']:.2f}: "
+        f"{_estimate(row, 'f1_gain'):+.2f}, {test} after correction (p = {row.f1_p_holm:.2g}). Always answering "
+        f"positive gives {after['f1_always']:.2f}."
+    )
+    if not math.isnan(row.from_ranking):
+        threshold, ranking = (_estimate(row, name) for name in ("from_threshold", "from_ranking"))
+        yield f"A moved threshold explains {threshold:+.2f} of the gain, and ranking {ranking:+.2f}."
+
+
+def _of_replies(rates: pd.DataFrame) -> Iterator[str]:
+    n, invalid, explained, compared = (int(rates[name].sum()) for name in ("n", "invalid", "explained", "compared"))
+    yield f"{n - invalid:,} of {n:,} replies state a readable label, and {explained:,} say more than a label."
+    if compared:
+        agreeing = round((rates["agreement"] * rates["compared"]).sum())
+        yield f"{agreeing:,} of {compared:,} readable ones ({agreeing / compared:.0%}) agree with forced scoring."
+    rows: list[Any] = list(rates[rates["fabricated"] > 0].itertuples())
+    if named := [f"{_estimate(row, 'fabricated'):.0%} under {row.condition}" for row in rows]:
+        yield f"Imaging that the prompt did not hold is cited by {', '.join(named)}."
+    else:
+        yield "None is found to cite imaging that the prompt did not hold."
+
+
+def _estimate(row: Any, name: str) -> Estimate:
+    value, low, high = (getattr(row, name + end) for end in ("", "_low", "_high"))
+    return Estimate(value, low, high, row.n)
+
+
+def cautions(run: Evaluation) -> list[str]:
+    notes = [f"{model} failed, and is left out: {cause}" for model, cause in run.failures.items()]
+    notes += study_cautions(run.study, run.settings.limit)
+    sample, cohort = run.study.patients(run.settings.limit)["label"].mean(), run.study.cohort.prevalence
+    if abs(sample - cohort) > _OTHER_PREVALENCE:
+        notes.append(
+            f"The sample is {sample:.0%} positive and the cohort {cohort:.1%}. F1, precision, accuracy and "
+            "calibration are the sample's, and would differ in the cohort."
+        )
+    for model, about in run.models.items():
+        rows = run.predictions[run.predictions["model"] == model]
+        notes += [f"{model}: {note}" for note in _model_cautions(model, about, rows, run.replies)]
+    return notes
+
+
+def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies | None) -> Iterator[str]:
+    if about.get("dtype") in HALF_PRECISION:
+        yield f"{about['dtype']} can bias shifts, and so F1, beyond their intervals. Publish numbers from float32."
+    if about.get("edits"):
+        yield f"it ran with edits: {'; '.join(about['edits'])}."
+    mass = rows.groupby("condition", sort=False)["label_mass"].mean()
+    if low := [f"{value:.2g} under {name}" for name, value in mass[mass < LOW_MASS].items()]:
+        yield f"it is not answering the question. The two labels' share of its probability is {', '.join(low)}."
+    if unscored := int(rows.loc[rows["mode"] == FORCED, "prediction"].isna().sum()):
+        yield f"its reasoning did not end for {unscored:,} prompts, which count as invalid. Raise --tokens."
+    if replies is None or (own := replies.rows[replies.rows["model"] == model]).empty:
+        return
+    if invalid := int(own["prediction"].isna().sum()):
+        yield f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong."
+    if cut := int(own["cut_off"].sum()):
+        yield f"{cut:,} replies were cut off at {about['tokens']} tokens, so fabrication may be understated."
+    if "dtype" in about and not about["thinks"] and own["reply"].str.lstrip().str.startswith(REASONING_STARTS).any():
+        yield "some replies reason first, and forced scores do not. Pass --thinking to score after the reasoning."

@@ -1,0 +1,79 @@
+"""Two-sided tests of whether two classifiers differ on the same units, and their correction for multiplicity."""
+
+import math
+
+import numpy as np
+from scipy import stats
+
+# Outcomes rarer than this are left out of a sum, which keeps its cost linear in the units.
+_TAIL = 1e-17
+
+
+def f1_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """The exact permutation test that swaps each unit's two predictions, for the positive class's F1.
+
+    Only units that one of the two calls positive matter, and only how many of each class fall to the second.
+    """
+    positives = (labels == 1).sum()
+    sides = []
+    for members in (labels == 1, labels == 0):
+        one, other = first[members] == 1, second[members] == 1
+        sides.append(((one & other).sum(), (one != other).sum(), (other & ~one).sum()))
+    (both_hits, hits, seen_hits), (both_false, false, seen_false) = sides
+
+    def gain(to_second_hits: np.ndarray, to_second_false: np.ndarray) -> np.ndarray:
+        def f1(tp: np.ndarray, fp: np.ndarray) -> np.ndarray:
+            return 2 * (both_hits + tp) / (both_hits + tp + both_false + fp + positives)
+
+        return np.abs(f1(to_second_hits, to_second_false) - f1(hits - to_second_hits, false - to_second_false))
+
+    (rows, row_weights), (columns, column_weights) = _coin_flips(hits), _coin_flips(false)
+    as_large = gain(rows[:, None], columns[None]) >= gain(seen_hits, seen_false) - 1e-12
+    return float(np.clip(row_weights @ as_large @ column_weights, _TAIL * 100, 1))
+
+
+def _coin_flips(n: int) -> tuple[np.ndarray, np.ndarray]:
+    weights = stats.binom.pmf(heads := np.arange(n + 1), n, 0.5)
+    return heads[weights > _TAIL], weights[weights > _TAIL]
+
+
+def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """McNemar's exact test."""
+    gained, lost = ((second == labels) & (first != labels)).sum(), ((first == labels) & (second != labels)).sum()
+    return float(stats.binomtest(int(gained), int(gained + lost)).pvalue) if gained + lost else 1.0
+
+
+def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """DeLong's test, with Welch's degrees of freedom so that a small class does not inflate its level.
+
+    Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change.
+    """
+    positive = labels == 1
+    changes = [
+        _share_below(second, members) - _share_below(first, members) for members in (positive, ~positive)
+    ]  # fmt: skip
+    gain = changes[0].mean()
+    variances = np.array([change.var(ddof=1) / len(change) for change in changes])
+    if abs(gain) < 1e-12:
+        return 1.0
+    if variances.sum() < 1e-24:
+        # Every unit moved alike, as from a constant score to a perfect one: a sign test on the smaller class.
+        return math.ldexp(2, -min(map(len, changes)))
+    freedom = variances.sum() ** 2 / sum(
+        one**2 / (len(change) - 1) for one, change in zip(variances, changes, strict=True)
+    )
+    return float(2 * stats.t.sf(abs(gain) / math.sqrt(variances.sum()), freedom))
+
+
+def _share_below(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each member, the share of the other class that it outscores, ties counting half."""
+    return (stats.rankdata(scores)[members] - stats.rankdata(scores[members])) / (~members).sum()
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Adjusted so that the chance of any false finding among them stays at the level. NaN is no test."""
+    tested = np.flatnonzero(~np.isnan(p_values))
+    order = tested[np.argsort(p_values[tested])]
+    adjusted = np.full(len(p_values), np.nan)
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return adjusted
