@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import fabrication
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -273,3 +275,7 @@ def test_paragraphs_add_up(cases):
 @given(st.text())
 def test_any_text_gives_known_kinds(text):
     assert cited(text) <= set(KINDS)
+
+
+def test_the_published_accuracy_is_the_detectors():
+    pd.testing.assert_frame_equal(fabrication.measure()[0], pd.read_csv(fabrication.RESULT))

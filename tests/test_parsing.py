@@ -32,6 +32,7 @@ POSITIVE = [
     f" {D}.",
     f"{D}\nShe sleeps badly and has poor glucose control.",
     f"The patient has {D}.",
+    f"The patient is classified as a {D} (MDD) in the description provided.",
     f"Based on the record, the patient is most likely suffering from {D} (MDD).",
     f'I would classify this patient as "{D}" rather than Control.',
     f"The patient is not a Control. The most likely category is {D}.",

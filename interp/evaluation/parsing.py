@@ -21,7 +21,7 @@ _EXPLANATION = re.compile(
 _POSITIVE, _NEGATIVE = "\ue001", "\ue000"
 _LABEL = f"(?P<label>[{_NEGATIVE}{_POSITIVE}])"
 _FILLER = r"(?:(?:an?|the|most|more|likely|probably|clearly|best|healthy|having|being|category|diagnosis|of) ){0,4}"
-_NOUN = r"(?: (?:group|category|class|subject|patient|participant|case))?"
+_NOUN = r"(?: (?:group|category|class|subject|patient|participant|case|condition))?"
 _WHOLE = re.compile(rf"(?:\w\) )?(?P<denied>(?:not|no|non) )?{_FILLER}{_LABEL}{_NOUN}(?: ?\((?P<aside>[^()]*)\))?")
 _SUBJECT = r"(?:patient|person|individual|subject|participant|case|he|she|they|this)"
 _STATES = (
@@ -30,12 +30,14 @@ _STATES = (
 )
 _ADVERBS = r"(?:(?:is|most|likely|probably|clearly|therefore|(?:appears?|seems?) to|to) ){0,3}"
 _NAMED = r"(?:classif(?:y|ied)|categori[sz]ed?|diagnosed?|label(?:l?ed)?|identified) (?:\w+ ){0,3}?(?:as|with)"
+# Any other word after a label may change its sense: "has control over".
+_GOES_ON = r"because|based|due|given|as|since|with|and|but|rather|according|which|in th(?:e|is)"
 _STATEMENT = re.compile(
     rf"\b(?:(?P<denied>(?:{_SUBJECT} (?:(?:does|do) not {_ADVERBS}{_STATES}|(?:is|are) not(?: {_STATES})?)"
     rf"|not (?:be )?{_NAMED}|not (?:consistent with|indicative of)|no (?:evidence|signs?|indications?) of))"
     rf"|{_SUBJECT} {_ADVERBS}{_STATES}|{_NAMED}|(?:is|are|most|more) (?:consistent with|indicative of)"
     rf"|(?:category|{_OTHER_KEYS}) (?:\w+ ){{0,4}}?(?:is|(?:would|should) be)|suggests?|indicates?):? {_FILLER}{_LABEL}"
-    rf"{_NOUN}(?= ?(?:$|[,;:(-]|(?:because|based|due|given|as|since|with|and|but|rather|according|which|in this)\b))"
+    rf"{_NOUN}(?= ?(?:$|[,;:(-]|(?:{_GOES_ON})\b))"
 )
 _BOTH = re.compile(rf"{_LABEL}{_NOUN},? ?(?:or|and|/|vs|versus|nor|,) ?{_FILLER}(?!(?P=label))[{_NEGATIVE}{_POSITIVE}]")
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|when|either|neither|example|cannot|unable|insufficient|unclear)\b|\?")
