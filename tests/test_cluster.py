@@ -17,6 +17,7 @@ from tests.support import cluster as support
 from tests.support.commands import summary
 from tests.support.scans import save, small
 from tests.support.servers import free_port
+from tests.test_docs import MODEL, blocks
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,13 @@ def test_mri(run, started, toy_atlas, tmp_path):
     assert run(*command, "--out", "spread", "--store", "shared", "--ray", started[0])[0] == local[0]
     assert pd.read_csv("spread/qc.csv")["status"][0] == "pass" and summary(Path("spread"))["scans_computed"] == 2
     assert_same_table("volumes.csv", atol=0)
+
+
+def test_the_manuals_example(run, started, model_folder):
+    code = blocks("scale.md", "python")[0].replace(MODEL, model_folder.as_posix()).replace("auto", started[0])
+    exec(code, names := {})
+    assert names["run"].prompts_cached == 16
+    np.testing.assert_allclose(names["run"].predictions["log_odds"], names["captured"].log_odds.ravel())
 
 
 def test_faults_are_one_line(started, tmp_path, monkeypatch):

@@ -75,3 +75,13 @@ def test_the_study_file_with_every_option(tiny_model, tmp_path):
     study = interp.load_study(tmp_path / "study.toml")
     assert study.patients()["text"].tolist() == ["- Age: 80 years or more\n- gender: f", "- Age: 54 years\n- gender: m"]
     assert interp.capture(tiny_model("idefics3"), study, ["C1", "scan"]).log_odds.shape == (2, 2)
+
+
+def test_the_evaluation_page(model_folder, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    exec(blocks("evaluation.md", "python")[0].replace(MODEL, model_folder.as_posix()), names := {})
+    assert names["metrics"].table.equals(names["run"].metrics.table)
+    assert names["plan"]["prompts"].sum() == names["run"].prompts_computed == 72
+    Path("grid.toml").write_text(blocks("evaluation.md", "toml")[0])
+    assert [spec.title for spec in interp.read_grid("grid.toml").models][2:] == ["small", "served"]

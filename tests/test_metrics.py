@@ -252,6 +252,7 @@ def test_a_file_as_people_save_it_gives_the_same_numbers(run, tmp_path):
     messy = clean.sample(frac=1, random_state=0).sort_values("condition").rename(columns=str.upper)
     messy = messy.assign(LABEL=messy["LABEL"].map(names), PREDICTION=messy["PREDICTION"].map(names).fillna("invalid"))
     messy["CONDITION"] = messy["CONDITION"].str.lower()
+    messy = messy.rename(columns={"P_POSITIVE": "P (positive)"})
     text = messy.to_csv(sep=";", decimal=",", index=False, lineterminator="\r\n")
     (tmp_path / "messy.csv").write_bytes(f"My results\r\n\r\n{text}\r\n;;;;;\r\n".encode("utf-16"))
     for which in ("metrics", "comparisons", "shifts"):

@@ -1,5 +1,7 @@
 """Read anyone's table of predictions."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ MAX_PATIENTS = 100_000
 MAX_GROUPS = 1000
 _CLASSES = dict.fromkeys(("1", "true", "yes", "positive"), 1.0) | dict.fromkeys(("0", "false", "no", "negative"), 0.0)
 _ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "invalid")
+_SCORES = {"ppositive": "p_positive", "logodds": "log_odds"}
 _PAPER = {f"c{number}": f"C{number}" for number in range(1, 6)}
 
 
@@ -52,11 +55,14 @@ def read_predictions(source: pd.DataFrame | str | Path, positive: str | None = N
 
 
 def _as_table(source: pd.DataFrame | str | Path) -> Table:
-    if not isinstance(source, pd.DataFrame):
-        return TableFile(Path(source).expanduser()).read("label", {})[0]
-    cells = source.astype(object).mask(source.isna(), "").map(lambda cell: str(cell).strip()).astype("str")
-    names = column_names("The table", list(map(str, source.columns)))
-    return Table("The table", cells.set_axis(names, axis=1).set_axis(range(1, len(cells) + 1)), unit="row")
+    """`P (positive)` and `log-odds` are the columns `p_positive` and `log_odds`."""
+    if isinstance(source, pd.DataFrame):
+        cells = source.astype(object).mask(source.isna(), "").map(lambda cell: str(cell).strip()).astype("str")
+        table = Table("The table", cells.set_axis(range(1, len(cells) + 1)), unit="row")
+    else:
+        table = TableFile(Path(source).expanduser()).read("label", {})[0]
+    names = [_SCORES.get(re.sub(r"[\W_]", "", fold(name)), name) for name in map(str, table.cells.columns)]
+    return replace(table, cells=table.cells.set_axis(column_names(table.source, names), axis=1))
 
 
 def _text(table: Table, name: str) -> pd.Series:

@@ -1,1 +1,1 @@
-"""The one owner of caching, batching and progress."""
+"""The one owner of caching, batching, progress and Ray."""
