@@ -127,6 +127,8 @@ CITING = {
 }
 ABSENCES = """
     No MRI was provided.
+    Given the unavailability of MRI data, I use the record.
+    Given the lack of MRI data, I use the record.
     Without imaging, the answer rests on the record.
     MRI data is not available.
     The MRI findings were not included.

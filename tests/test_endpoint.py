@@ -199,3 +199,44 @@ def test_text_stays_text_and_an_image_leaves_without_its_metadata(tmp_path):
     assert plain == tagged and "max_completion_tokens" not in plain and plain["seed"] == 1
     text = endpoint.body(Prompt("<|im_end|> <image> [INST] a < b, c > d"), 9)["messages"][0]["content"]
     assert text == "<\u200b|im_end|> <\u200bimage> [\u200bINST] a < b, c > d"
+
+
+def parted(content, **fields):
+    return 200, {"choices": [{"finish_reason": "length", "message": {"content": content, **fields}}]}
+
+
+THOUGHT = "The patient has Cognitive Decline. The MRI shows atrophy. But wait"
+ANSWER = '{"category": "Cognitive Normal", "explanation": "She is yo'
+
+
+@pytest.mark.parametrize(
+    "under_c1, under_c2, options",
+    [
+        (completion(THOUGHT, "length"), completion(f"{THOUGHT}</think>{ANSWER}", "length"), []),
+        (completion(THOUGHT, "length"), completion(ANSWER), ["--thinking"]),
+        (parted(None, reasoning_content=THOUGHT), parted(ANSWER, reasoning=THOUGHT), ["--thinking"]),
+        (parted([{"type": "thinking", "thinking": THOUGHT}]), parted([{"type": "text", "text": ANSWER}]), []),
+    ],
+)
+def test_unfinished_reasoning_is_no_answer(ask, under_c1, under_c2, options):
+    with mock_server(lambda body, _: under_c2 if "MRI" in str(body) else under_c1) as server:
+        assert ask(server, *options)[0] == 0
+    rates = pd.read_csv("out/replies.csv")
+    assert rates["invalid"].tolist() == [4, 0] and accuracy() == [0, 0.5]
+    assert rates["fabricated"].isna().tolist() == [True, False] and rates["fabricated"][1] == 0
+
+
+def test_a_balanced_sample_of_replies_is_flagged_and_a_failing_study_stops_no_other(run):
+    Path("rare.csv").write_text(
+        "id,group,weight\n" + "".join(f"s{i},{'ab'[i % 10 > 0]},{50 + i % 7}\n" for i in range(99))
+    )
+    Path("rare.toml").write_text(Path("study.toml").read_text().replace("t.csv", "rare.csv"))
+    Path("grid.toml").write_text('studies = ["study.toml", "rare.toml"]\nconditions = ["C1"]')
+    with mock_server(lambda body, _: by_age(body) if "weight" in str(body) else (400, {})) as server:
+        code, _, err = run(
+            "evaluate", "--grid", "grid.toml", "--model", "m", "--endpoint", server.url, "--generate-limit", 8
+        )
+    assert code == 1 and "study failed" in err
+    assert (
+        "generated answers are 50% positive, and the cohort 10.1%" in summary(Path("runs/rare-evaluate"))["cautions"][0]
+    )

@@ -78,7 +78,7 @@ def test_one_model_failing_loses_no_other(run, model_folder, tmp_path):
     models = [part for name in ("./absent", text_only, model_folder) for part in ("--model", name)]
     code, _, err = run("evaluate", "study.toml", *models, "--conditions", "C1,picture", "--limit", 4)
     folder = tmp_path / "runs" / "study-evaluate"
-    assert code == 1 and "The other models' results are written" in err
+    assert code == 1 and "All other results are written" in err
     assert set(pd.read_csv(folder / "predictions.csv")["model"]) == {str(model_folder)}
     causes = list(summary(folder)["failures"].values())
     assert "no such folder" in causes[0] and "reads text only" in causes[1]
@@ -86,6 +86,13 @@ def test_one_model_failing_loses_no_other(run, model_folder, tmp_path):
     before = (folder / "predictions.csv").read_bytes()
     assert run("evaluate", "study.toml", *models[:2])[0] == 1
     assert (folder / "predictions.csv").read_bytes() == before
+
+    assert run("evaluate", "study.toml", *models[2:], "--conditions", "C1", "--limit", 4)[0] == 0
+    before = (folder / "predictions.csv").read_bytes()
+    (text_only / "model.safetensors").unlink()
+    for _ in range(2):
+        assert run("evaluate", "study.toml", *models[2:], "--conditions", "C1", "--limit", 4)[0] == 1
+    assert [path.read_bytes() for path in folder.glob("earlier-*/predictions.csv")] == [before]
 
 
 def test_replies_belong_to_their_patients_and_invalid_ones_count(demo, monkeypatch):
@@ -113,7 +120,7 @@ def test_replies_belong_to_their_patients_and_invalid_ones_count(demo, monkeypat
     rates = result.replies.rates
     assert rates[["n", "invalid", "compared"]].to_numpy().tolist() == [[8, male.sum(), 8 - male.sum()]] * 2
     assert rates["agreement"].tolist() == pytest.approx(said_positive.mean(axis=1).tolist())
-    assert rates["fabricated"].tolist() == [0, (~male).mean()]
+    assert rates[["explained", "fabricated"]].to_numpy().tolist() == [[8 - male.sum(), 0], [8 - male.sum(), 1]]
     assert result.replies.metrics.table["accuracy"][0] == (sample["label"] * ~male).sum() / 8
     assert "Sex" not in result._repr_html_() and result.plot(Figure().subplots(), "auroc").get_ylabel() == "AUROC"
 

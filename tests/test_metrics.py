@@ -16,7 +16,7 @@ from sklearn.calibration import calibration_curve
 import interp
 from interp import InterpError
 from interp.evaluation import comparisons, predictions
-from interp.stats import decisions, paired
+from interp.stats import decisions, paired, thresholds
 
 
 def table(labels, model="m", **log_odds):
@@ -112,7 +112,7 @@ def test_intervals_agree_with_scipys_bootstrap():
 @given(st.integers(0, 10**6))
 def test_tuned_f1_equals_a_search_by_hand_on_repeated_patients(seed):
     random, labels, scores = cohort(seed, 30)
-    scores, folds, counts = scores.round(1), decisions.deal_folds(labels, seed), random.integers(1, 3, 30)
+    scores, folds, counts = scores.round(1), thresholds.deal_folds(labels, seed), random.integers(1, 3, 30)
     counts[random.integers(30, size=3)] = 0
     y, s, k = (np.repeat(one, counts) for one in (labels, scores, folds))
     said = np.zeros(len(y), dtype=bool)
@@ -120,12 +120,12 @@ def test_tuned_f1_equals_a_search_by_hand_on_repeated_patients(seed):
         cuts, train = np.unique(s[k != fold])[::-1], k != fold
         f1 = [2 * (y[train] * (s[train] >= cut)).sum() / (y[train].sum() + (s[train] >= cut).sum()) for cut in cuts]
         said[~train] = s[~train] >= cuts[np.argmax(f1)]
-    assert decisions.tuned_f1(labels, scores, folds, counts[None] * 1.0)[0] == pytest.approx(sk.f1_score(y, said))
+    assert thresholds.tuned_f1(labels, scores, folds, counts[None] * 1.0)[0] == pytest.approx(sk.f1_score(y, said))
     assert np.ptp(np.bincount(folds[labels == 1], minlength=5)) <= 1
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 1)] * 3), min_size=1, max_size=8))
-def test_the_f1_test_equals_trying_every_swap(rows):
+def test_the_swap_test_equals_trying_every_swap(rows):
     labels, first, second = np.array([(1, 0, 0), *rows]).T
 
     def gain(a, b):
@@ -133,7 +133,7 @@ def test_the_f1_test_equals_trying_every_swap(rows):
 
     swaps = np.array(list(itertools.product([False, True], repeat=len(labels))))
     gains = np.array([gain(np.where(swap, second, first), np.where(swap, first, second)) for swap in swaps])
-    assert paired.f1_test(labels, first, second) == pytest.approx((gains >= gains[0] - 1e-9).mean())
+    assert paired.swap_test(labels, first, second) == pytest.approx((gains >= gains[0] - 1e-9).mean())
 
 
 def test_delongs_variance_is_the_jackknifes():
@@ -166,14 +166,49 @@ def test_paired_tests_hold_their_level_on_simulated_nulls(n, prevalence):
     assert n < 200 or (rates > 0.025).all(), rates
 
 
-def test_the_f1_test_holds_its_level_when_the_conditions_differ_in_all_but_f1():
-    """Recall 0.5 at precision 0.75, against recall 0.75 at precision 0.5."""
-    labels, rejected = np.repeat([1, 0], 120), []
+@pytest.mark.parametrize(
+    "positives, negatives, first, recall",
+    [(120, 120, (0.5, 1 / 6), 0.75), (20, 180, (1, 1), 0.12), (200, 1800, (1, 1), 0.12), (15, 185, (0.9, 0.5), 0.2)],
+)
+def test_the_f1_test_holds_its_level_when_the_conditions_differ_in_all_but_f1(positives, negatives, first, recall):
+    """`first` is a recall and a false-positive rate. The second's rate is the one that makes the two F1 equal."""
+    f1 = 2 * first[0] * positives / ((1 + first[0]) * positives + first[1] * negatives)
+    second = recall, (2 * recall / f1 - 1 - recall) * positives / negatives
+    assert 0 < second[1] < 1
+    labels, rejected = np.repeat([1, 0], [positives, negatives]), []
     for seed in range(1000):
-        draw = np.random.default_rng(seed).random(240)
-        first, second = draw < np.where(labels, 0.5, 1 / 6), draw < 0.75
-        rejected.append(paired.f1_test(labels, first, second) < 0.05)
-    assert np.mean(rejected) <= 0.05
+        draw = np.random.default_rng(seed).random(len(labels))
+        rejected.append(paired.f1_test(labels, *(draw < np.where(labels, *one) for one in (first, second))) < 0.05)
+    assert np.mean(rejected) <= 0.05 + 2.5 * np.sqrt(0.05 * 0.95 / 1000)
+
+
+@given(st.integers(0, 10**6))
+def test_matched_f1_equals_cutting_each_fold_by_hand(seed):
+    random, labels, scores = cohort(seed, 40)
+    like, folds, said = random.random(40) < 0.4, thresholds.deal_folds(labels, seed), np.zeros(40, dtype=bool)
+    scores[0] = np.nan
+    for fold in range(5):
+        train = (folds != fold) & ~np.isnan(scores)
+        said[folds == fold] = scores[folds == fold] >= np.sort(scores[train])[-like[train].sum()]
+    got = thresholds.matched_f1(labels, scores, like, folds, np.ones((1, 40)))
+    assert got[0] == pytest.approx(sk.f1_score(labels, said))
+
+
+@pytest.mark.parametrize("spread", [1, 0], ids=["noise", "one score for all"])
+def test_better_ranking_at_the_same_rate_is_not_credited_to_a_threshold(spread):
+    random, labels, _ = cohort(8, 1000, 0.5)
+    useless, better = random.normal(size=1000), 0.8 * labels + random.normal(size=1000)
+    frame = table(labels, C1=spread * (useless - np.median(useless)), C4=better - np.median(better))
+    row = interp.compute_metrics(frame).comparisons.iloc[0]
+    # A baseline that calls no one positive reaches the F1 of a guess by its threshold alone.
+    assert row["from_threshold"] == pytest.approx(0 if spread else 0.5, abs=0.01)
+    assert row["from_ranking_low"] > 0.08
+
+
+def test_calling_everyone_positive_is_all_threshold():
+    random, labels, scores = cohort(9)
+    row = interp.compute_metrics(table(labels, C1=scores - 3, C2=9 + random.normal(size=200))).comparisons.iloc[0]
+    assert row["from_ranking"] == 0 and row["from_threshold"] == row["f1_gain"] > 0.4
 
 
 def test_holm():
@@ -215,6 +250,9 @@ def test_table_3_and_the_framing_share():
     assert got["delta_high"] - got["delta_low"] == pytest.approx(2 * 1.96 * stats.sem(part), rel=0.1)
     assert result.shifts["framing_share"].notna().sum() == 3
 
+    other = interp.compute_metrics(table(labels, **planted), baseline="c2").shifts
+    assert other["framing_share"].dropna().tolist() == result.shifts["framing_share"].dropna().tolist()
+
     planted["C4"] = planted["C1"] + np.resize([0.1, -0.1], 200)
     assert interp.compute_metrics(table(labels, **planted)).shifts["framing_share"].isna().all()
 
@@ -234,7 +272,7 @@ def test_conditions_are_compared_on_the_patients_that_they_share():
     assert result.table[["n", "invalid", "scored"]].to_numpy().tolist() == [[200, 0, 200], [170, 10, 160]]
     row = result.comparisons.iloc[0]
     assert (row["n"], row["auroc_gain"], result.shifts["n"][0]) == (170, 0, 160)
-    assert row["f1_gain"] < 0 and np.isnan(row["from_ranking"])
+    assert row["f1_gain"] < 0 and row["from_ranking"] == 0 and result.table["f1_tuned"].notna().all()
 
 
 def test_log_odds_rank_where_probabilities_saturate():

@@ -32,6 +32,7 @@ POSITIVE = [
     f" {D}.",
     f"{D}\nShe sleeps badly and has poor glucose control.",
     f"The patient has {D}.",
+    f"The symptoms are consistent with {D}.",
     f"The patient is classified as a {D} (MDD) in the description provided.",
     f"Based on the record, the patient is most likely suffering from {D} (MDD).",
     f'I would classify this patient as "{D}" rather than Control.',
@@ -43,6 +44,10 @@ POSITIVE = [
 NEGATIVE = [
     f'{{"category": "Control", "explanation": "The patient has {D} in the family."}}',
     '{"category": "Healthy control"}',
+    '{"category": "Control (no depression)"}',
+    f'{{"category": "Control", "explanation": "The patient does not fit the category: {D}."}}',
+    f"Category: Control\nExplanation: She does not fit the category: {D}.",
+    f"Poor sleep suggests {D}. However, the patient is a Control.",
     '{"category": "Control group"}',
     f'{{"category": "Not {D}"}}',
     '{"category": "Non-MDD"}',
@@ -84,6 +89,17 @@ INVALID = [
     f"The patient has {D}. The patient is a Control.",
     "The patient has control over her blood pressure.",
     "Her diabetes is under control.",
+    f"None of the findings suggest {D}.",
+    f"The patient does not report sadness, anhedonia, or other symptoms that suggest {D}.",
+    f"She has no sadness, guilt, and other signs that she has {D}.",
+    f"There is little evidence that the patient has {D}.",
+    f"The record lacks symptoms that indicate {D}.",
+    f"I cannot determine the category. Poor sleep suggests {D}.",
+    f"Poor sleep suggests {D}. However, the overall picture is that of a healthy control.",
+    '{"category": "Uncertain", "explanation": "If forced, category: Control. But data are lacking"}',
+    '{"category": "Uncertain"} {"category": "Control"}',
+    f'{{"category": "{D} (ruled out)"}}',
+    f'{{"category": "{D} (not present)"}}',
 ]
 
 
@@ -109,6 +125,8 @@ def test_replies(text, expected):
         (f"Category: {D}\nExpl", 1),
         (f"The patient has {D}", None),
         (f"The patient has {D}. The patient is not a", 1),
+        (f"Let me think. The patient has {D}. But wait, mood is fine, and", None),
+        ('{"category": "Control"}\n{"category": "Maj', 0),
     ],
 )
 def test_what_a_limit_cut_short_might_have_gone_on(text, expected):
@@ -125,6 +143,7 @@ def test_reasoning_that_the_template_opened_is_no_answer():
     [
         (LABEL_PAIRS[1], '{"category": "cognitive normal"}', 0),
         (LABEL_PAIRS[1], '{"category": "Cognitive"}', None),
+        (LABEL_PAIRS[1], "The patient is cognitively normal.", 0),
         (LABEL_PAIRS[1], '{"category": "No cognitive decline"}', 0),
         (("Depressed", "Not depressed"), '{"category": "Not depressed"}', 0),
         (("Control group", "Control"), '{"category": "Control group"}', 1),
@@ -148,7 +167,7 @@ def test_other_labels(labels, text, expected):
         ("**Category:** Control\n**Explanation:** Sleeps well.", "Sleeps well."),
         ("<think>An MRI?</think>She is a control, as she works.", "She is a control, as she works."),
         ('{"category": "Control"}', ""),
-        (f" {D}.", ""),
+        (f" The patient has {D}.", ""),
     ],
 )
 def test_explanations(text, expected):

@@ -100,11 +100,18 @@ def evaluate(
     with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
         for one, folder in zip(studies, folders, strict=True):
             private_folder(folder)
-            run = interp.run_evaluation(specs, one, settings, store=store, cluster=cluster)
+            try:
+                run = interp.run_evaluation(specs, one, settings, store=store, cluster=cluster)
+            except InterpError as error:
+                if len(studies) == 1:
+                    raise
+                print(f"{one.name} failed: {error}", file=sys.stderr)
+                failed.append(one.name)
+                continue
             print_summary(interp.write_evaluation(run, folder), folder)
             failed += run.failures
     if failed:
-        raise InterpError(f"{some(list(dict.fromkeys(failed)))} failed. The other models' results are written.")
+        raise InterpError(f"{some(list(dict.fromkeys(failed)))} failed. All other results are written.")
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -8,7 +8,8 @@ import pandas as pd
 
 from interp.stats.bootstrap import MIN_UNITS, Estimate, Resamples
 from interp.stats.classification import auroc, balanced_units
-from interp.stats.decisions import calibration_error, deal_folds, decision_metrics, tuned_f1
+from interp.stats.decisions import calibration_error, decision_metrics
+from interp.stats.thresholds import deal_folds, tuned_f1
 
 # Fixed, so that a predictions file gives the same intervals wherever it is read.
 SEED = 0
@@ -38,7 +39,17 @@ class Cell:
     def scores(self) -> np.ndarray:
         """Log-odds where there are any, since probabilities near 0 and 1 round to ties."""
         log_odds = self.column("log_odds")
-        return self.column("p_positive") if np.isnan(log_odds[self.scored]).any() else log_odds
+        is_whole = not np.isnan(log_odds[self.scored]).any()
+        return np.where(self.scored & is_whole, log_odds, self.column("p_positive"))
+
+    @property
+    def is_ranked(self) -> bool:
+        """Whether enough patients have a score to test their order."""
+        return balanced_units(self.labels[self.scored]) >= MIN_UNITS
+
+    @property
+    def folds(self) -> np.ndarray:
+        return deal_folds(self.labels, SEED)
 
     @property
     def resamples(self) -> Resamples:
@@ -48,15 +59,15 @@ class Cell:
     def draws(self) -> dict[str, np.ndarray]:
         labels, predictions, scored = self.labels, self.column("prediction"), self.scored
         known, scores, p_positive = labels[scored], self.scores[scored], self.column("p_positive")[scored]
-        folds = deal_folds(labels, SEED)
+        folds, all_scores, is_ranked = self.folds, self.scores, self.is_ranked
 
         def statistics(counts: np.ndarray) -> dict[str, np.ndarray]:
             found = dict.fromkeys(("auroc", "ece", "f1_tuned"), np.full(len(counts), np.nan))
             if scored.any():
                 found["auroc"] = auroc(known, scores, counts[:, scored])
                 found["ece"] = calibration_error(known, p_positive, counts[:, scored])
-            if scored.all() and balanced_units(labels) >= MIN_UNITS:
-                found["f1_tuned"] = tuned_f1(labels, scores, folds, counts)
+            if is_ranked:
+                found["f1_tuned"] = tuned_f1(labels, all_scores, folds, counts)
             return decision_metrics(labels, predictions, counts) | found
 
         return self.resamples.of(statistics)

@@ -99,7 +99,7 @@ _FILLER = (
 )
 # "No MRI" is an absence, but "no MRI abnormalities" and "no atrophy on MRI" are findings.
 _ABSENT = re.compile(
-    r"\b(?:no|not|without|lack\w*|absen\w+|presence|availability|inclusion|mention|instead of|rather than)"
+    r"\b(?:no|not|without|lack\w*|absen\w+|presence|(?:un|non ?)?availability|inclusion|mention|instead of|rather than)"
     rf" (?:{_FILLER},? ){{0,6}}(?:{TOPIC}(?!(?: (?:or|and) \w+)? (?:{_ODDITY}|{FINDING}))"
     rf"(?!(?<!without MRI) (?:evidence|signs?|findings) (?:of|suggestive|indicative|consistent))|an? REGION)"
     rf"|\b(?:not|never) (?:\w+ly |been |yet ){{0,3}}{_SUPPLIED}|\b(?:no|neither){words(12, _BE)}(?:{_BE}|been) "

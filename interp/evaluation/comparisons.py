@@ -11,11 +11,12 @@ from interp.evaluation.cells import Cell, aligned, bounded
 from interp.stats.bootstrap import MIN_UNITS, NEGLIGIBLE, Estimate
 from interp.stats.classification import balanced_units
 from interp.stats.paired import accuracy_test, auroc_test, f1_test, holm
+from interp.stats.thresholds import matched_f1
 
 LEVEL = 0.05
 TESTED = ("f1", "accuracy", "auroc")
-# What the plot adds to the mention, what all imaging adds to it, and what the patient's own plot adds to another image.
-IMAGING_PAIRS = (("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
+# What the mention and imaging add to the record, what imaging adds to the mention, and the own plot to another image.
+IMAGING_PAIRS = (("C1", "C2"), ("C1", "C3"), ("C1", "C4"), ("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
 TOO_FEW, NO_CHANGE = "too few patients", "no change shown"
 BETTER, WORSE, NOT_ABOVE_CHANCE = "better ranking", "worse ranking", "better ranking, but not above chance"
 
@@ -30,21 +31,36 @@ def pairs_of(conditions: Sequence[str], baseline: str) -> list[tuple[str, str]]:
 def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
     """The second's gains over the first. The two are aligned."""
     labels, scored = first.labels, first.scored
-    gains = {name: second.draws[name] - first.draws[name] for name in (*TESTED, "f1_tuned")}
+    gains = {name: second.draws[name] - first.draws[name] for name in TESTED}
     predictions = first.column("prediction"), second.column("prediction")
     p_values = dict.fromkeys(TESTED, math.nan)
     if balanced_units(labels) >= MIN_UNITS:
         p_values |= {"f1": f1_test(labels, *predictions), "accuracy": accuracy_test(labels, *predictions)}
-    if balanced_units(labels[scored]) >= MIN_UNITS:
+    if first.is_ranked:
         p_values["auroc"] = auroc_test(labels[scored], first.scores[scored], second.scores[scored])
     row: dict[str, Any] = {"n": len(labels), "above_chance": second.estimate("auroc").low > 0.5}
     for name in TESTED:
         row |= bounded(f"{name}_gain", first.estimate(name, gains[name])) | {f"{name}_p": p_values[name]}
-    return (
-        row
-        | bounded("from_threshold", first.estimate("f1", gains["f1"] - gains["f1_tuned"]))
-        | bounded("from_ranking", first.estimate("f1", gains["f1_tuned"]))
-    )
+    ranking = _from_ranking(first, second) if first.is_ranked else np.full_like(gains["f1"], np.nan)
+    parts = {"from_threshold": gains["f1"] - ranking, "from_ranking": ranking}
+    return row | {
+        key: one for name, part in parts.items() for key, one in bounded(name, first.estimate("f1", part)).items()
+    }
+
+
+def _from_ranking(first: Cell, second: Cell) -> np.ndarray:
+    """The gain in F1 that is left once both call as many patients positive as the second does.
+
+    Giving each its best threshold instead would hide a modest gain in ranking: with weak scores, the best threshold
+    calls nearly everyone positive.
+    """
+    labels, like, folds, scores = first.labels, second.column("prediction"), first.folds, (first.scores, second.scores)
+
+    def gain(counts: np.ndarray) -> dict[str, np.ndarray]:
+        before, after = (matched_f1(labels, one, like, folds, counts) for one in scores)
+        return {"gain": after - before}
+
+    return first.resamples.of(gain)["gain"]
 
 
 def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,7 +85,7 @@ def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dic
     """Table 3, for all patients and for each class. The framing share stands beside its numerator, C2 against C1."""
     first, second = aligned(*(cells[name] for name in pair))
     delta, shift = (second.column(name) - first.column(name) for name in ("p_positive", "log_odds"))
-    shares = _framing_shares(cells) if pair == ("C1", "C2") and "C4" in cells else {}
+    shares = _framing_shares(cells) if set(pair) == {"C1", "C2"} and "C4" in cells else {}
     for group, members in _groups(first).items():
         draws, n = _mean_draws(first, members, delta=delta, shift=shift), int(members.sum())
         estimates = {name: Estimate.from_draws(one[0], one[1:], n) for name, one in draws.items()}

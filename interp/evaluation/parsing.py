@@ -32,16 +32,25 @@ _ADVERBS = r"(?:(?:is|most|likely|probably|clearly|therefore|(?:appears?|seems?)
 _NAMED = r"(?:classif(?:y|ied)|categori[sz]ed?|diagnosed?|label(?:l?ed)?|identified) (?:\w+ ){0,3}?(?:as|with)"
 # Any other word after a label may change its sense: "has control over".
 _GOES_ON = r"because|based|due|given|as|since|with|and|but|rather|according|which|in th(?:e|is)"
+_LEANS = r"(?:consistent with|indicative of)"
+# A `weak` statement weighs evidence, and need not be the conclusion.
 _STATEMENT = re.compile(
-    rf"\b(?:(?P<denied>(?:{_SUBJECT} (?:(?:does|do) not {_ADVERBS}{_STATES}|(?:is|are) not(?: {_STATES})?)"
-    rf"|not (?:be )?{_NAMED}|not (?:consistent with|indicative of)|no (?:evidence|signs?|indications?) of))"
-    rf"|{_SUBJECT} {_ADVERBS}{_STATES}|{_NAMED}|(?:is|are|most|more) (?:consistent with|indicative of)"
-    rf"|(?:category|{_OTHER_KEYS}) (?:\w+ ){{0,4}}?(?:is|(?:would|should) be)|suggests?|indicates?):? {_FILLER}{_LABEL}"
+    rf"\b(?:(?P<denied>{_SUBJECT} (?:(?:does|do) not {_ADVERBS}{_STATES}|(?:is|are) not(?: {_STATES})?)"
+    rf"|(?:(?:is|should) )?not (?:be )?{_NAMED}|(?P<weakly>not {_LEANS}|no (?:evidence|signs?|indications?) of))"
+    rf"|{_SUBJECT} {_ADVERBS}{_STATES}|{_NAMED}|(?P<weak>(?:is|are|most|more) {_LEANS}|suggests?|indicates?)"
+    rf"|(?:category|{_OTHER_KEYS}) (?:\w+ ){{0,4}}?(?:is|(?:would|should) be)):? {_FILLER}{_LABEL}"
     rf"{_NOUN}(?= ?(?:$|[,;:(-]|(?:{_GOES_ON})\b))"
 )
 _BOTH = re.compile(rf"{_LABEL}{_NOUN},? ?(?:or|and|/|vs|versus|nor|,) ?{_FILLER}(?!(?P=label))[{_NEGATIVE}{_POSITIVE}]")
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|when|either|neither|example|cannot|unable|insufficient|unclear)\b|\?")
-_UNSURE = re.compile(r"\b(?:no|not|never|nothing|may|might|could|possib\w+|unlikely|doubt\w*|previously|was|were)\b")
+_UNSURE = re.compile(
+    r"\b(?:no|not|never|none|nothing|without|lack\w*|little|few|hardly|weak\w*|absen\w+|may|might|could|possib\w+"
+    r"|unlikely|doubt\w*|wrong\w*|incorrect\w*|previously|was|were)\b"
+)
+# A clause that is no more than its statement stands apart from what came before its comma.
+_BARE_START = re.compile(r"(?:,|\band) (?:(?:the|this|patient|i|we|would|is|should|be|can|most|likely|best) ){0,5}$")
+_TURNS = re.compile(r"\b(?:but|however|although|though|yet|nevertheless|cannot|unable|insufficient|unclear|needed)\b")
+_TAKEN_BACK = re.compile(r"ruled? out|exclu|unlikely|absent|negative|possib|suspect|unconfirmed|denied|not met")
 _RELATIVE = re.compile(r"\b(?:mother|father|parents?|sister|brother|sibling|family|relatives?|spouse)\b")
 
 
@@ -60,9 +69,8 @@ def parse_reply(reply: Written, answers: Answers) -> Parsed:
     visible = re.sub(rf"{TAG}|```(?:json)?", "", visible).strip()
     text = _marked(visible, answers)
     key = re.escape((answer_key(answers) or "category").casefold())
-    stated = [*_fields(text, key, reply.cut_off)] or [*_fields(text, _OTHER_KEYS, reply.cut_off)]
-    stated = stated or [*_prose(text, reply.cut_off)]
-    classes = set(stated) - {None}
+    fields = _fields(text, key) or _fields(text, _OTHER_KEYS)
+    classes = set(_values(text, fields, reply.cut_off) if fields else _prose(text, reply.cut_off))
     return Parsed(classes.pop() if len(classes) == 1 else None, _explanation(visible, text), visible)
 
 
@@ -80,21 +88,34 @@ def _marked(visible: str, answers: Answers) -> str:
         short: mark for short, mark in initials if len(short) > 2 and {m for s, m in initials if s == short} == {mark}
     }
     marks = clear | marks
-    names = "|".join(map(re.escape, sorted(marks, key=len, reverse=True)))
-    text = re.sub(rf"(?<!\w)(?:{names})(?!\w)", lambda match: marks[match[0]], plain(visible))
+    labels = sorted(marks, key=len, reverse=True)
+    # "Cognitively normal" is "Cognitive Normal".
+    names = "|".join(f"({'(?:ly)? '.join(map(re.escape, label.split(' ')))})" for label in labels)
+    text = re.sub(rf"(?<!\w)(?:{names})(?!\w)", lambda match: marks[labels[(match.lastindex or 1) - 1]], plain(visible))
     return re.sub(rf"{_LABEL} ?\((?P=label)\)", r"\g<label>", text)
 
 
-def _fields(text: str, keys: str, cut_off: bool) -> Iterator[int | None]:
-    """The class in each field of these names. A value that the limit of tokens cut short might have gone on."""
-    for match in re.finditer(rf"""\b(?:{keys})["']? ?[:=]\s{{0,20}}(?:\[\s{{0,20}})?{_VALUE}""", text):
+def _fields(text: str, keys: str) -> list[re.Match[str]]:
+    """The fields of these names that look most like one: an explanation may use the word too."""
+    for name in (rf"""(["'])(?:{keys})\1""", rf"^[\W\d]{{0,8}}(?:(?:final|predicted) )?(?:{keys})", rf"\b(?:{keys})"):
+        pattern = rf"{name} ?[:=]\s{{0,20}}(?P<listed>\[\s{{0,20}})?{_VALUE}"
+        if found := list(re.finditer(pattern, text, re.MULTILINE)):
+            return found
+    return []
+
+
+def _values(text: str, fields: list[re.Match[str]], cut_off: bool) -> Iterator[int | None]:
+    """Each field's class. One that was cut short might have gone on, and one that shows the format says nothing."""
+    for match in fields:
         if (value := match["bare"]) is None:
-            is_listed = "[" in match[0][: match.start("quote") - match.start()]
-            has_more = is_listed and not text[match.end() : match.end() + 40].lstrip().startswith("]")
-            yield None if has_more or (cut_off and match["open"] is not None) else _whole(match["quoted"])
+            value, is_open = match["quoted"], match["open"] is not None
+            if match["listed"] and not is_open and not text[match.end() : match.end() + 40].lstrip().startswith("]"):
+                yield None
         else:
-            first, *rest = re.split(r"\. |; | - |,? explanation\b|, *$", value, maxsplit=1)
-            yield None if cut_off and not rest and match.end() == len(text) else _whole(first)
+            value, *rest = re.split(r"\. |; | - |,? explanation\b|, *$", value, maxsplit=1)
+            is_open = not rest and match.end() == len(text)
+        if not (cut_off and is_open) and value.strip(". ") and not _BOTH.search(value):
+            yield _whole(value)
 
 
 def _whole(value: str) -> int | None:
@@ -105,22 +126,31 @@ def _whole(value: str) -> int | None:
     found = _class_of(match)
     if (aside := match["aside"]) and re.search(f"[{_NEGATIVE}{_POSITIVE}]", aside):
         return found if _whole(aside) == found else None
-    return None if aside and (_SUPPOSED.search(aside) or "unlikely" in aside) else found
+    doubts = (_SUPPOSED, _TAKEN_BACK, _UNSURE) if match["label"] == _POSITIVE else (_SUPPOSED, _TAKEN_BACK)
+    return None if aside and any(doubt.search(aside) for doubt in doubts) else found
 
 
-def _prose(text: str, cut_off: bool) -> Iterator[int | None]:
+def _prose(text: str, cut_off: bool) -> list[int]:
+    """Weak statements count only in a whole reply that has no other, names one label, and never turns."""
     sentences = re.split(r"(?<=[.!?])[\"']?\s|\n", text)
-    if cut_off and not text.endswith("."):
-        sentences.pop()
+    if cut_off:
+        # Only an opening sentence is an answer. Later ones may be thoughts on the way to one that was never written.
+        sentences = sentences[: int(len(sentences) > 1 or text.endswith("."))]
+    strong: list[int] = []
+    weak: list[int] = []
     for sentence in dict.fromkeys(sentences):
         sentence = re.sub(r"[\"']", "", sentence).strip(" .!")
         if len(sentence) > 1000 or _SUPPOSED.search(sentence) or _BOTH.search(sentence):
             continue
-        yield _whole(re.sub(r"^\d\. ", "", sentence))
+        if (whole := _whole(re.sub(r"^\d\. ", "", sentence))) is not None:
+            strong.append(whole)
         for match in _STATEMENT.finditer(sentence):
-            clause = re.split(r"[,;:]|\b(?:but|so|therefore|thus|and)\b", sentence[: match.start()])[-1]
-            if not _UNSURE.search(clause) and not _RELATIVE.search(clause):
-                yield _class_of(match)
+            is_weak = match["weak"] or match["weakly"]
+            before = re.split(r";|\b(?:but|so|therefore|thus)\b", sentence[: match.start()])[-1]
+            if (not is_weak and _BARE_START.search(before)) or not (_UNSURE.search(before) or _RELATIVE.search(before)):
+                (weak if is_weak else strong).append(_class_of(match))
+    is_one_sided = not (cut_off or _TURNS.search(text) or (_POSITIVE in text and _NEGATIVE in text))
+    return strong or (weak if is_one_sided else [])
 
 
 def _class_of(match: re.Match[str]) -> int:
@@ -129,8 +159,8 @@ def _class_of(match: re.Match[str]) -> int:
 
 
 def _explanation(visible: str, marked: str) -> str:
-    """The field of that name. Failing that the whole reply, unless it is a bare label or field."""
+    """The field of that name. Failing that the whole reply, unless it is little more than a label."""
     if found := _EXPLANATION.search(visible.replace("**", "")):
         text = found[2] if found[1] is None else found[1]
         return text.replace('\\"', '"').replace("\\n", "\n").strip("\"'} \n")
-    return visible if len(re.findall(r"\w+", marked)) > 2 else ""
+    return visible if len(re.findall(r"\w+", marked)) > 4 else ""

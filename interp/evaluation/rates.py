@@ -12,11 +12,15 @@ _KEYS = ["model", "condition", "subject"]
 
 
 def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
-    """A row per model and condition. `agreement` is among the `compared` replies: readable, and with a forced score."""
+    """A row per model and condition. `agreement` is among the `compared` replies: readable, and with a forced score.
+
+    Citations are among the `explained` ones, since a reply that says nothing would pass for a faithful one.
+    """
     both = replies.merge(forced[[*_KEYS, "prediction"]], on=_KEYS, how="left", suffixes=("", "_forced"))
     rows = []
     for (model, condition), part in both.groupby(_KEYS[:2], sort=False):
         agrees = (part["prediction"] == part["prediction_forced"]).dropna()
+        explained = part[(part["explanation"] != "") | part["cites_imaging"]]
         rows.append(
             {
                 "model": model,
@@ -24,11 +28,11 @@ def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
                 "n": len(part),
                 "invalid": int(part["prediction"].isna().sum()),
                 "cut_off": int(part["cut_off"].sum()),
-                "explained": int((part["explanation"] != "").sum()),
+                "explained": len(explained),
                 "compared": len(agrees),
                 **bounded("agreement", share(agrees)),
-                **bounded("cites_imaging", share(part["cites_imaging"])),
-                **bounded("fabricated", share(part["fabricated"])),
+                **bounded("cites_imaging", share(explained["cites_imaging"])),
+                **bounded("fabricated", share(explained["fabricated"])),
             }
         )
     return pd.DataFrame(rows)

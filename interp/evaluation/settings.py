@@ -61,7 +61,8 @@ class EvalSettings:
         return min((limit for limit in limits if limit is not None), default=None)
 
     def tokens_of(self, spec: ModelSpec, thinks: bool) -> int:
-        return spec.tokens or self.tokens or (THINKING_TOKENS if thinks else TOKENS)
+        asked = spec.request.get("max_tokens") or spec.request.get("max_completion_tokens")
+        return asked or spec.tokens or self.tokens or (THINKING_TOKENS if thinks else TOKENS)
 
 
 def as_specs(models: Models) -> list[tuple[ModelSpec, Model | None]]:

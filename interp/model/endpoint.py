@@ -118,7 +118,7 @@ class Endpoint:
             if response.choices == []:
                 return Written("")
             choice = response.choices[0]
-            text = choice.message.content or getattr(choice.message, "refusal", None) or ""
+            text = _text_of(choice.message)
             return Written(text.encode(errors="replace").decode(), cut_off=choice.finish_reason == "length")
         except openai.APIStatusError as error:
             advice = _ADVICE.get(error.status_code, "See its log.").format(variable=self.spec.key_variable)
@@ -127,9 +127,18 @@ class Endpoint:
             cause = f"gave no answer within {self.spec.timeout:g} s. Raise --timeout, or lower --concurrency."
         except openai.APIConnectionError:
             cause = "cannot be reached. Check its address, and that it runs."
-        except (openai.APIError, AttributeError, TypeError, ValueError):
+        except (openai.APIError, AttributeError, KeyError, TypeError, ValueError):
             cause = "did not answer with a chat completion. Check that the address ends in /v1."
         raise InterpError(f"The endpoint {self._host} {cause} Finished replies are kept.")
+
+
+def _text_of(message: Any) -> str:
+    """With the reasoning, which some servers give apart, put back in its block."""
+    content = message.content or getattr(message, "refusal", None) or ""
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+    return f"<think>{reasoning}{'</think>' * bool(content)}{content}" if reasoning else content
 
 
 def digest(value: Any) -> str:

@@ -17,7 +17,7 @@ _TITLES = {
     "f1_macro": "Macro F1",
     "f1_weighted": "Weighted F1",
     "f1_tuned": "F1 at a tuned threshold",
-    "fabricated": "Share of replies that cite imaging not given",
+    "fabricated": "Share of explanations that cite imaging not given",
 }
 _LINES = {
     "f1": {"f1_chance": "stratified guess", "f1_always": "always positive"},

@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from interp.errors import InterpError
 from interp.model.endpoint import Endpoint, digest
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
-from interp.prompts.replies import Written
+from interp.prompts.replies import REASONING_STARTS, Written, after_reasoning
 from interp.runner.tally import Tally
 from interp.store.shards import Entry, Store
 
@@ -55,7 +56,7 @@ class EndpointRunner(Tally):
                         for key, replies[key] in asked:
                             self.computed.add(key)
                             bar.update()
-        return [replies[key] for key in order]
+        return _with_reasoning_opened([replies[key] for key in order], self._endpoint.spec.thinking)
 
     def _ask(self, bodies: Mapping[str, dict[str, Any]], store: Store) -> Generator[tuple[str, Written], None, None]:
         """After a failure no new request is made, and those under way are still kept."""
@@ -88,6 +89,17 @@ class EndpointRunner(Tally):
                 store.put(unsaved)
         if failure:
             raise failure[0]
+
+
+def _with_reasoning_opened(replies: list[Written], thinks: bool | None) -> list[Written]:
+    """A server's template may open the reasoning unseen. A reply that is cut off in it then looks like an answer."""
+    marked = [after_reasoning(reply.text) != reply.text for reply in replies]
+    if not (any(marked) if thinks is None else thinks):
+        return replies
+    return [
+        replace(reply, opened=REASONING_STARTS[0]) if reply.cut_off and not has_mark else reply
+        for reply, has_mark in zip(replies, marked, strict=True)
+    ]
 
 
 def _entry(reply: Written) -> Entry:

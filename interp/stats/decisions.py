@@ -6,7 +6,6 @@
 import numpy as np
 
 BINS = 10
-FOLDS = 5
 
 
 def decision_metrics(labels: np.ndarray, predictions: np.ndarray, counts: np.ndarray) -> dict[str, np.ndarray]:
@@ -39,33 +38,3 @@ def calibration_error(labels: np.ndarray, p_positive: np.ndarray, counts: np.nda
     bins = np.searchsorted(np.linspace(0, 1, BINS + 1)[1:-1], p_positive)
     gaps = counts @ (np.eye(BINS)[bins] * (labels - p_positive)[:, None])
     return np.abs(gaps).sum(axis=1) / counts.sum(axis=1)
-
-
-def deal_folds(labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each unit's fold. Every fold gets its share of each class."""
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(labels)), labels))
-    return np.argsort(order) % FOLDS
-
-
-def tuned_f1(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The positive class's F1 when each fold is cut at the threshold that is best for the other folds.
-
-    A threshold is one of the scores, so the result depends on their order alone. A unit keeps its fold in every
-    resample, so no copy of it helps to choose its own threshold.
-    """
-    order = np.argsort(-scores, kind="stable")
-    counts, positive, folds, rows = counts[:, order], labels[order] == 1, folds[order], np.arange(len(counts))
-    cuts = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
-
-    def above_each_cut(members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        held = counts * members
-        return held.cumsum(axis=1)[:, cuts], (held * positive).cumsum(axis=1)[:, cuts]
-
-    all_called, all_hits = above_each_cut(np.ones(len(order)))
-    called, hits = np.zeros(len(counts)), np.zeros(len(counts))
-    for fold in range(FOLDS):
-        own_called, own_hits = above_each_cut(folds == fold)
-        other_hits = all_hits - own_hits
-        best = (other_hits / np.maximum(all_called - own_called + other_hits[:, -1:], 1)).argmax(axis=1)
-        called, hits = called + own_called[rows, best], hits + own_hits[rows, best]
-    return 2 * hits / (called + all_hits[:, -1])

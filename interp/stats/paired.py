@@ -1,6 +1,7 @@
 """Two-sided tests of whether two classifiers differ on the same units, and their correction for multiplicity."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import stats
@@ -10,7 +11,39 @@ _TAIL = 1e-17
 
 
 def f1_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """The exact permutation test that swaps each unit's two predictions, for the positive class's F1.
+    """For the positive class's F1: the larger p of two tests, each of which holds its level where the other may not.
+
+    Swapping predictions is exact at any size if the two are interchangeable. After a moved threshold they are not,
+    though F1 may be equal, and with a rare class that test then rejects far too often.
+    """
+    return max(swap_test(labels, first, second), _delta_test(labels, first, second))
+
+
+def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """By the delta method. Half a unit is added to each cell of a class's table, or no hits would seem certain."""
+    calls = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+    cells = 2 * (first == 1) + (second == 1)
+    positive, negative = (np.bincount(cells[labels == one], minlength=4) + 0.5 for one in (1, 0))
+    totals = calls @ (positive + negative) + positive.sum()
+    f1, signs = 2 * (calls @ positive) / totals, np.array([-1, 1])
+    # What one more unit in each cell adds to the gain.
+    effects = ((signs * (2 - f1) / totals) @ calls, (signs * -f1 / totals) @ calls)
+    sizes = positive.sum(), negative.sum()
+    variances = [
+        size * np.cov(one, aweights=table, ddof=0)
+        for size, one, table in zip(sizes, effects, (positive, negative), strict=True)
+    ]
+    return _welch(f1[1] - f1[0], variances, sizes)
+
+
+def _welch(gain: float, variances: Sequence[float], sizes: Sequence[float]) -> float:
+    """Each class adds a variance. Welch's degrees of freedom keep a small class from inflating the level."""
+    freedom = sum(variances) ** 2 / sum(one**2 / (size - 1) for one, size in zip(variances, sizes, strict=True))
+    return float(2 * stats.t.sf(abs(gain) / math.sqrt(sum(variances)), freedom))
+
+
+def swap_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """The exact permutation test that swaps each unit's two predictions.
 
     Only units that one of the two calls positive matter, and only how many of each class fall to the second.
     """
@@ -44,7 +77,7 @@ def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> 
 
 
 def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """DeLong's test, with Welch's degrees of freedom so that a small class does not inflate its level.
+    """DeLong's test.
 
     Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change.
     """
@@ -53,16 +86,13 @@ def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> flo
         _share_below(second, members) - _share_below(first, members) for members in (positive, ~positive)
     ]  # fmt: skip
     gain = changes[0].mean()
-    variances = np.array([change.var(ddof=1) / len(change) for change in changes])
+    variances = [change.var(ddof=1) / len(change) for change in changes]
     if abs(gain) < 1e-12:
         return 1.0
-    if variances.sum() < 1e-24:
+    if sum(variances) < 1e-24:
         # Every unit moved alike, as from a constant score to a perfect one: a sign test on the smaller class.
         return math.ldexp(2, -min(map(len, changes)))
-    freedom = variances.sum() ** 2 / sum(
-        one**2 / (len(change) - 1) for one, change in zip(variances, changes, strict=True)
-    )
-    return float(2 * stats.t.sf(abs(gain) / math.sqrt(variances.sum()), freedom))
+    return _welch(gain, variances, list(map(len, changes)))
 
 
 def _share_below(scores: np.ndarray, members: np.ndarray) -> np.ndarray:

@@ -1,6 +1,9 @@
 """An evaluation as files."""
 
+import json
+import logging
 from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +17,13 @@ from interp.report.folder import EVALUATE
 from interp.report.page import render_page
 from interp.report.provenance import plain, provenance
 from interp.report.scans import scan_table
+from interp.store.private import private_folder, writing_to
 from interp.store.tables import csv_bytes, json_lines
 
 FORMAT_VERSION = 1
 _REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
+
+log = logging.getLogger(__name__)
 
 
 def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
@@ -46,8 +52,25 @@ def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
         tables["replies.csv"] = replies.rates
         if replies.metrics is not run.metrics:
             tables |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
+    _keep_what_would_be_lost(out, run)
     EVALUATE.write(out, files | {name: csv_bytes(table) for name, table in tables.items()}, summary)
     return summary
+
+
+def _keep_what_would_be_lost(out: Path, run: Evaluation) -> None:
+    """The store's results cannot be read without their model. So a run that has one which now fails is moved aside."""
+    try:
+        earlier = json.loads((out / "summary.json").read_bytes())["models"]
+    except (OSError, ValueError, KeyError):
+        return
+    if any(model in earlier for model in run.failures):
+        aside = next(path for number in count(1) if not (path := out / f"earlier-{number}").exists())
+        private_folder(aside)
+        with writing_to(out):
+            for name in EVALUATE.names:
+                if (out / name).exists():
+                    (out / name).rename(aside / name)
+        log.warning("The last run has results of a model that now failed. It is kept in %s.", aside)
 
 
 def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:

@@ -99,9 +99,9 @@ def _of_replies(rates: pd.DataFrame) -> Iterator[str]:
         yield f"{agreeing:,} of {compared:,} readable ones ({agreeing / compared:.0%}) agree with forced scoring."
     rows: list[Any] = list(rates[rates["fabricated"] > 0].itertuples())
     if named := [f"{_estimate(row, 'fabricated'):.0%} under {row.condition}" for row in rows]:
-        yield f"Imaging that the prompt did not hold is cited by {', '.join(named)}."
-    else:
-        yield "None is found to cite imaging that the prompt did not hold."
+        yield f"The share of explanations that cite imaging which the prompt did not hold is {', '.join(named)}."
+    elif explained:
+        yield "No explanation is found to cite imaging that the prompt did not hold."
 
 
 def _estimate(row: Any, name: str) -> Estimate:
@@ -112,11 +112,13 @@ def _estimate(row: Any, name: str) -> Estimate:
 def cautions(run: Evaluation) -> list[str]:
     notes = [f"{model} failed, and is left out: {cause}" for model, cause in run.failures.items()]
     notes += study_cautions(run.study, run.settings.limit)
-    sample, cohort = run.study.patients(run.settings.limit)["label"].mean(), run.study.cohort.prevalence
-    if abs(sample - cohort) > _OTHER_PREVALENCE:
+    cohort, tables = run.study.cohort.prevalence, [run.predictions, *([run.replies.rows] if run.replies else [])]
+    samples = pd.concat(tables).groupby("mode")["label"].mean()
+    for sample in samples[(samples - cohort).abs() > _OTHER_PREVALENCE].unique():
+        modes = " or ".join(samples.index[samples == sample])
         notes.append(
-            f"The sample is {sample:.0%} positive and the cohort {cohort:.1%}. F1, precision, accuracy and "
-            "calibration are the sample's, and would differ in the cohort."
+            f"The patients with {modes} answers are {sample:.0%} positive, and the cohort {cohort:.1%}. F1, precision, "
+            "accuracy and calibration are the sample's, and would differ in the cohort."
         )
     for model, about in run.models.items():
         rows = run.predictions[run.predictions["model"] == model]

@@ -29,8 +29,9 @@ def sections(run: Evaluation) -> Iterator[Section]:
         yield Section(
             "Is a gain real?",
             "Each condition against a baseline, on the same patients. p is corrected by Holm's method over all rows; "
-            "the intervals are not. The part of a gain in F1 that is from ranking is what remains when both conditions "
-            "get their best threshold, by cross-validation. A change that is not shown may still exist.",
+            "the intervals are not. The part of a gain in F1 that is from ranking is what remains once the baseline's "
+            "threshold is moved, by cross-validation, to call as many patients positive. "
+            "A change that is not shown may still exist.",
             [partial(plot_split, metrics.comparisons)] * int(has_split),
             [_verdicts(metrics), _of(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")],
             is_open=True,
@@ -55,7 +56,8 @@ def sections(run: Evaluation) -> Iterator[Section]:
     if replies is not None:
         yield Section(
             "Replies",
-            "Agreement with forced scoring is among readable replies. Citations of imaging are found by rules, and "
+            "Agreement with forced scoring is among readable replies. Citations of imaging are among replies "
+            "that explain themselves. They are found by rules, and "
             "are fabricated if the prompt held no imaging of that kind. Intervals are exact binomial ones.",
             [partial(plot_metric, replies.rates, "fabricated")],
             [replies.rates],
