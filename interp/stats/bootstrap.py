@@ -71,7 +71,7 @@ class Resamples:
 
     def of(self, statistics: Callable[[np.ndarray], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """`statistics` takes `resample unit`. Each result has the sample's value first."""
-        rows = max(_BLOCK // self._counts.shape[1], 1)
+        rows = max(_BLOCK // self._counts.shape[1], 32)
         with np.errstate(invalid="ignore", divide="ignore"):
             blocks = [statistics(self._counts[at : at + rows].astype(float)) for at in range(0, 1 + RESAMPLES, rows)]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}

@@ -19,11 +19,11 @@ def deal_folds(labels: np.ndarray, seed: int) -> np.ndarray:
 
 def tuned_f1(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """At the threshold that gives the best F1."""
-    rows, called, hits = np.arange(len(counts)), 0.0, 0.0
+    each, called, hits = np.arange(len(counts)), 0.0, 0.0
     for fold, (own, own_hits), (other, other_hits) in _above_each_cut(labels, scores, folds, counts):
-        positives = counts @ (labels * (folds != fold))
-        best = (other_hits / np.maximum(other + positives[:, None], 1))[:, 1:].argmax(axis=1) + 1
-        called, hits = called + own[rows, best], hits + own_hits[rows, best]
+        positives = np.maximum(counts @ (labels * (folds != fold)), 1)
+        best = (other_hits[1:] / (other[1:] + positives)).argmax(axis=0) + 1
+        called, hits = called + own[best, each], hits + own_hits[best, each]
     return 2 * hits / (called + counts @ labels)
 
 
@@ -31,34 +31,34 @@ def matched_f1(
     labels: np.ndarray, scores: np.ndarray, like: np.ndarray, folds: np.ndarray, counts: np.ndarray
 ) -> np.ndarray:
     """At the threshold that calls as many units positive as the predictions `like` do. Ties at it count in part."""
-    rows, called, hits = np.arange(len(counts)), 0.0, 0.0
+    each, called, hits = np.arange(len(counts)), 0.0, 0.0
     for fold, (own, own_hits), (other, _) in _above_each_cut(labels, scores, folds, counts):
-        wanted = counts @ ((like == 1) & ~np.isnan(scores) & (folds != fold))
-        cut = np.maximum((other < wanted[:, None]).sum(axis=1), 1)
-        part = (wanted - other[rows, cut - 1]) / np.maximum(other[rows, cut] - other[rows, cut - 1], 1)
+        wanted = (counts @ ((like == 1) & ~np.isnan(scores) & (folds != fold))).astype(other.dtype)
+        cut = np.maximum(np.count_nonzero(other < wanted, axis=0), 1)
+        part = (wanted - other[cut - 1, each]) / np.maximum(other[cut, each] - other[cut - 1, each], 1)
         # To call everyone positive is to have no threshold, not one at the lowest score that was seen.
-        everyone = wanted == other[:, -1]
-        cut, part = np.where(everyone, other.shape[1] - 1, cut), np.where(everyone, 1, part)
-        called = called + part * own[rows, cut] + (1 - part) * own[rows, cut - 1]
-        hits = hits + part * own_hits[rows, cut] + (1 - part) * own_hits[rows, cut - 1]
+        everyone = wanted == other[-1]
+        cut, part = np.where(everyone, len(other) - 1, cut), np.where(everyone, 1, part)
+        called = called + part * own[cut, each] + (1 - part) * own[cut - 1, each]
+        hits = hits + part * own_hits[cut, each] + (1 - part) * own_hits[cut - 1, each]
     return 2 * hits / (called + counts @ labels)
 
 
 def _above_each_cut(
     labels: np.ndarray, scores: np.ndarray, folds: np.ndarray, counts: np.ndarray
 ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-    """For each fold and then for the others: the units, and the positive ones, above each cut, as `2 resample cut`.
+    """For each fold and then for the others: the units, and the positive ones, above each cut, as `2 cut resample`.
 
     The first cut is above all scores, and each next one is below one more distinct score.
     """
     order = np.argsort(-scores, kind="stable")[: (~np.isnan(scores)).sum()]
     cuts = np.flatnonzero(np.r_[True, scores[order][1:] != scores[order][:-1], True])
-    weights = np.stack([counts[:, order], counts[:, order] * labels[order]])
-
-    def above(members: np.ndarray | bool) -> np.ndarray:
-        return np.pad((weights * members).cumsum(axis=2), ((0, 0), (0, 0), (1, 0)))[:, :, cuts]
-
-    whole = above(True)
+    weights, own = counts.T.astype(np.int32, order="C"), []
     for fold in range(FOLDS):
-        own = above(folds[order] == fold)
-        yield fold, own, whole - own
+        places = np.flatnonzero(folds[order] == fold)
+        sums = np.zeros((2, len(places) + 1, len(counts)), dtype=np.int32)
+        sums[:, 1:] = weights[order[places]]
+        sums[1, 1:][labels[order[places]] != 1] = 0
+        own.append(sums.cumsum(axis=1, dtype=np.int32).take(places.searchsorted(cuts), axis=1))
+    whole = sum(own[1:], own[0])
+    return ((fold, one, whole - one) for fold, one in enumerate(own))
