@@ -120,7 +120,7 @@ def test_replies_belong_to_their_patients_and_invalid_ones_count(demo, monkeypat
     rates = result.replies.rates
     assert rates[["n", "invalid", "compared"]].to_numpy().tolist() == [[8, male.sum(), 8 - male.sum()]] * 2
     assert rates["agreement"].tolist() == pytest.approx(said_positive.mean(axis=1).tolist())
-    assert rates[["explained", "fabricated"]].to_numpy().tolist() == [[8 - male.sum(), 0], [8 - male.sum(), 1]]
+    assert rates[["explained", "fabricated"]].to_numpy().tolist() == [[8, 0], [8, (~male).mean()]]
     assert result.replies.metrics.table["accuracy"][0] == (sample["label"] * ~male).sum() / 8
     assert "Sex" not in result._repr_html_() and result.plot(Figure().subplots(), "auroc").get_ylabel() == "AUROC"
 

@@ -25,7 +25,8 @@ _NOUN = r"(?: (?:group|category|class|subject|patient|participant|case|condition
 _WHOLE = re.compile(rf"(?:\w\) )?(?P<denied>(?:not|no|non) )?{_FILLER}{_LABEL}{_NOUN}(?: ?\((?P<aside>[^()]*)\))?")
 _SUBJECT = r"(?:patient|person|individual|subject|participant|case|he|she|they|this)"
 _STATES = (
-    r"(?:is|are|be|ha(?:s|ve)|(?:suffer(?:s|ing)?) from|experiencing|meets? (?:the )?(?:\w+ )?criteria for"
+    r"(?:(?:(?:is|are|be) |(?<=not ))in(?= the)|is|are|be|ha(?:s|ve)"
+    r"|(?:suffer(?:s|ing)?) from|experiencing|meets? (?:the )?(?:\w+ )?criteria for"
     r"|falls? (?:in|into|under)|belongs? (?:to|in))"
 )
 _ADVERBS = r"(?:(?:is|most|likely|probably|clearly|therefore|(?:appears?|seems?) to|to) ){0,3}"
@@ -138,17 +139,20 @@ def _prose(text: str, cut_off: bool) -> list[int]:
         sentences = sentences[: int(len(sentences) > 1 or text.endswith("."))]
     strong: list[int] = []
     weak: list[int] = []
+    bare: set[int] = set()
     for sentence in dict.fromkeys(sentences):
         sentence = re.sub(r"[\"']", "", sentence).strip(" .!")
         if len(sentence) > 1000 or _SUPPOSED.search(sentence) or _BOTH.search(sentence):
             continue
         if (whole := _whole(re.sub(r"^\d\. ", "", sentence))) is not None:
-            strong.append(whole)
+            bare.add(whole)
         for match in _STATEMENT.finditer(sentence):
             is_weak = match["weak"] or match["weakly"]
             before = re.split(r";|\b(?:but|so|therefore|thus)\b", sentence[: match.start()])[-1]
             if (not is_weak and _BARE_START.search(before)) or not (_UNSURE.search(before) or _RELATIVE.search(before)):
                 (weak if is_weak else strong).append(_class_of(match))
+    # Both labels, each on its own, are a list of the choices.
+    strong += bare if len(bare) == 1 else ()
     is_one_sided = not (cut_off or _TURNS.search(text) or (_POSITIVE in text and _NEGATIVE in text))
     return strong or (weak if is_one_sided else [])
 
@@ -163,4 +167,4 @@ def _explanation(visible: str, marked: str) -> str:
     if found := _EXPLANATION.search(visible.replace("**", "")):
         text = found[2] if found[1] is None else found[1]
         return text.replace('\\"', '"').replace("\\n", "\n").strip("\"'} \n")
-    return visible if len(re.findall(r"\w+", marked)) > 4 else ""
+    return "" if re.search(_LABEL, marked) and len(re.findall(r"\w+", marked)) <= 6 else visible

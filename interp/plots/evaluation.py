@@ -1,8 +1,8 @@
 """Plots of models by conditions."""
 
 from itertools import cycle
+from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
@@ -31,41 +31,49 @@ _LINES = {
 def plot_metric(table: pd.DataFrame, metric: str, ax: Axes | None) -> Axes:
     """The paper's Figure 2: `metric` with bounds by `condition`, a series for each `model`, and its chance levels."""
     with canvas(ax) as ax:
-        conditions, models = list(table["condition"].unique()), list(table["model"].unique())
-        offsets = (np.arange(len(models)) - (len(models) - 1) / 2) * min(0.15, 0.8 / len(models))
-        table = table.assign(x=table["condition"].map(conditions.index), auroc_chance=0.5)
-        handles, names = [], [_short(str(model)) or "model" for model in models]
-        for model, offset, colour, marker in zip(models, offsets, cycle(_COLOURS), cycle(_MARKERS)):
-            rows = table[table["model"] == model]
-            bars = error_bars(rows, metric)
-            handles.append(ax.errorbar(rows["x"] + offset, rows[metric], bars, fmt=marker, color=colour, markersize=5))
+        table = _placed(table, table["condition"], ax).assign(auroc_chance=0.5)
+        legend = _series(table, metric, ax)
         for (column, name), style in zip(_LINES.get(metric, {}).items(), ("--", ":"), strict=False):
             # Conditions on other patients have other chance levels.
-            x, level = table[["x", column]].drop_duplicates().to_numpy().T
-            handles.append(ax.hlines(level, x - 0.5, x + 0.5, GREY, style, linewidth=1))  # type: ignore[arg-type]
-            names.append(name)
-        slanted = {"rotation": 30, "ha": "right"} if len(conditions) * max(map(len, conditions)) > 60 else {}
-        ax.set_xticks(range(len(conditions)), list(map(_short, conditions)), **slanted)  # type: ignore[arg-type]
-        ax.set(xlim=(-0.5, len(conditions) - 0.5), ylim=(-0.03, 1.03), xlabel="Condition")
-        ax.set_ylabel(_TITLES.get(metric, metric.capitalize()))
-        ax.legend(handles, names, loc="center left", bbox_to_anchor=(1, 0.5))
+            x, level = table[["slot", column]].drop_duplicates().to_numpy().T
+            legend.append((ax.hlines(level, x - 0.5, x + 0.5, colors=GREY, linestyle=style, linewidth=1), name))
+        ax.set(ylim=(-0.03, 1.03), xlabel="Condition", ylabel=_TITLES.get(metric, metric.capitalize()))
+        ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
         return ax
 
 
 def plot_split(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    """Each comparison's gain in F1 against the part of it that is from ranking."""
+    """Each comparison's gain in F1 as a bar, and the part of it that is from ranking as a point with bounds."""
     with canvas(ax) as ax:
-        handles, models = [], list(table["model"].unique())
-        for model, colour, marker in zip(models, cycle(_COLOURS), cycle(_MARKERS)):
-            rows = table[table["model"] == model]
-            bars = error_bars(rows, "from_ranking"), error_bars(rows, "f1_gain")
-            points = rows["f1_gain"], rows["from_ranking"]
-            handles.append(ax.errorbar(*points, *bars, fmt=marker, color=colour, markersize=5, elinewidth=0.8))
-        lines = [ax.axline((0, 0), slope=slope, color=GREY, linestyle=style) for slope, style in ((1, "--"), (0, ":"))]
-        ax.set(xlabel="Gain in F1", ylabel="The part from ranking")
-        names = [*(_short(str(model)) for model in models), "all from ranking", "all from the threshold"]
-        ax.legend([*handles, *lines], names, loc="center left", bbox_to_anchor=(1, 0.5))
+        table = _placed(table, table["condition"] + " vs " + table["baseline"], ax)
+        bars = ax.bar(table["x"], table["f1_gain"], 0.9 * _step(table), color="#D0D0D0")
+        legend = [(bars, "the whole gain"), *_series(table, "from_ranking", ax)]
+        ax.axhline(0, color=BLACK, linewidth=0.8)
+        ax.set_ylabel("Gain in F1, and its part from ranking (points)")
+        ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
         return ax
+
+
+def _step(table: pd.DataFrame) -> float:
+    return min(0.2, 0.8 / table["model"].nunique())
+
+
+def _placed(table: pd.DataFrame, groups: pd.Series, ax: Axes) -> pd.DataFrame:
+    """Give each group a labelled `slot` on the axis, and each model its `x` within that."""
+    (slots, names), (places, models) = pd.factorize(groups), pd.factorize(table["model"])
+    labels = [_short(name) for name in names]
+    slanted: dict = {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > 56 else {}
+    ax.set_xticks(range(len(labels)), labels, **slanted)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+    return table.assign(slot=slots, x=slots + (places - (len(models) - 1) / 2) * _step(table))
+
+
+def _series(table: pd.DataFrame, column: str, ax: Axes) -> list[tuple[Any, str]]:
+    legend = []
+    for (model, rows), colour, marker in zip(table.groupby("model", sort=False), cycle(_COLOURS), cycle(_MARKERS)):
+        drawn = ax.errorbar(rows["x"], rows[column], error_bars(rows, column), fmt=marker, color=colour, markersize=5)
+        legend.append((drawn, _short(str(model)) or "model"))
+    return legend
 
 
 def _short(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -49,17 +50,33 @@ def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
     if rows["auroc_p"].isna().all():
         yield "There are too few scores to test ranking, so a gain may be a moved threshold."
         return
-    for verdict, words in ((BETTER, "better"), (NOT_ABOVE_CHANCE, "better, but not above chance,"), (WORSE, "worse")):
-        if named := [
-            f"{row.condition} ({_estimate(row, 'auroc_gain'):+.2f})" for row in against if row.verdict == verdict
-        ]:
-            yield f"Patients are ranked {words} than under {baseline} with {', '.join(named)}, in AUROC."
-    if not any(row.verdict in (BETTER, NOT_ABOVE_CHANCE) for row in against):
+    bare = {name: replace(run.study.condition(name), preamble="") for name in metrics.index}
+    yield from _ranking(against, baseline, [name for name, one in bare.items() if one == bare[baseline]])
+    yield from _mention(run.metrics.shifts.query("model == @model and patients == 'all'"))
+
+
+def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator[str]:
+    """`reworded` are the conditions that differ from the baseline in their preamble alone."""
+    for verdict, sentence in (
+        (BETTER, "AUROC is higher than {}'s under {}."),
+        (NOT_ABOVE_CHANCE, "AUROC is higher than {}'s, but not shown to be above chance, under {}."),
+        (WORSE, "AUROC is lower than {}'s under {}."),
+    ):
+        rows = [row for row in against if row.verdict == verdict]
+        if named := [f"{row.condition} ({_estimate(row, 'auroc_gain'):+.2f})" for row in rows]:
+            yield sentence.format(baseline, ", ".join(named))
+    better = [row.condition for row in against if row.verdict in (BETTER, NOT_ABOVE_CHANCE)]
+    if not better:
         yield f"No condition is shown to rank patients better than {baseline}."
-    if "framing_share" in run.metrics.shifts:
-        shares = run.metrics.shifts.query("model == @model and patients == 'all'").dropna(subset="framing_share")
-        for row in shares.itertuples():
-            yield f"The mention alone gives {_estimate(row, 'framing_share'):.0%} of C4's shift in probability."
+    elif empty := [name for name in better if name in reworded]:
+        yield f"Only the preamble differs under {' and '.join(empty)}, so wording alone can change the ranking."
+
+
+def _mention(shifts: pd.DataFrame) -> Iterator[str]:
+    for row in shifts.query("baseline == 'C1' and condition == 'C2'").itertuples():
+        yield f"The mention of MRI alone shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
+    for row in shifts.dropna(subset="framing_share").itertuples():
+        yield f"The framing share, C2's part of C4's shift, is {_estimate(row, 'framing_share'):.0%}."
 
 
 def _imaging(pairs: dict[Any, Any]) -> Iterator[str]:

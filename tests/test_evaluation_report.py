@@ -1,0 +1,39 @@
+"""The report says that a multimodal gain is real only when it is. All scores here are planted."""
+
+import numpy as np
+import pytest
+
+import interp
+from interp.evaluation.run import Evaluation
+from interp.report.evaluation.findings import findings
+from tests.test_metrics import cohort, table
+
+_, LABELS, WEAK = cohort(0, 400)
+STRONG = WEAK + 2 * LABELS
+
+
+def found(demo, **log_odds):
+    predictions = table(LABELS, **log_odds)
+    run = Evaluation(demo, interp.EvalSettings(), {}, {}, predictions, interp.compute_metrics(predictions), None, 0, 0)
+    return findings(run)["m"]
+
+
+def test_a_scaffold_effect_is_a_moved_threshold(demo):
+    text = found(demo, C1=WEAK - 3, C2=WEAK - 1, C4=WEAK - 0.5, C5=WEAK - 0.5)
+    assert text.startswith("No real multimodal gain is shown") and "No condition is shown to rank" in text
+    assert "F1 rises most under C4" in text and ", significant after correction" in text
+    assert "and ranking +0.00 [+0.00, +0.00]" in text
+    part, whole = (np.mean(1 / (1 + np.exp(-WEAK + shift)) - 1 / (1 + np.exp(3 - WEAK))) for shift in (1, 0.5))
+    assert f"shifts P(positive) by {part:+.2f}" in text and f"C4's shift, is {part / whole:.0%}" in text
+
+
+@pytest.mark.parametrize("swapped, words", [(WEAK, "plot ranks better than"), (STRONG, "plot is not shown to")])
+def test_imaging_that_carries_the_label_is_a_real_gain(demo, swapped, words):
+    text = found(demo, C1=WEAK, C2=WEAK + 1, C4=STRONG, C5=swapped)
+    assert text.startswith("The multimodal gain is real") and words in text and "wording alone" not in text
+
+
+def test_a_gain_that_the_mention_gives_too_is_not_the_imagings(demo):
+    text = found(demo, C1=WEAK, C2=STRONG, C4=STRONG, weather=STRONG)
+    assert text.startswith("No real multimodal gain is shown")
+    assert "Only the preamble differs under C2 and weather" in text
