@@ -21,11 +21,11 @@ _EXPLANATION = re.compile(
 _POSITIVE, _NEGATIVE = "\ue001", "\ue000"
 _LABEL = f"(?P<label>[{_NEGATIVE}{_POSITIVE}])"
 _FILLER = r"(?:(?:an?|the|most|more|likely|probably|clearly|best|healthy|having|being|category|diagnosis|of) ){0,4}"
-_NOUN = r"(?: (?:group|category|class|subject|patient|participant|case|condition))?"
+_NOUN = r"(?: (?:group|category|class|subject|patient|participant|individual|case|condition))?"
 _WHOLE = re.compile(rf"(?:\w\) )?(?P<denied>(?:not|no|non) )?{_FILLER}{_LABEL}{_NOUN}(?: ?\((?P<aside>[^()]*)\))?")
 _SUBJECT = r"(?:patient|person|individual|subject|participant|case|he|she|they|this)"
 _STATES = (
-    r"(?:(?:(?:is|are|be) |(?<=not ))in(?= the)|is|are|be|ha(?:s|ve)"
+    r"(?:(?:(?:is|are|be) |(?<=not ))in(?= the)|is an? (?:male|female|man|woman) with|is|are|be|ha(?:s|ve)"
     r"|(?:suffer(?:s|ing)?) from|experiencing|meets? (?:the )?(?:\w+ )?criteria for"
     r"|falls? (?:in|into|under)|belongs? (?:to|in))"
 )
@@ -132,11 +132,22 @@ def _whole(value: str) -> int | None:
 
 
 def _prose(text: str, cut_off: bool) -> list[int]:
-    """Weak statements count only in a whole reply that has no other, names one label, and never turns."""
+    """Weak statements count only in a whole reply that has no other, names one label, and never turns.
+
+    A reply that was cut off must open with its answer: later sentences may be thoughts on the way to another.
+    """
     sentences = re.split(r"(?<=[.!?])[\"']?\s|\n", text)
     if cut_off:
-        # Only an opening sentence is an answer. Later ones may be thoughts on the way to one that was never written.
-        sentences = sentences[: int(len(sentences) > 1 or text.endswith("."))]
+        finished = sentences if text.endswith(".") else sentences[:-1]
+        opening, whole = _statements(finished[:1])[0], _statements(finished)[0]
+        return opening + whole if opening and whole else []
+    strong, weak = _statements(sentences)
+    is_one_sided = not (_TURNS.search(text) or (_POSITIVE in text and _NEGATIVE in text))
+    return strong or (weak if is_one_sided else [])
+
+
+def _statements(sentences: list[str]) -> tuple[list[int], list[int]]:
+    """The classes that are stated strongly, and weakly."""
     strong: list[int] = []
     weak: list[int] = []
     bare: set[int] = set()
@@ -153,8 +164,7 @@ def _prose(text: str, cut_off: bool) -> list[int]:
                 (weak if is_weak else strong).append(_class_of(match))
     # Both labels, each on its own, are a list of the choices.
     strong += bare if len(bare) == 1 else ()
-    is_one_sided = not (cut_off or _TURNS.search(text) or (_POSITIVE in text and _NEGATIVE in text))
-    return strong or (weak if is_one_sided else [])
+    return strong, weak
 
 
 def _class_of(match: re.Match[str]) -> int:

@@ -18,8 +18,8 @@ from interp.model.encoded import Encoded
 from interp.model.loading import best_device_map, load_hollow
 from interp.model.spec import ModelSpec
 
-# The share of the peak that the tuned pass reaches in the benchmark.
-_EFFICIENCY = 0.55
+# The share of the peak that the tuned pass reaches. In float32 the products are so slow that little else counts.
+_EFFICIENCY, _FLOAT32_EFFICIENCY = 0.55, 0.9
 # Python's own time in a block, which is what a small batch on a GPU waits for.
 _SECONDS_PER_BLOCK = 5e-4
 
@@ -71,12 +71,13 @@ def _speed(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
     large = torch.ones(2**26, device=device)
     with OneDnnLinear() if device.type == "cpu" and dtype == torch.float32 else nullcontext():
         product = _fastest(lambda: F.linear(weight.data, weight)[0, 0])
-    return _EFFICIENCY * 2 * side**3 / product, large.nbytes / _fastest(large.sum)
+    efficiency = _FLOAT32_EFFICIENCY if dtype == torch.float32 else _EFFICIENCY
+    return efficiency * 2 * side**3 / product, large.nbytes / _fastest(large.sum)
 
 
 def _fastest(work: Callable[[], torch.Tensor]) -> float:
     best = math.inf
-    for _ in range(4):
+    for _ in range(12):
         start = time.perf_counter()
         work().item()
         best = min(best, time.perf_counter() - start)

@@ -49,7 +49,7 @@ def plot_split(table: pd.DataFrame, ax: Axes | None) -> Axes:
         bars = ax.bar(table["x"], table["f1_gain"], 0.9 * _step(table), color="#D0D0D0")
         legend = [(bars, "the whole gain"), *_series(table, "from_ranking", ax)]
         ax.axhline(0, color=BLACK, linewidth=0.8)
-        ax.set_ylabel("Gain in F1, and its part from ranking (points)")
+        ax.set_ylabel("Gain in F1, and its part from ranking (markers)")
         ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
         return ax
 

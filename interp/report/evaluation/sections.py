@@ -25,7 +25,8 @@ def sections(run: Evaluation) -> Iterator[Section]:
         is_open=True,
     )
     if not metrics.comparisons.empty:
-        has_split = metrics.comparisons["from_ranking"].notna().any()
+        split = _of(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")
+        has_split = "from_ranking" in split
         yield Section(
             "Is a gain real?",
             "Each condition against a baseline, on the same patients. p is corrected by Holm's method over all rows; "
@@ -33,7 +34,7 @@ def sections(run: Evaluation) -> Iterator[Section]:
             "threshold is moved, by cross-validation, to call as many patients positive. "
             "A change that is not shown may still exist.",
             [partial(plot_split, metrics.comparisons)] * int(has_split),
-            [_verdicts(metrics), _of(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")],
+            [_verdicts(metrics), *[split] * int(has_split)],
             is_open=True,
         )
     if not metrics.shifts.empty:
