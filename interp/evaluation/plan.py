@@ -41,14 +41,17 @@ def plan_evaluation(
     rows = []
     for spec, _ in specs:
         sizes = {mode: min(able, settings.limit_of(mode) or able) for mode in settings.modes_of(spec)}
-        plain = {mode: {"model": spec.title, "mode": mode, "prompts": n * len(conditions)} for mode, n in sizes.items()}
+        plain = {
+            mode: {"model": spec.title, "mode": mode, "prompts": n * len(conditions), "note": ""}
+            for mode, n in sizes.items()
+        }
         own = study if spec.processor is None else replace(study, image_options=spec.processor)
         try:
             estimate = _of_endpoint if spec.endpoint else _of_model
             rows += [plain[mode] | row for mode, row in dict(estimate(spec, own, settings, sample, sizes)).items()]
         except Exception as error:
             rows += [row | {"note": describe(error)} for row in plain.values()]
-    table = pd.DataFrame(rows).reindex(columns=["model", "mode", *_COUNTS, "note"]).fillna({"note": ""})
+    table = pd.DataFrame(rows).reindex(columns=["model", "mode", *_COUNTS, "note"])
     return table.assign(**{name: np.ceil(table[name].astype(float)).astype("Int64") for name in _COUNTS})
 
 
