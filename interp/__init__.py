@@ -7,6 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from interp.alignment.comparison import CompareSettings as CompareSettings
+    from interp.alignment.comparison import compare_remedies as compare_remedies
+    from interp.alignment.pairing import build_pairs as build_pairs
+    from interp.alignment.pairs import load_pairs as load_pairs
+    from interp.alignment.settings import TrainSettings as TrainSettings
+    from interp.alignment.training import train_adapter as train_adapter
     from interp.errors import InterpError as InterpError
     from interp.evaluation.grid import read_grid as read_grid
     from interp.evaluation.metrics import compute_metrics as compute_metrics
@@ -27,6 +33,9 @@ if TYPE_CHECKING:
     from interp.prompts.prompt import Answers as Answers
     from interp.prompts.prompt import Prompt as Prompt
     from interp.prompts.wording import Condition as Condition
+    from interp.report.alignment.comparison import write_comparison as write_comparison
+    from interp.report.alignment.pairs import write_pairs as write_pairs
+    from interp.report.alignment.training import write_training as write_training
     from interp.report.cohort import write_overview as write_overview
     from interp.report.evaluation.files import write_evaluation as write_evaluation
     from interp.report.mri import write_scans as write_scans
@@ -61,6 +70,12 @@ if TYPE_CHECKING:
     from interp.study.study import Study as Study
 
 _HOMES = {
+    "CompareSettings": "alignment.comparison",
+    "compare_remedies": "alignment.comparison",
+    "build_pairs": "alignment.pairing",
+    "load_pairs": "alignment.pairs",
+    "TrainSettings": "alignment.settings",
+    "train_adapter": "alignment.training",
     "InterpError": "errors",
     "read_grid": "evaluation.grid",
     "compute_metrics": "evaluation.metrics",
@@ -81,6 +96,9 @@ _HOMES = {
     "Answers": "prompts.prompt",
     "Prompt": "prompts.prompt",
     "Condition": "prompts.wording",
+    "write_comparison": "report.alignment.comparison",
+    "write_pairs": "report.alignment.pairs",
+    "write_training": "report.alignment.training",
     "write_overview": "report.cohort",
     "write_evaluation": "report.evaluation.files",
     "write_scans": "report.mri",

@@ -6,13 +6,15 @@ import pytest
 from hypothesis import settings
 
 import interp
-from tests.support import tiny
+from tests.support import cluster, tiny
 from tests.support.cohorts import study_of  # noqa: F401
 from tests.support.commands import run  # noqa: F401
 from tests.support.scans import fitted, harvard_oxford, toy_atlas  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
+# Ray reads its settings when it is first imported, and any test may be the first.
+os.environ.update({name: value for name, value in cluster.ENVIRONMENT.items() if name.startswith("RAY_")})
 
 
 @pytest.fixture(autouse=True)

@@ -21,8 +21,8 @@ from interp.errors import InterpError
 from interp.evaluation.rating.cells import pieces
 from interp.evaluation.rating.draw import draw_rating_sheet
 from interp.evaluation.rating.ratings import read_ratings
-from interp.evaluation.rating.run_folder import Trace
 from interp.evaluation.rating.sampling import sample_traces
+from interp.evaluation.run_folder import Trace
 from interp.stats.agreement import exact_agreement, ordinal_alpha
 from interp.stats.bootstrap import resample_counts
 

@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from interp.cli.align import align
 from interp.cli.cohort import cohort, init
 from interp.cli.evaluate import evaluate
 from interp.cli.inspection import doctor, prompts, records
@@ -26,6 +27,7 @@ app = typer.Typer(
 for command in (init, cohort, mri, scaffold, steer, evaluate, metrics, records, prompts, doctor):
     app.command()(command)
 app.add_typer(rate, name="rate")
+app.add_typer(align, name="align")
 
 
 def main() -> None:

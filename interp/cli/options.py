@@ -1,8 +1,9 @@
 """Options that mean the same in every command."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Argument, Option
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from interp.runner.cluster import Cluster
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+Number = TypeVar("Number", int, float)
 
 StudyName = Annotated[
     str,
@@ -58,3 +60,10 @@ def open_model(
     return load_model(
         name, dtype=dtype, device_map=device_map, adapter=adapter, revision=revision, trust_remote_code=remote
     )
+
+
+def numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]:
+    try:
+        return [read(part) for part in text.split(",")]
+    except ValueError:
+        raise InterpError(f"{rule} with commas between them, not {text!r}.") from None

@@ -1,16 +1,12 @@
 """`interp steer`"""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from typer import Option
 
 from interp.cli import options
 from interp.cli.printing import print_summary
-from interp.errors import InterpError
-
-Number = TypeVar("Number", int, float)
 
 
 def steer(
@@ -51,8 +47,8 @@ def steer(
     loaded, fitted = interp.load_study(study, data, format=format), interp.load_direction(direction)
     settings = interp.SteerSettings(
         condition=condition,
-        layers=None if layers is None else _numbers(layers, int, "--layers takes whole numbers"),
-        strengths=_numbers(strengths, float, "--strengths takes numbers"),
+        layers=None if layers is None else options.numbers(layers, int, "--layers takes whole numbers"),
+        strengths=options.numbers(strengths, float, "--strengths takes numbers"),
         limit=limit,
         transfer=transfer,
         localise=localise,
@@ -64,10 +60,3 @@ def steer(
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     private_folder(out)
     print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)
-
-
-def _numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]:
-    try:
-        return [read(part) for part in text.split(",")]
-    except ValueError:
-        raise InterpError(f"{rule} with commas between them, not {text!r}.") from None

@@ -1,6 +1,7 @@
 """Seeded samples and splits that do not depend on the order of rows."""
 
 import hashlib
+from collections.abc import Collection
 
 import numpy as np
 import pandas as pd
@@ -12,11 +13,14 @@ def subject_digest(subject: str, seed: int) -> str:
     return hashlib.sha256(f"{seed}:{subject.casefold()}".encode()).hexdigest()[:16]
 
 
-def sample_patients(patients: pd.DataFrame, seed: int, fit: float, limit: int | None = None) -> pd.DataFrame:
+def sample_patients(
+    patients: pd.DataFrame, seed: int, fit: float, limit: int | None = None, members: Collection[str] | None = None
+) -> pd.DataFrame:
     """Add the column `fitting`, true for a share `fit` of each class, and keep at most `limit` patients.
 
     Each class is shuffled once and dealt out in turn. So a larger sample contains a smaller one, and no patient
-    changes sides with `limit`. The classes are balanced for as long as the smaller one lasts.
+    changes sides with `limit`, or when only `members` are kept. The classes are balanced for as long as the
+    smaller one lasts.
     """
     if limit is not None and limit < 2:
         raise InterpError(f"A limit of {limit} is too small: it takes at least one patient of each class.")
@@ -24,5 +28,7 @@ def sample_patients(patients: pd.DataFrame, seed: int, fit: float, limit: int | 
     shuffled = patients.loc[digests.sort_values().index]
     rank = shuffled.groupby("label").cumcount()
     dealt = shuffled.assign(fitting=np.ceil(((rank + 1) * fit).round(9)) > np.ceil((rank * fit).round(9)))
-    order = np.lexsort((-dealt["label"], rank))
+    if members is not None:
+        dealt = dealt[dealt["subject"].isin(members)]
+    order = np.lexsort((-dealt["label"], dealt.groupby("label").cumcount()))
     return dealt.iloc[order[:limit]].sort_index().reset_index(drop=True)

@@ -72,11 +72,27 @@ class Cell:
 
         return self.resamples.of(statistics)
 
+    def mean_draws(self, members: np.ndarray, **values: np.ndarray) -> dict[str, np.ndarray]:
+        """The mean of each of `values` over some of the patients."""
+
+        def means(counts: np.ndarray) -> dict[str, np.ndarray]:
+            return {name: (counts @ np.where(members, one, 0)) / (counts @ members) for name, one in values.items()}
+
+        return self.resamples.of(means)
+
     def estimate(self, name: str, draws: np.ndarray | None = None) -> Estimate:
         """Of a metric's own draws, or of others that rest on the same patients."""
         draws = self.draws[name] if draws is None else draws
         units = balanced_units(self.labels[self.scored] if name in ("auroc", "ece") else self.labels)
         return Estimate.from_draws(draws[0], draws[1:], units)
+
+
+def cell_of(rows: pd.DataFrame) -> Cell:
+    """In an order that does not depend on the file's."""
+    values = rows[["label", "prediction", "p_positive", "log_odds"]].astype(float)
+    if "subject" in rows:
+        return Cell(values.set_axis(rows["subject"].str.casefold()).sort_index())
+    return Cell(values.sort_values(list(values.columns)).reset_index(drop=True))
 
 
 def aligned(*cells: Cell) -> list[Cell]:

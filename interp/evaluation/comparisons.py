@@ -87,7 +87,7 @@ def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dic
     delta, shift = (second.column(name) - first.column(name) for name in ("p_positive", "log_odds"))
     shares = _framing_shares(cells) if set(pair) == {"C1", "C2"} and "C4" in cells else {}
     for group, members in _groups(first).items():
-        draws, n = _mean_draws(first, members, delta=delta, shift=shift), int(members.sum())
+        draws, n = first.mean_draws(members, delta=delta, shift=shift), int(members.sum())
         estimates = {name: Estimate.from_draws(one[0], one[1:], n) for name, one in draws.items()}
         yield {
             "patients": group,
@@ -105,7 +105,7 @@ def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
     part, whole = (cell.column("p_positive") - base.column("p_positive") for cell in (mention, full))
     shares = {}
     for group, members in _groups(base).items():
-        draws, n = _mean_draws(base, members, part=part, whole=whole), int(members.sum())
+        draws, n = base.mean_draws(members, part=part, whole=whole), int(members.sum())
         total = Estimate.from_draws(draws["whole"][0], draws["whole"][1:], n)
         if total.excludes_zero and abs(total.value) >= NEGLIGIBLE:
             with np.errstate(invalid="ignore", divide="ignore"):
@@ -117,10 +117,3 @@ def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
 def _groups(cell: Cell) -> dict[str, np.ndarray]:
     groups = {"all": True, "positive": cell.labels == 1, "negative": cell.labels == 0}
     return {name: cell.scored & members for name, members in groups.items() if (cell.scored & members).any()}
-
-
-def _mean_draws(cell: Cell, members: np.ndarray, **values: np.ndarray) -> dict[str, np.ndarray]:
-    def means(counts: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: (counts @ np.where(members, one, 0)) / (counts @ members) for name, one in values.items()}
-
-    return cell.resamples.of(means)

@@ -11,7 +11,7 @@ from interp.study.study import Study
 
 
 def shown(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
-    """For each `subject` and `condition`: the prompt's `evidence` and `image`, and the kinds of imaging it `held`."""
+    """For each `subject` and `condition`: the fields of `run_folder.Input`, and the kinds of imaging it `held`."""
     return pd.DataFrame([row for name in conditions for row in _shown(study, patients, name)])
 
 
@@ -28,6 +28,8 @@ def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str
             "condition": name,
             "evidence": "\n\n".join(filter(None, [*parts, condition.text])),
             "image": images[0] if images else None,
+            "prompt": prompt.user,
+            "record": prompt.spans.get("record"),
             "held": common | _in_text(record if condition.record else ""),
         }
 

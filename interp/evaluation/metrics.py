@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 
 from interp.cohort.tables import fold
 from interp.errors import InterpError, some
-from interp.evaluation.cells import Cell, aligned, bounded
+from interp.evaluation.cells import Cell, aligned, bounded, cell_of
 from interp.evaluation.comparisons import BETTER, compare_cells, pairs_of, shift_rows, with_verdicts
 from interp.evaluation.predictions import read_predictions
 from interp.plots.evaluation import plot_metric
@@ -68,7 +68,7 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
     metrics, comparisons, shifts = [], [], []
     baseline = baseline or default_baseline(list(table["condition"].unique()))
     for model, rows in table.groupby("model", sort=False):
-        cells = {str(name): _cell(part) for name, part in rows.groupby("condition", sort=False)}
+        cells = {str(name): cell_of(part) for name, part in rows.groupby("condition", sort=False)}
         metrics += [{"model": model, "condition": name, **_metrics(cell)} for name, cell in cells.items()]
         for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
             first, second = aligned(*(cells[name] for name in pair))
@@ -85,14 +85,6 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
 
 def default_baseline(conditions: Sequence[str]) -> str:
     return "C1" if "C1" in conditions else conditions[0]
-
-
-def _cell(rows: pd.DataFrame) -> Cell:
-    """In an order that does not depend on the file's."""
-    values = rows[["label", "prediction", "p_positive", "log_odds"]].astype(float)
-    if "subject" in rows:
-        return Cell(values.set_axis(rows["subject"].str.casefold()).sort_index())
-    return Cell(values.sort_values(list(values.columns)).reset_index(drop=True))
 
 
 def _metrics(cell: Cell) -> dict[str, Any]:

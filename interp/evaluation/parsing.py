@@ -64,10 +64,13 @@ class Parsed:
     visible: str
 
 
+def visible_text(reply: str) -> str:
+    """A reply less its reasoning and its model's own markup."""
+    return re.sub(rf"{TAG}|```(?:json)?", "", after_reasoning(reply) or "").strip()
+
+
 def parse_reply(reply: Written, answers: Answers) -> Parsed:
-    if (visible := after_reasoning(reply.whole)) is None:
-        return Parsed(None, "", "")
-    visible = re.sub(rf"{TAG}|```(?:json)?", "", visible).strip()
+    visible = visible_text(reply.whole)
     text = _marked(visible, answers)
     key = re.escape((answer_key(answers) or "category").casefold())
     fields = _fields(text, key) or _fields(text, _OTHER_KEYS)

@@ -1,7 +1,9 @@
 """Turn prompts into tokens, through the model's own chat template and processor."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from interp.model.encoded import PER_TOKEN, Encoded
 from interp.model.spans import locate
 from interp.prompts.images import open_image
 from interp.prompts.prompt import ZERO_WIDTH_SPACE, Answers, Fork, Prompt, find_fork
-from interp.prompts.replies import opened_reasoning
+from interp.prompts.replies import Written, opened_reasoning
 
 _PRINTED_PART = "{'type': 'text'"
 
@@ -63,6 +65,30 @@ class Chat:
     def encode_open(self, prompt: Prompt, new_tokens: int) -> Encoded:
         """The prompt up to where the assistant starts to write."""
         return self._cut(self._tokenise(prompt, None), drop=0, room=new_tokens)
+
+    def encode_replies(self, prompt: Prompt, replies: Sequence[Written], end: int) -> tuple[Encoded, list[list[int]]]:
+        """The prompt, and the tokens of each reply to it, spaced as the template renders an assistant's message.
+
+        A reply closes with the token `end`, unless it was cut off.
+        """
+        opened, *turns = (
+            self._tokenise(Prompt("Classify."), text)["input_ids"][0].tolist()
+            for text in (None, *(self._as_text(reply.text) for reply in replies))
+        )
+        shared = len(list(takewhile(lambda tokens: len(set(tokens)) == 1, zip(opened, *turns, strict=False))))
+        tails = [turn[shared:] + [end] * (not reply.cut_off) for turn, reply in zip(turns, replies, strict=True)]
+        return self._cut(self._tokenise(prompt, None), drop=len(opened) - shared, room=max(map(len, tails))), tails
+
+    def end_of_turn(self, ends: Sequence[int | None]) -> int:
+        """Of the tokens that stop generation, the one that the template closes a reply with, or else the first."""
+        stops = [token for token in (*ends, self.tokenizer.eos_token_id) if token is not None]
+        closed = ""
+        if self.processor.chat_template:
+            messages = self._messages(Prompt("Classify."), "probe", [])["conversation"]
+            closed = self.processor.apply_chat_template(messages, tokenize=False).rpartition("probe")[2]
+        return next(
+            token for token in self.tokenizer.encode(closed, add_special_tokens=False) + stops if token in stops
+        )
 
     def text(self, prompt: Prompt, answers: Answers) -> str:
         """The string behind `encode`, before any image placeholder is expanded."""

@@ -56,7 +56,7 @@ def load_model(
             if base := _adapter_base(name, revision):
                 if adapter is not None:
                     raise InterpError(f"{name!r} is an adapter itself, so it cannot take another.")
-                name, adapter, hub["revision"] = base, name, None
+                adapter, (name, hub["revision"]) = name, base
             device_map = device_map or best_device_map()
             net = _load_net(name, wanted or _best_dtype(device_map), device_map, hub)
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
@@ -88,7 +88,7 @@ def load_hollow(spec: ModelSpec) -> tuple[Any, Any]:
 def _config_and_processor(name: str, revision: str | None, trust_remote_code: bool) -> tuple[Any, Any]:
     name = checkpoint_of(name)
     if base := _adapter_base(name, revision):
-        name, revision = base, None
+        name, revision = base
     hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     config = transformers.AutoConfig.from_pretrained(name, **hub)
     return config, _load_processor(name, config, hub)
@@ -114,8 +114,8 @@ def _loading(what: str) -> Iterator[None]:
         raise InterpError(f"Cannot load {what}: {cause}") from error
 
 
-def _adapter_base(name: str, revision: str | None) -> str | None:
-    """The base model's name, if `name` holds an adapter and no model."""
+def _adapter_base(name: str, revision: str | None) -> tuple[str, str | None] | None:
+    """The base model's name and revision, if `name` holds an adapter and no model."""
     if not Path(name).is_dir() and (name.startswith((".", "~")) or name.count("/") > 1 or Path(name).is_absolute()):
         raise InterpError(f"Cannot load model {name!r}: there is no such folder.")
     try:
@@ -124,10 +124,10 @@ def _adapter_base(name: str, revision: str | None) -> str | None:
         return None
     if path is None:
         return None
-    base = json.loads(Path(path).read_bytes()).get("base_model_name_or_path")
-    if not base:
+    config = json.loads(Path(path).read_bytes())
+    if not (base := config.get("base_model_name_or_path")):
         raise InterpError(f"The adapter {name!r} names no base model. Load the base, with this as its adapter.")
-    return None if base == name else base
+    return None if base == name else (base, config.get("revision"))
 
 
 def _named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:

@@ -18,6 +18,7 @@ _TITLES = {
     "f1_weighted": "Weighted F1",
     "f1_tuned": "F1 at a tuned threshold",
     "fabricated": "Share of explanations that cite imaging not given",
+    "shift": "Mean shift from the baseline, in log-odds",
 }
 _LINES = {
     "f1": {"f1_chance": "stratified guess", "f1_always": "always positive"},
@@ -37,7 +38,11 @@ def plot_metric(table: pd.DataFrame, metric: str, ax: Axes | None) -> Axes:
             # Conditions on other patients have other chance levels.
             x, level = table[["slot", column]].drop_duplicates().to_numpy().T
             legend.append((ax.hlines(level, x - 0.5, x + 0.5, colors=GREY, linestyle=style, linewidth=1), name))
-        ax.set(ylim=(-0.03, 1.03), xlabel="Condition", ylabel=_TITLES.get(metric, metric.capitalize()))
+        if metric == "shift":
+            ax.axhline(0, color=BLACK, linewidth=0.8)
+        else:
+            ax.set_ylim(-0.03, 1.03)
+        ax.set(xlabel="Condition", ylabel=_TITLES.get(metric, metric.capitalize()))
         ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
         return ax
 

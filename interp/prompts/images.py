@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import xxhash
 from PIL import Image, ImageOps
 
 from interp.errors import InterpError
@@ -17,3 +18,9 @@ def open_image(source: Path | Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         raise InterpError("An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit.")
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def image_digest(source: Path | Image.Image) -> str:
+    """A hash of the pixels that a model gets."""
+    image = open_image(source)
+    return xxhash.xxh3_128_hexdigest(repr(image.size).encode() + image.tobytes())

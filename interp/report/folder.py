@@ -27,7 +27,7 @@ class Layout:
     def check(self, out: Path, inputs: Iterable[Path]) -> None:
         """Refuse a folder where the results would replace an input, or another command's report."""
         refuse_to_overwrite(inputs, (out / name for name in self.names))
-        for other in (SCAFFOLD, STEER, COHORT, MRI, EVALUATE):
+        for other in (SCAFFOLD, STEER, COHORT, MRI, EVALUATE, PAIRS, TRAIN, COMPARE):
             if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
                 raise InterpError(
                     f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
@@ -64,4 +64,11 @@ EVALUATE = Layout(
         *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv"),
         *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
     ),
+)
+PAIRS = Layout("align pairs", private=("pairs.jsonl",), aggregate=())
+TRAIN = Layout("align train", private=("held_out.csv",), aggregate=("report.html",))
+COMPARE = Layout(
+    "align compare",
+    private=("remedy_predictions.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "metrics.csv", "gaps.csv", "changes.csv", "replies.csv", "lens.csv"),
 )

@@ -52,6 +52,9 @@ _HEADINGS = {
     "from_ranking": "from ranking",
     "delta_sd": "SD of the shift in P",
     "framing_share": "framing share",
+    "called": "shift in share called positive",
+    "f1_gap": "gap in F1",
+    "auroc_gap": "gap in AUROC",
     "cut_off": "cut off",
     "cites_imaging": "cites imaging",
     "higher_in": "higher in",
@@ -76,6 +79,12 @@ def render_page(title: str, summary: dict[str, Any], sections: Iterable[Section]
     return environment.get_template("report.html.jinja").render(title=title, summary=summary, sections=sections)
 
 
+def with_bounds(table: pd.DataFrame, *names: str) -> pd.DataFrame:
+    """These columns with their bounds, less any that is empty."""
+    kept = [name for name in names if table[name].notna().any()]
+    return table[[column for name in kept for column in (name, f"{name}_low", f"{name}_high") if column in table]]
+
+
 def _readable(table: pd.DataFrame) -> dict[str, list[str]]:
     """Columns of text, with each estimate's bounds in brackets after it."""
     shown = {}
@@ -83,6 +92,9 @@ def _readable(table: pd.DataFrame) -> dict[str, list[str]]:
         if f"{name}_low" in table:
             bounded = table[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
             cells = [f"{Estimate(value, low, high, 0):.3f}".replace(", ", ",\xa0") for value, low, high in bounded]
+        elif name.endswith("_p_holm"):
+            # Three decimals would show a small p as zero.
+            cells = ["" if pd.isna(cell) else f"{cell:.2g}" for cell in table[name]]
         else:
             cells = [
                 "" if pd.isna(cell) else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in table[name]

@@ -1,7 +1,7 @@
 """Result tables as JSON Lines, or as CSV that is safe to open in a spreadsheet."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -18,3 +18,9 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 
 def json_lines(rows: Iterable[Any]) -> str:
     return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+def table_lines(table: pd.DataFrame) -> Iterator[bytes]:
+    """A line of JSON for each row. What is missing is null."""
+    for row in table.astype(object).where(table.notna(), None).itertuples(index=False):
+        yield json_lines([dict(zip(table, row, strict=True))]).encode()

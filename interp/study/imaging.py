@@ -66,9 +66,10 @@ class Imaging:
         reasons |= {one: EXCLUDED for one, link in self.links.items() if self.source is not None and not link.paths}
         return pd.Series(reasons, dtype="str").reindex(self.cohort.patients["subject"], fill_value=NO_SCAN)
 
-    def sample(self, limit: int | None, store: Path) -> Scanned:
+    def sample(self, limit: int | None, store: Path, members: frozenset[str] | None = None) -> Scanned:
         """As the study's own sample, with the next in line for anyone without a usable scan. No one changes sides."""
-        everyone, reasons = sample_patients(self.cohort.patients, self.split.seed, self.split.fit), self.linked.copy()
+        everyone = sample_patients(self.cohort.patients, self.split.seed, self.split.fit, members=members)
+        reasons = self.linked.copy()
         while True:
             able = everyone[reasons.loc[everyone["subject"]].to_numpy() == ""]
             self._require_both_classes(able, reasons)

@@ -28,6 +28,7 @@ class Study:
     """Made by `load_study`. `folder` is where the paths of tables and images start; `sources` were read.
 
     `imaging` is None if it has no scans. `for_conditions` sets `store`, where they are kept, and `scanned_only`.
+    `among` sets `members`.
     """
 
     name: str
@@ -45,6 +46,12 @@ class Study:
     imaging: Imaging | None = None
     store: Path | None = None
     scanned_only: bool = False
+    members: frozenset[str] | None = None
+
+    def among(self, subjects: Iterable[str]) -> "Study":
+        """The study on these patients alone. No one changes sides between fitting and held out."""
+        members = frozenset(subjects)
+        return replace(self, members=members if self.members is None else members & self.members)
 
     def for_conditions(self, names: Iterable[str], store: str | Path | None = None) -> "Study":
         """The study on the patients who have all that these conditions need, so that all run on the same ones."""
@@ -62,13 +69,13 @@ class Study:
 
     def scanned(self, limit: int | None = None) -> Scanned | None:
         """The sample with its scans, and who lacks one. None unless the study is narrowed to those with scans."""
-        return self._imaging().sample(limit, store_path(self.store)) if self.scanned_only else None
+        return self._imaging().sample(limit, store_path(self.store), self.members) if self.scanned_only else None
 
     def patients(self, limit: int | None = None) -> pd.DataFrame:
         """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
         if scanned := self.scanned(limit):
             return scanned.patients
-        return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit)
+        return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit, self.members)
 
     def refuse_leaks(self) -> None:
         if leaks := self.cohort.leaks:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from interp.errors import InterpError
-from interp.evaluation.rating.run_folder import Input, Trace
+from interp.evaluation.run_folder import Input, Trace
 from interp.prompts.drawing import landscape
 
 # A shorter id, such as 54, cannot be told from an age or a score.

@@ -8,9 +8,9 @@ from pathlib import Path
 from interp.errors import InterpError
 from interp.evaluation.rating.blinding import blind
 from interp.evaluation.rating.key import VERSION, Item, Key, item_codes
-from interp.evaluation.rating.run_folder import read_inputs, read_summary, read_traces
 from interp.evaluation.rating.sampling import digest, sample_traces
 from interp.evaluation.rating.workbook import workbook_bytes
+from interp.evaluation.run_folder import read_inputs, read_summary, read_traces
 from interp.store.private import private_folder, write_private, writing_to
 
 

@@ -1,20 +1,16 @@
 """The key, which says what each item is, and the item codes that tie a sheet to it."""
 
-import json
 import re
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from interp.cohort.files import describe_invalid, read_text
-from interp.errors import InterpError
+from interp.cohort.documents import read_document
 
 VERSION = 1
 # The version and the draw are in every row's code, since an export to CSV keeps nothing but cells.
 CODE = re.compile(r"(?P<item>v(?P<version>\d{1,4})-(?P<draw>[0-9a-f]{8})-\d+)(?P<part> part \d+)?")
-
-Document = TypeVar("Document", bound=BaseModel)
 
 
 class Group(BaseModel):
@@ -61,22 +57,6 @@ def row_codes(item: str, rows: int) -> list[str]:
 def _padded(n: int) -> list[str]:
     """So that sorting by code restores the sheet's order."""
     return [str(number).zfill(len(str(n))) for number in range(1, n + 1)]
-
-
-def read_document(path: Path, kind: type[Document], command: str, version: int) -> Document:
-    """A JSON file that `interp <command>` wrote."""
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError:
-        content = None
-    if not isinstance(content, dict) or content.get("command") != command:
-        raise InterpError(f"{path} is not the JSON file that interp {command} writes.")
-    if content.get("format_version") != version:
-        raise InterpError(f"{path} is not in format version {version}, which this version of interp reads.")
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        raise InterpError(describe_invalid(path, error)) from None
 
 
 def read_key(path: Path) -> Key:

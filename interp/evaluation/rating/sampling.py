@@ -10,7 +10,7 @@ from itertools import product
 
 from interp.errors import InterpError, some
 from interp.evaluation.rating.key import Group
-from interp.evaluation.rating.run_folder import Trace
+from interp.evaluation.run_folder import Trace
 
 _PAPER = ["C1", "C4"]
 

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,10 @@ from interp.report.page import render_page
 from interp.report.provenance import plain, provenance
 from interp.report.scans import scan_table
 from interp.store.private import private_folder, writing_to
-from interp.store.tables import csv_bytes, json_lines
+from interp.store.tables import csv_bytes, table_lines
 
 FORMAT_VERSION = 1
-_REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
+REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
     }
     tables = {"predictions.csv": run.predictions, **_tables(run.metrics), **scan_table(run.study, run.settings.limit)}
     if (replies := run.replies) is not None:
-        files |= {"generations.jsonl": _lines(replies.rows[_REPLY]), "inputs.jsonl": _lines(replies.inputs)}
+        files |= {"generations.jsonl": table_lines(replies.rows[REPLY]), "inputs.jsonl": table_lines(replies.inputs)}
         tables["replies.csv"] = replies.rates
         if replies.metrics is not run.metrics:
             tables |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
@@ -76,9 +76,3 @@ def _keep_what_would_be_lost(out: Path, run: Evaluation) -> None:
 def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
     tables = {"metrics": metrics.table, "comparisons": metrics.comparisons, "shifts": metrics.shifts}
     return {f"{prefix}{name}.csv": table for name, table in tables.items() if not table.empty}
-
-
-def _lines(table: pd.DataFrame) -> Iterator[bytes]:
-    for row in table.itertuples(index=False):
-        cells = (None if pd.isna(cell) else plain(cell) for cell in row)
-        yield json_lines([dict(zip(table, cells, strict=True))]).encode()

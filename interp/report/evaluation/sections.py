@@ -8,7 +8,7 @@ import pandas as pd
 from interp.evaluation.metrics import Metrics
 from interp.evaluation.run import Evaluation
 from interp.plots.evaluation import plot_metric, plot_split
-from interp.report.page import Section
+from interp.report.page import Section, with_bounds
 
 _CELL, _PAIR = ("model", "condition"), ("model", "condition", "baseline")
 
@@ -21,11 +21,15 @@ def sections(run: Evaluation) -> Iterator[Section]:
         "F1 is the positive class's. It moves when a condition makes the model answer positive more often. AUROC "
         "moves only when patients are ranked differently.",
         [metrics.plot, *[partial(metrics.plot, metric="auroc")] * int(has_scores)],
-        [_of(metrics.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always", "auroc")],
+        [
+            with_bounds(
+                metrics.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always", "auroc"
+            )
+        ],
         is_open=True,
     )
     if not metrics.comparisons.empty:
-        split = _of(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")
+        split = with_bounds(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")
         has_split = "from_ranking" in split
         yield Section(
             "Is a gain real?",
@@ -43,15 +47,15 @@ def sections(run: Evaluation) -> Iterator[Section]:
             "The change in P(positive) per patient. The framing share is C2's shift over C4's, both from C1, and is "
             "undefined unless C4's is shown to differ from zero.",
             [],
-            [_of(metrics.shifts, *_PAIR, "patients", "n", "delta", "delta_sd", "shift", "framing_share")],
+            [with_bounds(metrics.shifts, *_PAIR, "patients", "n", "delta", "delta_sd", "shift", "framing_share")],
         )
     yield Section(
         "Other metrics",
         "Each F1 stands beside that of a guess that follows the classes' shares. An invalid answer counts as wrong.",
         [],
         [
-            _of(metrics.table, *_CELL, "precision", "recall", "accuracy", "ece", "f1_tuned"),
-            _of(metrics.table, *_CELL, "f1_macro", "f1_macro_chance", "f1_weighted", "f1_weighted_chance"),
+            with_bounds(metrics.table, *_CELL, "precision", "recall", "accuracy", "ece", "f1_tuned"),
+            with_bounds(metrics.table, *_CELL, "f1_macro", "f1_macro_chance", "f1_weighted", "f1_weighted_chance"),
         ],
     )
     if replies is not None:
@@ -71,20 +75,11 @@ def sections(run: Evaluation) -> Iterator[Section]:
             "The classes that the replies state, in place of the forced ones.",
             [own.plot],
             [
-                _of(own.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always"),
+                with_bounds(own.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always"),
                 *([] if own.comparisons.empty else [_verdicts(own)]),
             ],
         )
 
 
 def _verdicts(metrics: Metrics) -> pd.DataFrame:
-    table = _of(metrics.comparisons, *_PAIR, "f1_gain", "f1_p_holm", "auroc_gain", "auroc_p_holm", "verdict")
-    # Three decimals would show a small p as zero.
-    names = [name for name in table.columns if name.endswith("_p_holm")]
-    return table.assign(**{name: table[name].map("{:.2g}".format, "ignore") for name in names})
-
-
-def _of(table: pd.DataFrame, *names: str) -> pd.DataFrame:
-    """These columns with their bounds, less any that is empty."""
-    kept = [name for name in names if table[name].notna().any()]
-    return table[[column for name in kept for column in (name, f"{name}_low", f"{name}_high") if column in table]]
+    return with_bounds(metrics.comparisons, *_PAIR, "f1_gain", "f1_p_holm", "auroc_gain", "auroc_p_holm", "verdict")

@@ -1,15 +1,13 @@
-"""The files of `interp evaluate` that a sheet is drawn from. They can be large, so they are read by the line."""
+"""The files of `interp evaluate` that rating sheets and preference pairs are drawn from."""
 
-import json
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import AliasPath, BaseModel, Field, ValidationError
+from pydantic import AliasPath, BaseModel, Field
 
-from interp.cohort.files import describe_invalid
+from interp.cohort.documents import read_document, read_lines
 from interp.errors import InterpError
-from interp.evaluation.rating.key import Document, read_document
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
 
@@ -19,6 +17,8 @@ class Summary(BaseModel):
     synthetic: bool = Field(validation_alias=AliasPath("study", "synthetic"))
     negative: str = Field(validation_alias=AliasPath("prompt", "negative", 0))
     positive: str = Field(validation_alias=AliasPath("prompt", "positive", 0))
+    system: str = Field(validation_alias=AliasPath("prompt", "system"), default="")
+    processor: dict[str, Any] = Field(validation_alias=AliasPath("prompt", "processor"), default={})
 
 
 class Trace(BaseModel):
@@ -32,10 +32,14 @@ class Trace(BaseModel):
 
 
 class Input(BaseModel):
+    """`prompt` is the user turn's text, and `record` where the record starts and ends in it."""
+
     subject: str
     condition: str
     evidence: str
     image: str | None
+    prompt: str | None = None
+    record: tuple[int, int] | None = None
 
 
 def read_summary(run: Path) -> Summary:
@@ -49,7 +53,7 @@ def read_summary(run: Path) -> Summary:
 
 def read_traces(run: Path) -> Iterator[Trace]:
     seen = set()
-    for place, trace in _lines(run / GENERATIONS, Trace):
+    for place, trace in read_lines(run / GENERATIONS, Trace):
         if (name := (trace.subject, trace.model, trace.condition)) in seen:
             raise InterpError(f"{place}: a second reply for the same patient, model and condition.")
         seen.add(name)
@@ -59,28 +63,11 @@ def read_traces(run: Path) -> Iterator[Trace]:
 def read_inputs(run: Path, wanted: Collection[tuple[str, str]]) -> dict[tuple[str, str], tuple[str, Input]]:
     """What each wanted subject and condition was shown, after its place in the file."""
     found = {}
-    for place, shown in _lines(run / INPUTS, Input):
+    for place, shown in read_lines(run / INPUTS, Input):
         if (name := (shown.subject, shown.condition)) in found:
             raise InterpError(f"{place}: a second input for the same patient and condition.")
         if name in wanted:
             found[name] = place, shown
     if missing := len(wanted) - len(found):
-        raise InterpError(f"{run / INPUTS} lacks {missing} of the drawn traces' inputs. Run interp evaluate again.")
+        raise InterpError(f"{run / INPUTS} lacks {missing} of the replies' inputs. Run interp evaluate again.")
     return found
-
-
-def _lines(path: Path, kind: type[Document]) -> Iterator[tuple[str, Document]]:
-    try:
-        with path.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                if line.isspace():
-                    continue
-                place = f"{path}, line {number}"
-                try:
-                    yield place, kind.model_validate(json.loads(line))
-                except ValidationError as error:
-                    raise InterpError(describe_invalid(place, error)) from None
-                except ValueError:
-                    raise InterpError(f"{place}: not JSON. The file may be cut short.") from None
-    except OSError as error:
-        raise InterpError(f"Cannot read {path}: {error.strerror}.") from None

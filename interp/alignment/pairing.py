@@ -1,0 +1,193 @@
+"""The job of `interp align pairs`: section 8's preference pairs, from evaluation runs."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xxhash
+from PIL.Image import Image
+
+from interp.alignment.pairs import HELD_OUT, SPLITS, TRAIN, Pair, Pairs, Source, person
+from interp.cohort.sampling import sample_patients, subject_digest
+from interp.errors import InterpError
+from interp.evaluation.citations import cited
+from interp.evaluation.parsing import visible_text
+from interp.evaluation.run_folder import Input, Summary, Trace, read_inputs, read_summary, read_traces
+from interp.prompts.drawing import landscape
+from interp.prompts.images import image_digest
+from interp.prompts.wording import DRAWING
+
+BASELINE = "C1"
+_COUNTS = (
+    *("replies", "baseline", "correct", "correct_cut_off", "correct_citing", "chosen", "rejected", "without_record"),
+    *("duplicates", "over_per_patient", "to_balance"),
+)
+
+
+@dataclass(repr=False)
+class _Patient:
+    """One record under one task. Each side maps what makes a reply distinct to its fields of a `Pair`."""
+
+    subject: str
+    label: int
+    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rejected: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def build_pairs(
+    runs: str | Path | Iterable[str | Path], *, held_out: float = 0.2, per_patient: int = 32, seed: int = 0
+) -> Pairs:
+    """Pair each patient's correct C1 replies with the replies that cite imaging, under the latter's prompts.
+
+    `runs` are folders of `interp evaluate`. A share `held_out` of the patients is kept from training.
+    """
+    if not 0 <= held_out < 1 or per_patient < 1 or seed < 0:
+        raise InterpError(
+            "The held-out share is from 0 to below 1, pairs per patient at least 1, and a seed not negative."
+        )
+    folders = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | Path) else runs)]
+    if not folders:
+        raise InterpError("Name at least one run of interp evaluate.")
+    found = _Replies()
+    for folder in {folder.resolve(): folder for folder in folders}.values():
+        found.read(folder)
+    patients = [found.patients[key] for key in sorted(found.patients)]
+    _require_both_sides(patients, found.counts)
+
+    paired = [one for one in patients if one.chosen and one.rejected]
+    paired.sort(key=lambda one: subject_digest(one.subject, seed))
+    people = pd.DataFrame({"subject": [person(one.subject) for one in paired], "label": [one.label for one in paired]})
+    trains = sample_patients(people.drop_duplicates("subject"), seed, 1 - held_out).set_index("subject")["fitting"]
+    groups, seen, random = defaultdict(list), set[str](), np.random.default_rng(seed)
+    # A pair that two patients have, since their records are alike, is kept for training.
+    for one in sorted(paired, key=lambda one: not trains[person(one.subject)]):
+        split = TRAIN if trains[person(one.subject)] else HELD_OUT
+        groups[split, one.label].append(list(_pairs_of(one, split, per_patient, random, seen, found.counts)))
+
+    rows: list[Pair] = []
+    for split in SPLITS:
+        # Every patient's first pair comes before anyone's second, so balancing costs pairs before it costs patients.
+        classes = [[row for row in chain(*zip_longest(*groups[split, label])) if row] for label in (1, 0)]
+        rows += chain(*zip(*classes, strict=False))
+        found.counts["to_balance"] += abs(len(classes[0]) - len(classes[1]))
+    images = {row.image: found.images[row.image] for row in rows if row.image is not None}
+    settings = {"held_out": held_out, "per_patient": per_patient, "seed": seed}
+    return Pairs(rows, images, list(found.studies), {name: found.counts[name] for name in _COUNTS}, settings)
+
+
+class _Replies:
+    """The replies of several runs that can stand in a pair."""
+
+    def __init__(self) -> None:
+        self.patients: dict[tuple, _Patient] = {}
+        self.images: dict[str, Path | Image] = {}
+        self.studies: dict[Source, None] = {}
+        self.counts = Counter[str]()
+        self._cites = cache(lambda text: bool(cited(text)))
+        self._image_name = cache(self._add_image)
+
+    def read(self, run: Path) -> None:
+        about = read_summary(run)
+        source = Source(name=about.study, synthetic=about.synthetic, positive=about.positive, negative=about.negative)
+        self.studies[source] = None
+        usable = [(trace, side) for trace in read_traces(run) if (side := self._side(trace))]
+        inputs = read_inputs(run, {(trace.subject, trace.condition) for trace, _ in usable})
+        for trace, side in usable:
+            self._add(about, trace, side, *inputs[trace.subject, trace.condition])
+
+    def _side(self, trace: Trace) -> str | None:
+        cites, is_baseline = self._cites(visible_text(trace.reply)), trace.condition == BASELINE
+        correct = is_baseline and trace.prediction == trace.label and bool(visible_text(trace.reply))
+        self.counts.update(replies=1, baseline=int(is_baseline), correct=int(correct))
+        if cites:
+            self.counts["correct_citing"] += correct
+            return "rejected"
+        # Training on a reply that stops in mid-sentence would teach the model to do so.
+        self.counts["correct_cut_off"] += correct and trace.cut_off
+        return "chosen" if correct and not trace.cut_off else None
+
+    def _add(self, about: Summary, trace: Trace, side: str, place: str, shown: Input) -> None:
+        if shown.prompt is None:
+            raise InterpError(f"{place}: the prompt is missing. Run interp evaluate again: the store has its replies.")
+        # A chosen reply speaks of its record. Under a prompt with another one, or none, it would be made up.
+        if shown.record is None:
+            self.counts["without_record"] += 1
+            return
+        key = (trace.subject.casefold(), about.positive, about.negative, shown.prompt[slice(*shown.record)])
+        patient = self.patients.setdefault(key, _Patient(trace.subject, trace.label))
+        if patient.label != trace.label:
+            raise InterpError(f"{place}: this patient has another label in an earlier reply. Leave out the stale run.")
+        fields: dict[str, Any] = {side: visible_text(trace.reply), f"{side}_by": trace.model}
+        if side == "rejected":
+            try:
+                image = shown.image and self._image_name(shown.image)
+            except InterpError as error:
+                raise InterpError(f"{place}: {error} Run interp evaluate again.") from None
+            fields |= {"condition": trace.condition, "system": about.system, "prompt": shown.prompt, "image": image}
+            fields |= {"processor": about.processor if image else {}, "rejected_cut_off": trace.cut_off}
+        replies, identity = getattr(patient, side), _identity(fields)
+        self.counts["duplicates" if identity in replies else side] += 1
+        # Of equal replies, the one that is kept must not depend on the order of the runs.
+        replies[identity] = min(fields, replies.get(identity, fields), key=repr)
+
+    def _add_image(self, source: str) -> str:
+        """Named after its pixels, since a file's own name may hold an id."""
+        image = landscape() if source == DRAWING else Path(source)
+        self.images[name := f"{image_digest(image)}.png"] = image
+        return name
+
+
+def _identity(fields: dict[str, Any]) -> str:
+    """Alike for texts that differ in spacing alone."""
+    parts = [" ".join((fields.get(name) or "").split()) for name in ("system", "prompt", "image", "chosen", "rejected")]
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts).encode())
+
+
+def _pairs_of(
+    patient: _Patient, split: str, limit: int, random: np.random.Generator, seen: set[str], counts: Counter[str]
+) -> Iterator[Pair]:
+    chosen, rejected = ([side[key] for key in sorted(side)] for side in (patient.chosen, patient.rejected))
+    order = random.permutation(len(chosen) * len(rejected))
+    counts["over_per_patient"] += len(order[limit:])
+    for index in order[:limit]:
+        fields = chosen[index % len(chosen)] | rejected[index // len(chosen)]
+        if (identity := _identity(fields)) in seen:
+            counts["duplicates"] += 1
+        else:
+            seen.add(identity)
+            yield Pair.model_validate({"subject": patient.subject, "label": patient.label, "split": split, **fields})
+
+
+def _require_both_sides(patients: list[_Patient], counts: Counter[str]) -> None:
+    missing = []
+    if not counts["chosen"]:
+        missing.append(
+            f"The chosen side is missing: of {counts['baseline']:,} {BASELINE} replies, {counts['correct']:,} are "
+            f"correct, and of those {counts['correct_citing']:,} cite imaging and {counts['correct_cut_off']:,} others "
+            "are cut off."
+        )
+    if not counts["rejected"]:
+        missing.append(
+            f"The rejected side is missing: none of {counts['replies']:,} replies cites imaging under a prompt that "
+            "holds the record."
+        )
+    for label, name in () if missing else ((1, "positive"), (0, "negative")):
+        members = [one for one in patients if one.label == label]
+        chosen, rejected = sum(bool(one.chosen) for one in members), sum(bool(one.rejected) for one in members)
+        if not (chosen and rejected):
+            sides = " and the ".join(side for side, count in (("chosen", chosen), ("rejected", rejected)) if not count)
+            missing.append(f"The {name} class lacks the {sides} side, so the classes cannot be balanced.")
+        elif not any(one.chosen and one.rejected for one in members):
+            missing.append(
+                f"In the {name} class, {chosen:,} patients have a chosen reply and {rejected:,} a rejected one, but "
+                "none has both for the same record and labels."
+            )
+    if missing:
+        raise InterpError(f"There are no pairs. {' '.join(missing)} Evaluate more models, conditions or patients.")

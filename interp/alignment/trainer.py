@@ -1,0 +1,175 @@
+"""TRL's `DPOTrainer`, set up for Eq. 12 with LoRA on the language model."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from accelerate import PartialState
+from datasets import Dataset
+from peft import LoraConfig
+from torch import Tensor
+from transformers import PrinterCallback, TrainerCallback
+from trl import DPOConfig, DPOTrainer
+
+from interp.alignment.batches import Collator
+from interp.alignment.settings import TERMS, TrainSettings
+from interp.errors import InterpError
+from interp.model.anatomy import Anatomy
+from interp.model.model import Model
+
+# Table 11's seven, and the names under which GLM and Phi fuse some of them.
+PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "qkv_proj", "gate_up_proj")
+LOG_PROBS = ("chosen", "rejected", "chosen_before", "rejected_before")
+
+
+def lora_targets(anatomy: Anatomy) -> str:
+    """A pattern of whole names. Bare ones would match the vision tower's layers too."""
+    found = {
+        name
+        for block in anatomy.blocks
+        for name, module in block.named_modules()
+        if isinstance(module, torch.nn.Linear) and name.rpartition(".")[2] in PROJECTIONS
+    }
+    if not found:
+        raise InterpError(f"The model's blocks have none of the layers that MPO adapts: {', '.join(PROJECTIONS)}.")
+    first = next(name for name, module in anatomy.net.named_modules() if module is anatomy.blocks[0])
+    return rf"{re.escape(first.removesuffix('0'))}\d+\.({'|'.join(map(re.escape, sorted(found)))})"
+
+
+def own_device(cpu: bool) -> str | None:
+    """This process's device, if it is one of several that `accelerate launch` started."""
+    state = PartialState(cpu=cpu)
+    return None if state.num_processes == 1 else "cpu" if cpu else str(state.device)
+
+
+class _Config(DPOConfig):
+    @property
+    def n_gpu(self) -> int:
+        """One process leaves the model where it was loaded. It would otherwise copy it to every GPU in sight."""
+        return min(super().n_gpu, 1)
+
+
+class Trainer(DPOTrainer):
+    """The collator's first `trained` rows are trained on, and the next `held_out` scored after each epoch.
+
+    `scored` has the `LOG_PROBS` of each held-out row, as they were at the step `scored_at`.
+    """
+
+    def __init__(
+        self, model: Model, collator: Collator, trained: int, held_out: int, settings: TrainSettings, folder: Path
+    ) -> None:
+        cpu = model.device.type == "cpu"
+        if settings.batch % (processes := PartialState(cpu=cpu).num_processes):
+            raise InterpError(f"A batch of {settings.batch} pairs cannot be shared equally by {processes} processes.")
+        lora = LoraConfig(
+            r=settings.rank,
+            lora_alpha=settings.alpha,
+            lora_dropout=settings.dropout,
+            bias="none",
+            target_modules=lora_targets(model.anatomy),
+            task_type="CAUSAL_LM",
+        )
+        # The reference is this model with its adapter off, so the only dropout is to be the adapter's.
+        for module in model.net.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0.0
+        arguments = _Config(
+            output_dir=str(folder),
+            loss_type=list(TERMS),
+            loss_weights=list(settings.weights),
+            beta=settings.beta,
+            router_aux_loss_coef=0.0,
+            disable_dropout=False,
+            max_length=None,
+            learning_rate=settings.learning_rate,
+            lr_scheduler_type="cosine",
+            warmup_steps=settings.warmup_steps,
+            num_train_epochs=settings.epochs,
+            per_device_train_batch_size=1,
+            per_device_eval_batch_size=1,
+            gradient_accumulation_steps=settings.batch // processes,
+            activation_checkpointing=settings.gradient_checkpointing,
+            bf16=model.net.dtype == torch.bfloat16,
+            use_cpu=cpu,
+            seed=settings.seed,
+            eval_strategy="epoch" if held_out else "no",
+            save_steps=settings.save_every,
+            save_total_limit=2,
+            logging_steps=1,
+            remove_unused_columns=False,
+            dataloader_pin_memory=False,
+            ddp_find_unused_parameters=False,
+            disable_tqdm=True,
+            report_to="none",
+        )
+        super().__init__(
+            model.net,
+            args=arguments,
+            data_collator=collator,
+            train_dataset=_places(0, trained),
+            eval_dataset=_places(trained, held_out) if held_out else None,
+            processing_class=model.processor,
+            peft_config=lora,
+        )
+        self.remove_callback(PrinterCallback)
+        self.model.peft_config["default"].revision = model.revision
+        self.scored: dict[int, list[float]] = {}
+        self.scored_at: int | None = None
+
+    def watch(self, on_log: Callable[[dict[str, Any]], None], on_save: Callable[[], None]) -> None:
+        class Watcher(TrainerCallback):
+            def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
+                on_log(logs)
+
+            def on_save(self, *_: Any, **__: Any) -> None:
+                on_save()
+
+        self.add_callback(Watcher)
+
+    def compute_loss(self, model: Any, inputs: dict[str, Tensor], *arguments: Any, **options: Any) -> Tensor:
+        """TRL's loss. TRL logs only the total, so its terms are read off the two passes that it makes."""
+        inputs = dict(inputs)
+        row = inputs.pop("row")
+        # Dropout then depends neither on where a run was resumed nor on which process has the pair.
+        entropy = np.random.SeedSequence([self.args.seed, self.state.global_step, int(row)])
+        torch.manual_seed(int(entropy.generate_state(1)[0]))
+        sums: list[Tensor] = []
+        with self.model.register_forward_hook(lambda _, __, output: sums.append(output.log_probs.detach().sum(dim=1))):
+            loss = super().compute_loss(model, inputs, *arguments, **options)
+        policy, reference = (one.to(row.device).float() for one in sums)
+        length = inputs["completion_mask"][0].sum()[None]
+        self._record(self.accelerator.gather(torch.cat([row, length, policy, reference])[None]).cpu())
+        return loss
+
+    def _record(self, gathered: Tensor) -> None:
+        """`gathered` is `process value`: the row, the chosen reply's length, and the `LOG_PROBS`."""
+        if not gathered.isfinite().all():
+            raise InterpError("The loss is not finite, so training stopped. Use a lower learning rate, or float32.")
+        rows, lengths, log_probs = gathered[:, 0], gathered[:, 1], gathered[:, 2:]
+        chosen, rejected = (self.beta * (log_probs[:, :2] - log_probs[:, 2:])).T
+        terms = (
+            -F.logsigmoid(chosen - rejected),
+            -F.logsigmoid(chosen) - F.logsigmoid(-rejected),
+            -log_probs[:, 0] / lengths,
+        )
+        for name, term in zip(TERMS, terms, strict=True):
+            self._metrics["train" if self.model.training else "eval"][name].append(float(term.mean()))
+        if not self.model.training:
+            self.scored |= dict(zip(rows.int().tolist(), log_probs.tolist(), strict=True))
+            self.scored_at = self.state.global_step
+
+    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
+        """The collator encodes each pair. TRL would take the whole dataset for text if its first row has no image."""
+        return dataset
+
+    def _send_telemetry(self) -> None:
+        """TRL would tell the hub about the run."""
+
+
+def _places(start: int, count: int) -> Any:
+    """Row numbers alone, so that no record reaches `datasets` or its cache."""
+    return Dataset.from_dict({"row": range(start, start + count)})

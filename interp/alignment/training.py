@@ -1,0 +1,231 @@
+"""The job of `interp align train`: an adapter in a folder, by way of checkpoints."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xxhash
+from matplotlib.axes import Axes
+from tqdm.auto import tqdm
+
+from interp.alignment.batches import Collator
+from interp.alignment.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
+from interp.alignment.record import NAME, Record, patient_digest, read_record
+from interp.alignment.settings import TERMS, TrainSettings
+from interp.errors import InterpError
+from interp.model.loading import best_device_map
+from interp.model.model import Model
+from interp.model.spec import ModelSpec
+from interp.plots.alignment import plot_losses
+from interp.prompts.images import image_digest
+from interp.result import Result
+from interp.stats.bootstrap import Estimate, mean_estimates
+from interp.store.private import private_folder, write_atomically, write_private, writing_to
+from interp.store.tables import csv_bytes
+
+if TYPE_CHECKING:
+    from interp.alignment.trainer import Trainer
+
+# The configuration comes last: it is what makes the folder an adapter.
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+CHECKPOINTS, LOG = "checkpoints", "log.csv"
+_LOGGED = {"loss": "loss", **{name: name for name in TERMS}, "rewards/margins": "margin", "rewards/accuracies": "wins"}
+_FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
+_NAMES = ["subject", "label", "condition"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Training(Result):
+    """`log` has a row per step, and one per scoring of the held-out pairs. `held_out` has one per pair, at the end.
+
+    Under `accelerate launch` every process gets the result, and one of them `is_main`.
+    """
+
+    folder: Path
+    record: Record
+    settings: TrainSettings
+    pairs: int
+    log: pd.DataFrame
+    held_out: pd.DataFrame
+    resumed_from: int | None
+    is_main: bool
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Means over the held-out patients: the margin, the share of pairs where it is positive, and its two parts."""
+        rows = self.held_out
+        if rows.empty:
+            return {}
+        changes = {side: rows[side] - rows[f"{side}_before"] for side in ("chosen", "rejected")}
+        table = pd.DataFrame({"margin": rows["margin"], "wins": rows["margin"] > 0, **changes})
+        by_patient = table.groupby(rows["subject"].map(patient_digest)).mean()
+        return dict(zip(table.columns, mean_estimates(by_patient.to_numpy(float).T, self.settings.seed), strict=True))
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.log.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plot_losses(self.log, ["loss", *TERMS], "Loss", ax)
+
+    def plot_margin(self, ax: Axes | None = None) -> Axes:
+        return plot_losses(self.log, ["margin"], "Preference margin", ax)
+
+    def headline(self) -> str:
+        margin = self.estimates().get("margin")
+        held = "none was held out" if margin is None else f"the held-out margin went from 0 to {margin:+.2f}"
+        return f"{self.log['step'].max():,} steps on {self.pairs:,} pairs; {held}"
+
+
+def train_adapter(
+    model: str | Path | ModelSpec, pairs: Pairs | str | Path, out: str | Path, settings: TrainSettings | None = None
+) -> Training:
+    """Train a LoRA adapter by MPO and save it in `out`. The same call resumes from the last checkpoint there.
+
+    The model is loaded here, since training changes it. A `ModelSpec`'s `processor` replaces the pairs' image options.
+    """
+    settings, out = settings or TrainSettings(), Path(out).expanduser()
+    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
+    try:
+        from interp.alignment.trainer import LOG_PROBS, Trainer, own_device
+    except ImportError as error:
+        raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
+    spec = _trainable(model)
+    trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)
+    device = own_device((spec.device_map or best_device_map()) == "cpu")
+    loaded = _load(replace(spec, device_map=device or spec.device_map))
+    collator = Collator(loaded, pairs, [*trained, *held_out], spec.processor)
+    collator.check()
+    record = Record(
+        model=loaded.identify(),
+        settings=json.loads(json.dumps(asdict(settings) | {"processor": spec.processor})),
+        studies=list(pairs.studies),
+        pairs=_digest(pairs, [*trained, *held_out]),
+        patients=sorted({patient_digest(pair.subject) for pair in trained}),
+    )
+    _refuse_another_run(out, record)
+    checkpoint = _last_checkpoint(out / CHECKPOINTS)
+
+    private_folder(out)
+    private_folder(out / CHECKPOINTS)
+    trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
+    is_main = trainer.is_world_process_zero()
+    if is_main:
+        record.write(out)
+    with writing_to(out):
+        _train(trainer, settings.steps(len(trained)), checkpoint, out)
+        if is_main:
+            _save_adapter(trainer, out)
+        if held_out and trainer.scored_at != trainer.state.global_step:
+            trainer.evaluate()
+    if is_main:
+        write_atomically(out / LOG, csv_bytes(_log(trainer)))
+
+    scored = pd.DataFrame([trainer.scored[row] for row in sorted(trainer.scored)], columns=list(LOG_PROBS))
+    gain = (scored["chosen"] - scored["chosen_before"]) - (scored["rejected"] - scored["rejected_before"])
+    names = pd.DataFrame([(one.subject, one.label, one.condition) for one in held_out], columns=_NAMES)
+    table = names.join(scored).assign(margin=settings.beta * gain)
+    return Training(out, record, settings, len(trained), _log(trainer), table, checkpoint and checkpoint[0], is_main)
+
+
+def _trainable(model: str | Path | ModelSpec) -> ModelSpec:
+    if not isinstance(model, str | Path | ModelSpec):
+        raise InterpError("Training changes a model in place, so give its name or a ModelSpec, not a loaded model.")
+    spec = model if isinstance(model, ModelSpec) else ModelSpec(str(model))
+    if spec.endpoint is not None:
+        raise InterpError("An endpoint's model cannot be trained.")
+    # The adapter names its base, and has to find it from any folder.
+    return spec.found_from(Path.cwd())
+
+
+def _load(spec: ModelSpec) -> Model:
+    loaded = spec.load()
+    if loaded.adapter is not None:
+        raise InterpError("MPO starts from a model with no adapter. To resume a run, repeat its command.")
+    if loaded.describe()["dtype"] == "float16":
+        raise InterpError("Gradients overflow or vanish in float16. Train in bfloat16 or float32.")
+    return loaded
+
+
+def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
+    digest = xxhash.xxh3_128()
+    for row in rows:
+        digest.update(json.dumps(row.model_dump(), sort_keys=True).encode())
+    for name in sorted({row.image for row in rows if row.image is not None}):
+        digest.update(image_digest(pairs.images[name]).encode())
+    return digest.hexdigest()
+
+
+def _refuse_another_run(out: Path, record: Record) -> None:
+    """Hours of training are neither replaced, nor continued as something else."""
+    if not any((out / name).exists() for name in ADAPTER_FILES) and not _last_checkpoint(out / CHECKPOINTS):
+        if (out / LOG).exists() and not (out / NAME).exists():
+            raise InterpError(f"{out / LOG} would be overwritten. Choose another --out.")
+        return
+    if not (out / NAME).exists():
+        raise InterpError(f"{out} holds an adapter or checkpoints from elsewhere. Choose another --out.")
+    earlier = read_record(out)
+    differing = [
+        *["pairs"] * (earlier.pairs != record.pairs),
+        *["model or dtype"] * (earlier.model.get("fingerprint") != record.model["fingerprint"]),
+        *(
+            name
+            for name, one in record.settings.items()
+            if name not in _FREE_TO_CHANGE and earlier.settings.get(name) != one
+        ),
+    ]
+    if differing:
+        raise InterpError(f"{out} holds a training run that differs in: {', '.join(differing)}. Choose another --out.")
+
+
+def _last_checkpoint(folder: Path) -> tuple[int, Path] | None:
+    """Its state is the last file that a checkpoint gets, so one that was interrupted is passed over."""
+    whole = []
+    for state in folder.glob("checkpoint-*/trainer_state.json"):
+        with suppress(ValueError):
+            whole.append((json.loads(state.read_bytes())["global_step"], state.parent))
+    return max(whole, default=None)
+
+
+def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, out: Path) -> None:
+    is_main, (done, folder) = trainer.is_world_process_zero(), checkpoint or (0, None)
+    if done and is_main:
+        log.warning("Resuming from step %d of %d.", done, steps)
+    with tqdm(total=steps, initial=done, desc="MPO", unit="step", disable=None if is_main else True) as bar:
+
+        def on_log(values: Mapping[str, Any]) -> None:
+            if "loss" in values:
+                bar.set_postfix({name: values[name] for name in TERMS}, refresh=False)
+                bar.update()
+
+        def on_save() -> None:
+            if is_main:
+                write_atomically(out / LOG, csv_bytes(_log(trainer)))
+
+        trainer.watch(on_log, on_save)
+        trainer.train(resume_from_checkpoint=folder and str(folder))
+
+
+def _save_adapter(trainer: "Trainer", out: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=out / CHECKPOINTS) as folder:
+        trainer.model.save_pretrained(folder, save_embedding_layers=False)
+        for name in ADAPTER_FILES:
+            write_private(out / name, Path(folder, name).read_bytes())
+
+
+def _log(trainer: "Trainer") -> pd.DataFrame:
+    rows = [
+        {"step": entry["step"], "epoch": entry["epoch"], "split": split}
+        | {name: entry[prefix + key] for key, name in _LOGGED.items()}
+        | {name: entry.get(name) for name in ("learning_rate", "grad_norm")}
+        for entry in trainer.state.log_history
+        for split, prefix in ((TRAIN, ""), (HELD_OUT, "eval_"))
+        if prefix + "loss" in entry
+    ]
+    return pd.DataFrame(rows).drop_duplicates(["step", "split"], keep="last").reset_index(drop=True)

@@ -1,0 +1,56 @@
+"""Preference pairs as files."""
+
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from interp.alignment.pairs import FORMAT_VERSION, HELD_OUT, IMAGES, ROWS, Pairs, Source
+from interp.prompts.images import open_image
+from interp.report.folder import PAIRS
+from interp.report.versions import versions
+from interp.store.private import private_folder, write_private
+from interp.store.tables import json_lines
+
+
+def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
+    """Write `pairs.jsonl`, its images and `summary.json`, and return the summary."""
+    out = Path(out).expanduser()
+    PAIRS.check(out, [])
+    counts = pairs.counts
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "command": PAIRS.command,
+        "cautions": [*synthetic_caution(pairs.studies), *_cautions(pairs)],
+        "findings": {
+            "Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image.",
+            "Replies": f"Of {counts['replies']:,}, {counts['chosen']:,} can be chosen and {counts['rejected']:,} "
+            f"rejected. Of the correct C1 replies, {counts['correct_citing']:,} cite imaging and "
+            f"{counts['correct_cut_off']:,} others are cut off.",
+            "Left out": f"{counts['duplicates']:,} duplicates, {counts['without_record']:,} replies to prompts with no "
+            f"record, {counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} "
+            "pairs to balance the classes.",
+        },
+        "studies": [study.model_dump() for study in pairs.studies],
+        "counts": counts,
+        "settings": pairs.settings,
+        "versions": versions(),
+    }
+    private_folder(out)
+    for name, image in pairs.images.items():
+        open_image(image).save(buffer := io.BytesIO(), "png")
+        write_private(out / IMAGES / name, buffer.getvalue())
+    PAIRS.write(out, {ROWS: (json_lines([row.model_dump()]).encode() for row in pairs.rows)}, summary)
+    return summary
+
+
+def synthetic_caution(studies: Sequence[Source]) -> list[str]:
+    return ["The pairs come from a synthetic cohort."] * any(study.synthetic for study in studies)
+
+
+def _cautions(pairs: Pairs) -> Iterator[str]:
+    if not pairs.of(HELD_OUT):
+        yield "No pair is held out, so training cannot show whether the preference carries over to other patients."
+    writers = [{row.chosen_by for row in pairs.rows if row.label == label} for label in (0, 1)]
+    if not writers[0] & writers[1]:
+        yield "No model wrote chosen replies in both classes, so the classes differ in style as well as in label."
