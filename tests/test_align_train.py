@@ -211,7 +211,7 @@ def test_the_command_and_its_adapter_in_other_commands(run, model_folder, tmp_pa
     code, out, err = run(*command, "--dtype", "bfloat16", "--processor", '{"do_image_splitting": false}')
     assert code == 0, err
     folder = tmp_path / "runs" / "mpo"
-    assert "2 steps on 6 pairs of 6 patients" in out and "ended during its warm-up" in out and "synthetic" in out
+    assert "4 steps on 6 pairs of 6 patients" in out and "ended during its warm-up" in out and "synthetic" in out
     assert summary(folder)["settings"]["rank"] == 8 and stat.S_IMODE(folder.stat().st_mode) == 0o700
     files = [path for path in folder.rglob("*") if path.is_file() and b"secret" in path.read_bytes()]
     assert files == [folder / "held_out.csv"] and "secret" not in out + err

@@ -10,7 +10,7 @@ TERMS = ("sigmoid", "bco_pair", "sft")
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "cpu": {
-        **{"rank": 8, "alpha": 16, "learning_rate": 2e-4, "warmup_steps": 4, "epochs": 1, "batch": 4, "limit": 128},
+        **{"rank": 8, "alpha": 16, "learning_rate": 2e-4, "warmup_steps": 4, "epochs": 2, "batch": 4, "limit": 64},
         **{"gradient_checkpointing": False, "save_every": 4},
     },
 }
