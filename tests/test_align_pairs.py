@@ -15,33 +15,8 @@ import interp
 from interp import InterpError
 from interp.prompts.images import open_image
 from tests.support.commands import summary
+from tests.support.pairs import CITING, CLEAN, both, reply, write_evaluation
 from tests.support.scripted import scripted
-
-CLEAN, CITING = "The age fits.", "The MRI shows hippocampal atrophy."
-
-
-def reply(subject, label, condition="C1", text=CLEAN, **more):
-    row = {"subject": subject, "label": label, "condition": condition, "model": "m", "prediction": label}
-    return row | {"reply": text, "cut_off": False} | more
-
-
-def both(subject, label):
-    return [reply(subject, label), reply(subject, label, "C2", CITING)]
-
-
-def write_run(folder, replies, positive="Ill", record="age of {}"):
-    folder.mkdir()
-    about = {"study": {"name": "s", "synthetic": True}, "command": "evaluate", "format_version": 1}
-    about["prompt"] = {"positive": [positive], "negative": ["Well"], "system": "Assist.", "processor": {}}
-    (folder / "summary.json").write_text(json.dumps(about))
-    (folder / "generations.jsonl").write_text("".join(json.dumps(row) + "\n" for row in replies))
-    with (folder / "inputs.jsonl").open("w") as file:
-        for subject, condition in {(row["subject"], row["condition"]) for row in replies}:
-            text = f"{condition}: {record.format(subject.lower())}"
-            span = None if condition == "bare" else [len(condition) + 2, len(text)]
-            row = {"subject": subject, "condition": condition, "evidence": "", "image": None}
-            print(json.dumps(row | {"prompt": text, "record": span}), file=file)
-    return folder
 
 
 def test_from_an_evaluation_to_a_folder(run, tmp_path):
@@ -96,7 +71,7 @@ def test_what_is_chosen_and_what_is_rejected(tmp_path):
         *both("c", 0),
         reply("d", 0),
     ]
-    pairs = interp.build_pairs(write_run(tmp_path / "run", replies), held_out=0)
+    pairs = interp.build_pairs(write_evaluation(tmp_path / "run", replies), held_out=0)
     got = {
         (" ".join(one.chosen.split()), one.prompt, one.rejected, one.rejected_cut_off)
         for one in pairs.rows
@@ -109,20 +84,20 @@ def test_what_is_chosen_and_what_is_rejected(tmp_path):
 
 
 def test_runs_pair_up_only_for_the_same_record_and_labels(tmp_path):
-    chosen = write_run(tmp_path / "chosen", [reply("a", 1), reply("b", 0)])
+    chosen = write_evaluation(tmp_path / "chosen", [reply("a", 1), reply("b", 0)])
     citing = [reply("A", 1, "C2", CITING, model="other"), reply("B", 0, "C2", CITING, model="other")]
-    pairs = interp.build_pairs([chosen, same := write_run(tmp_path / "same", citing)])
+    pairs = interp.build_pairs([chosen, same := write_evaluation(tmp_path / "same", citing)])
     assert [(one.chosen_by, one.rejected_by) for one in pairs.rows] == [("m", "other")] * 2
     for name, other in {"task": {"positive": "Sad"}, "record": {"record": "weight of {}"}}.items():
         with pytest.raises(InterpError, match="none has both for the same record and labels"):
-            interp.build_pairs([chosen, write_run(tmp_path / name, citing, **other)])
+            interp.build_pairs([chosen, write_evaluation(tmp_path / name, citing, **other)])
     with pytest.raises(InterpError, match="another label"):
-        interp.build_pairs([same, write_run(tmp_path / "stale", [reply("a", 0)])])
+        interp.build_pairs([same, write_evaluation(tmp_path / "stale", [reply("a", 0)])])
 
 
 def test_equal_records_give_no_pair_twice(tmp_path):
     replies = [row | {"reply": row["reply"] + "!" * (n % 2)} for n in range(8) for row in both(f"p{n}", n % 2)]
-    run = write_run(tmp_path / "run", replies, record="one record")
+    run = write_evaluation(tmp_path / "run", replies, record="one record")
     pairs = interp.build_pairs(run, held_out=0.5)
     assert [one.split for one in pairs.rows] == ["train"] * 2 and pairs.counts["duplicates"] == 6
 
@@ -139,7 +114,7 @@ def test_equal_records_give_no_pair_twice(tmp_path):
 )
 def test_no_pairs_names_the_missing_side(tmp_path, replies, said, unsaid):
     with pytest.raises(InterpError, match=said) as caught:
-        interp.build_pairs(write_run(tmp_path / "run", replies))
+        interp.build_pairs(write_evaluation(tmp_path / "run", replies))
     assert unsaid not in str(caught.value)
 
 
@@ -156,9 +131,9 @@ def test_pairs_are_balanced_distinct_and_split_by_patient(patients, per_patient,
         replies += [reply(f"p{n}", label, "C2", f"{CITING} {k}", model=f"m{k}") for k in range(rejected)]
     with tempfile.TemporaryDirectory() as folder:
         options = {"held_out": held_out, "per_patient": per_patient}
-        pairs = interp.build_pairs(write_run(Path(folder, "run"), replies), **options)
+        pairs = interp.build_pairs(write_evaluation(Path(folder, "run"), replies), **options)
         random.shuffle(replies)
-        halves = [write_run(Path(folder, str(half)), replies[half::2]) for half in (0, 1)]
+        halves = [write_evaluation(Path(folder, str(half)), replies[half::2]) for half in (0, 1)]
         assert interp.build_pairs(halves, **options).rows == pairs.rows
     sides = [pairs.of(split) for split in ("train", "held_out")]
     assert sides[0] and not {one.subject for one in sides[0]} & {one.subject for one in sides[1]}
@@ -181,7 +156,7 @@ def test_pairs_are_balanced_distinct_and_split_by_patient(patients, per_patient,
     ],
 )
 def test_an_edited_file_is_checked(tmp_path, change, message):
-    pairs = interp.build_pairs(write_run(tmp_path / "run", [*both("a", 1), *both("b", 0)]))
+    pairs = interp.build_pairs(write_evaluation(tmp_path / "run", [*both("a", 1), *both("b", 0)]))
     interp.write_pairs(pairs, tmp_path / "pairs")
     assert interp.load_pairs(tmp_path / "pairs").rows == pairs.rows
     with (tmp_path / "pairs" / "pairs.jsonl").open("a") as file:

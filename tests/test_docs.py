@@ -10,6 +10,7 @@ import pytest
 
 import interp
 from tests.support.cohorts import write_study
+from tests.support.pairs import both, write_evaluation
 from tests.support.reference import noise_image
 from tests.support.scans import save, small
 
@@ -85,3 +86,14 @@ def test_the_evaluation_page(model_folder, tmp_path, monkeypatch):
     assert names["plan"]["prompts"].sum() == names["run"].prompts_computed == 72
     Path("grid.toml").write_text(blocks("evaluation.md", "toml")[0])
     assert [spec.title for spec in interp.read_grid("grid.toml").models][2:] == ["small", "served"]
+
+
+def test_the_alignment_page(model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").mkdir()
+    write_evaluation(Path("runs/evaluate"), [row for n in range(10) for row in both(f"p{n}", n % 2)])
+    exec(blocks("alignment.md", "python")[0].replace(MODEL, model_folder.as_posix()), names := {})
+    assert len(names["training"].held_out) == 2 and names["comparison"].table_6()["condition"].tolist()[:2] == [
+        "C1",
+        "C2",
+    ]
