@@ -14,6 +14,9 @@ from sklearn.metrics import f1_score, roc_auc_score
 import interp
 from interp import CompareSettings, InterpError, TrainSettings
 from interp.alignment import gaps
+from interp.alignment.comparison import base_of
+from interp.report.alignment.findings import cautions
+from tests.support import tiny
 from tests.support.commands import STUDY, summary
 from tests.support.pairs import mixed_pairs
 from tests.support.reference import LABEL_PAIRS, plain_forward
@@ -38,30 +41,41 @@ def scores(**remedies):
     return pd.concat(rows)
 
 
+WEAK = CHANCE + 0.25 * LABELS
+ACCURACY_FALLS, F1_FALLS = (f"{name} falls, with no fall in ranking shown" for name in ("accuracy", "F1"))
+
+
 @pytest.mark.parametrize(
     ("base", "remedy", "verdict"),
     [
-        (BASE, (CHANCE, CHANCE + 0.05), gaps.WITHOUT_RECOVERY),
-        (BASE, (SKILL + 2 * OTHER,) * 2, gaps.WITHOUT_RECOVERY),
-        (BASE, (CHANCE + 9, CHANCE + 11), gaps.WITHOUT_RECOVERY),
-        (BASE, (SKILL, SKILL + 0.01 * JITTER), gaps.NO_LOSS),
-        (BASE, (SKILL - 2,) * 2, gaps.F1_FALLS),
-        (BASE, (SKILL + LABELS,) * 2, gaps.WITH_RECOVERY),
-        (BASE, (SKILL + 9, SKILL + 11), gaps.IN_LOG_ODDS),
-        (BASE, (BASE[0] / 50, BASE[1] / 50), gaps.IN_DECISIONS),
-        (BASE, (SKILL - 1.5, SKILL), gaps.NARROWS),
-        (BASE, (CHANCE - 2, CHANCE), gaps.UNCHANGED),
-        (BASE, (SKILL + 1.5, SKILL - 1.5), gaps.WIDENS),
-        (BASE[::-1], (CHANCE,) * 2, gaps.WITHOUT_RECOVERY),
-        ((CHANCE - 2, CHANCE), (CHANCE,) * 2, gaps.AT_CHANCE),
-        ((CHANCE + 0.25 * LABELS - 2, CHANCE + 0.25 * LABELS), (np.repeat(JITTER[:200], 2),) * 2, gaps.FALLS_TO_CHANCE),
-        ((SKILL, SKILL), (CHANCE,) * 2, gaps.NO_GAP),
-        ((SKILL, SKILL), BASE, gaps.WIDENS),
-        ((BASE[0][:18], BASE[1][:18]), (CHANCE[:18],) * 2, "too few patients"),
+        (BASE, (CHANCE, CHANCE + 0.05), [gaps.WITHOUT_RECOVERY]),
+        (BASE, (SKILL + 2 * OTHER,) * 2, [gaps.WITHOUT_RECOVERY]),
+        (BASE, (CHANCE + 9, CHANCE + 11), [gaps.WITHOUT_RECOVERY]),
+        (BASE[::-1], (CHANCE,) * 2, [gaps.WITHOUT_RECOVERY]),
+        ((SKILL - 9, SKILL - 7), (CHANCE - 0.05, CHANCE + 0.05), [gaps.WITHOUT_RECOVERY]),
+        (BASE, (SKILL, SKILL + 0.01 * JITTER), [gaps.CLOSES, gaps.NO_LOSS]),
+        ((SKILL - 9, SKILL - 7), (SKILL, SKILL + 0.1), [gaps.CLOSES, gaps.NO_LOSS]),
+        (BASE, (SKILL - 2,) * 2, [gaps.CLOSES, ACCURACY_FALLS]),
+        ((SKILL - 1, SKILL), (SKILL + 2,) * 2, [gaps.CLOSES, ACCURACY_FALLS]),
+        ((CHANCE, CHANCE + 2), (CHANCE,) * 2, [gaps.CLOSES, F1_FALLS]),
+        (BASE, (SKILL + 9,) * 2, [gaps.CLOSES, gaps.ONE_ANSWER]),
+        (BASE, (SKILL + LABELS - 0.5,) * 2, [gaps.CLOSES, gaps.RANKING_IMPROVES]),
+        ((CHANCE - 2, CHANCE), (CHANCE,) * 2, [gaps.CLOSES, gaps.AT_CHANCE]),
+        ((WEAK - 2, WEAK), (np.repeat(JITTER[:200], 2) + 0.2,) * 2, [gaps.CLOSES, gaps.FALLS_TO_CHANCE]),
+        (BASE, (SKILL + 9, SKILL + 11), [gaps.NOT_IN_LOG_ODDS, gaps.ONE_ANSWER]),
+        (BASE, (BASE[0] / 50, BASE[1] / 50), [gaps.NOT_IN_DECISIONS, gaps.NO_LOSS]),
+        (BASE, (CHANCE / 50 - 0.04, CHANCE / 50), [gaps.NOT_IN_DECISIONS, gaps.RANKING_FALLS]),
+        (BASE, (SKILL - 1.5, SKILL), [gaps.NARROWS, gaps.NO_LOSS]),
+        (BASE, (CHANCE - 2, CHANCE), [gaps.UNCHANGED, gaps.RANKING_FALLS]),
+        (BASE, (SKILL + 1.5, SKILL - 1.5), [gaps.WIDENS, ACCURACY_FALLS]),
+        ((SKILL, SKILL), (CHANCE,) * 2, [gaps.NO_GAP, gaps.RANKING_FALLS]),
+        ((SKILL, SKILL), BASE, [gaps.WIDENS, ACCURACY_FALLS]),
+        ((BASE[0][:18], BASE[1][:18]), (CHANCE[:18],) * 2, ["too few patients"]),
     ],
 )
 def test_verdicts(base, remedy, verdict):
-    assert gaps.judge_remedies(scores(base=base, MPO=remedy), ["C1", "C2"])[0]["verdict"].iloc[1] == verdict
+    table = gaps.judge_remedies(scores(base=base, MPO=remedy), ["C1", "C2"])[0]
+    assert table["verdict"].iloc[1].split("; ") == verdict
 
 
 def test_gaps_agree_with_scikit_learn_and_a_plain_bootstrap():
@@ -163,10 +177,20 @@ def test_the_training_study_and_unrelated_ids(run, adapter, tmp_path):
     with pytest.raises(InterpError, match=r"trained on this study.* 6 of its ids"):
         interp.compare_remedies(adapter, study, quick)
     found = interp.compare_remedies(adapter, study, replace(quick, same_study=True))
-    cautions = " ".join(interp.write_comparison(found, "out")["cautions"])
-    assert found.dropped == 6 and "plain fine-tuning" in cautions and "nothing was ablated" in cautions
+    said = " ".join(interp.write_comparison(found, "out")["cautions"])
+    assert found.dropped == 6 and "plain fine-tuning" in said and "nothing was ablated" in said
     assert list(found.table_6())[1::3] == ["base", "MPO", "threshold"] and "secret" not in found._repr_html_()
     assert interp.compare_remedies(adapter, study, replace(quick, unrelated_ids=True)).dropped == 0
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_another_base_is_named(adapter, demo, tmp_path, dtype):
+    for part in tiny.build("idefics3", seed=1):
+        part.save_pretrained(tmp_path / "other")
+    settings = CompareSettings(["C1", "C2"], limit=12, generate_limit=0)
+    for model, is_other in ((tmp_path / "other", True), (None, False)):
+        found = interp.compare_remedies(adapter, demo, settings, model=base_of(adapter, model, dtype=dtype))
+        assert any("the one that was trained" in caution for caution in cautions(found)) == is_other
 
 
 def test_refusals(run, adapter, model_folder):
@@ -174,6 +198,7 @@ def test_refusals(run, adapter, model_folder):
         (["--adapter", model_folder], "no telling who was trained on"),
         (["--adapter", adapter, "--conditions", "C1"], "at least two conditions"),
         (["--adapter", adapter, "--conditions", "C1,C9"], "Unknown condition"),
+        (["--adapter", adapter, "--same-study", "--unrelated-ids"], "cannot both"),
         (["--adapter", adapter, "--limit", 2], "each need both classes"),
         (["--adapter", adapter, "--layer", 9], "out of range"),
         (["--adapter", adapter, "--model", adapter], "no adapter of its own"),

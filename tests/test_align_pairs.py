@@ -15,7 +15,7 @@ import interp
 from interp import InterpError
 from interp.prompts.images import open_image
 from tests.support.commands import summary
-from tests.support.pairs import CITING, CLEAN, both, reply, write_evaluation
+from tests.support.pairs import CITING, CLEAN, both, mixed_pairs, reply, write_evaluation
 from tests.support.scripted import scripted
 
 
@@ -54,6 +54,8 @@ def test_from_an_evaluation_to_a_folder(run, tmp_path):
     assert "secret" not in out + (folder / "summary.json").read_text() and summary(folder)["counts"]["replies"] == 12
     assert {stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*.*")} == {0o600}
     assert [bar.get_height() for bar in pairs.plot(Figure().subplots()).patches] == [2] * 4
+    interp.write_pairs(mixed_pairs(images=False), folder)
+    assert not list(folder.rglob("*.png"))
 
 
 def test_what_is_chosen_and_what_is_rejected(tmp_path):
@@ -163,3 +165,5 @@ def test_an_edited_file_is_checked(tmp_path, change, message):
         print(json.dumps(pairs.rows[0].model_dump() | change), file=file)
     with pytest.raises(InterpError, match=f"line 3.*{message}"):
         interp.load_pairs(tmp_path / "pairs")
+    with pytest.raises(InterpError, match="edits would be lost"):
+        interp.write_pairs(pairs, tmp_path / "pairs")

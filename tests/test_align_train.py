@@ -165,14 +165,16 @@ def test_a_resumed_run_ends_as_an_unbroken_one(qwen, unbroken, tmp_path, monkeyp
     assert resumed.resumed_from == last
     torch.testing.assert_close(weights(tmp_path), weights(unbroken.folder), rtol=0, atol=0)
     pd.testing.assert_frame_equal(resumed.held_out, unbroken.held_out)
-    steps = [run.log.query("split == 'train'").reset_index(drop=True) for run in (resumed, unbroken)]
-    pd.testing.assert_frame_equal(*steps)
+    pd.testing.assert_frame_equal(resumed.log, unbroken.log)
 
 
 def test_a_finished_run_is_not_trained_further(qwen, unbroken, tmp_path):
     again = interp.train_adapter(qwen, mixed_pairs(), shutil.copytree(unbroken.folder, tmp_path / "copy"), QUICK)
     torch.testing.assert_close(weights(again.folder), weights(unbroken.folder), rtol=0, atol=0)
     pd.testing.assert_frame_equal(again.log, unbroken.log)
+    shutil.rmtree(again.folder / "checkpoints")
+    with pytest.raises(InterpError, match="finished adapter"):
+        interp.train_adapter(qwen, mixed_pairs(), again.folder, QUICK)
 
 
 def test_dropout_acts(qwen, unbroken, tmp_path):
@@ -225,6 +227,8 @@ def test_the_command_and_its_adapter_in_other_commands(run, model_folder, tmp_pa
         scores.append((summary(tmp_path / "elsewhere/e")["prompts_computed"], pd.read_csv("e/predictions.csv")))
     assert [count for count, _ in scores] == [8, 8, 0]
     assert (scores[0][1]["log_odds"] - scores[1][1]["log_odds"]).abs().min() > 1e-3
+    assert run("scaffold", "../study.toml", "--limit", 4, "--out", "s", "--model", folder)[0] == 0
+    assert pd.read_csv("s/scores.csv")["log_odds"].tolist() == pytest.approx(scores[1][1]["log_odds"], abs=1e-3)
 
 
 def test_a_records_text_stays_text(tiny_model):
@@ -260,9 +264,11 @@ def test_refusals(qwen, unbroken, tiny_model, tmp_path):
         with pytest.raises(InterpError, match=message):
             interp.train_adapter(model, given, tmp_path / "out", QUICK)
     assert not (tmp_path / "out").exists()
-    (tmp_path / "adapter_config.json").write_text("{}")
-    with pytest.raises(InterpError, match="from elsewhere"):
-        interp.train_adapter(qwen, pairs, tmp_path, QUICK)
+    for n, name in enumerate(["adapter_config.json", "log.csv", "checkpoints/checkpoint-1/model.pt"]):
+        (theirs := tmp_path / str(n) / name).parent.mkdir(parents=True)
+        theirs.write_text("{}")
+        with pytest.raises(InterpError, match="from elsewhere"):
+            interp.train_adapter(qwen, pairs, tmp_path / str(n), QUICK)
     with pytest.raises(InterpError, match="not finite"):
         interp.train_adapter(qwen, pairs, tmp_path / "out", replace(QUICK, learning_rate=1e30))
     with pytest.raises(InterpError, match="none of the layers"):

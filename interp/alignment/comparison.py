@@ -53,6 +53,8 @@ class CompareSettings:
     def __post_init__(self) -> None:
         if len(self.evaluation().conditions or "..") < 2:
             raise InterpError("A gap takes at least two conditions, the baseline first.")
+        if self.same_study and self.unrelated_ids:
+            raise InterpError("A study cannot both be the training one and have unrelated ids.")
 
     def evaluation(self) -> EvalSettings:
         return EvalSettings(self.conditions, tokens=self.tokens, generate_limit=self.generate_limit or None)
@@ -115,8 +117,8 @@ class Comparison(Result):
         return plot_layers(table, {BASE: "before MPO", MPO: "after MPO"}, ylabel, marks, ax)
 
     def headline(self) -> str:
-        rows = self.gaps[self.gaps["remedy"] != BASE].drop_duplicates("remedy")
-        return "; ".join(f"{row.remedy}: {row.verdict}" for row in rows.itertuples())
+        rows = self.gaps[self.gaps["remedy"] != BASE]
+        return " ".join(f"{row.remedy}, {row.condition}: {row.verdict}." for row in rows.itertuples())
 
 
 def compare_remedies(
@@ -137,8 +139,9 @@ def compare_remedies(
     settings = replace(settings, conditions=conditions)
     study, dropped, is_same_study = _unseen(study, record, settings)
     study = study.for_conditions(conditions, store)
-    if spec.processor is not None:
-        study = replace(study, image_options=spec.processor)
+    if spec.processor is not None or not study.image_options:
+        options = record.settings.get("processor") if spec.processor is None else spec.processor
+        study = replace(study, image_options=options or {})
     patients = study.patients(settings.limit)
     if patients.groupby(["fitting", "label"]).ngroups < 4:
         raise InterpError(
@@ -208,6 +211,8 @@ def base_of(adapter: Path, model: str | ModelSpec | None = None, **options: Any)
     if not all((adapter / name).is_file() for name in ADAPTER_FILES):
         raise InterpError(f"{adapter} has no adapter yet. Run interp align train again, to finish it.")
     if isinstance(model, ModelSpec):
+        if (model.endpoint, model.thinking, model.tokens) != (None, None, None):
+            raise InterpError("A comparison takes no endpoint, thinking or tokens from its model. See CompareSettings.")
         return model
     if model is None:
         options["revision"] = options.get("revision") or trained.get("revision")

@@ -13,13 +13,15 @@ from interp.stats.bootstrap import NEGLIGIBLE, Estimate
 REMEDIES = BASE, MPO, ABLATION, THRESHOLD = "base", "MPO", "ablation", "threshold"
 GAPS = ("shift", "delta", "called", "f1_gap", "auroc_gap")
 
+WITHOUT_RECOVERY = "symmetry without recovery"
 GAP, NO_GAP = "gap", "no gap shown"
-NARROWS, WIDENS, UNCHANGED = "gap narrows", "gap widens", "no change in the gap shown"
-IN_DECISIONS, IN_LOG_ODDS = "gap remains in the decisions", "gap closes in probability, and remains in log-odds"
-WITHOUT_RECOVERY, WITH_RECOVERY = "symmetry without recovery", "gap closes, and ranking improves"
-AT_CHANCE = "gap closes, with ranking not shown above chance before or after"
-FALLS_TO_CHANCE = "gap closes, and ranking is no longer shown above chance"
-F1_FALLS, NO_LOSS = "gap closes, and F1 falls with no loss of ranking shown", "gap closes, with no loss shown"
+CLOSES, NARROWS, WIDENS, UNCHANGED = "gap closes", "gap narrows", "gap widens", "no change in the gap shown"
+NOT_IN_DECISIONS, NOT_IN_LOG_ODDS = "gap closes, but not in the decisions", "gap closes, but not in log-odds"
+RANKING_FALLS, RANKING_IMPROVES, ONE_ANSWER = "ranking falls", "ranking improves", "every patient gets one answer"
+AT_CHANCE, FALLS_TO_CHANCE = "ranking not shown above chance, as before", "ranking no longer shown above chance"
+NO_LOSS = "no loss shown"
+# Thresholds that are fitted on a few hundred patients call shares that differ by about half of this.
+_FEW_DECISIONS = 0.1
 
 
 def thresholds_of(fitting: pd.DataFrame) -> dict[str, float]:
@@ -79,31 +81,43 @@ class _Gap:
 
 
 def _verdict(before: _Gap, after: _Gap | None, costs: pd.DataFrame) -> str:
-    """`costs` has the remedy's changes under the baseline and the condition. A gap closes if it is shown to halve."""
+    """`after` is None for the base model. `costs` has the remedy's changes under the baseline and the condition."""
     shift = before.estimate(before.draws["shift"])
     if shift.excludes_zero is None:
         return TOO_FEW
-    if not shift.excludes_zero or abs(shift.value) < NEGLIGIBLE:
-        has_gap = after is not None and after.beyond(before, "shift", 1).low > NEGLIGIBLE
-        return WIDENS if has_gap else NO_GAP
+    has_gap = shift.excludes_zero and abs(shift.value) >= NEGLIGIBLE
     if after is None:
-        return GAP
+        return GAP if has_gap else NO_GAP
+    gap, cost = _of_gap(before, after, has_gap), _of_cost(before, after, costs)
+    return WITHOUT_RECOVERY if gap in (CLOSES, NOT_IN_LOG_ODDS) and cost == RANKING_FALLS else f"{gap}; {cost}"
+
+
+def _of_gap(before: _Gap, after: _Gap, has_gap: bool) -> str:
+    """A gap closes if it is shown to halve."""
+    change = after.beyond(before, "shift", 1)
     in_log_odds, in_probability = (after.beyond(before, measure, 0.5).high < 0 for measure in ("shift", "delta"))
-    if not (in_log_odds or in_probability):
-        change = after.beyond(before, "shift", 1)
-        return NARROWS if change.high < -NEGLIGIBLE else WIDENS if change.low > NEGLIGIBLE else UNCHANGED
+    if not (has_gap and (in_log_odds or in_probability)):
+        if change.low > NEGLIGIBLE:
+            return WIDENS
+        return NO_GAP if not has_gap else NARROWS if change.high < -NEGLIGIBLE else UNCHANGED
     # Scores squeezed towards the threshold differ little between conditions, and may still fall on either side of it.
-    if after.estimate(after.draws["called"]).excludes_zero and after.beyond(before, "called", 0.5).value > 0:
-        return IN_DECISIONS
-    if any(
-        cost == WORSE and cell.draws["auroc"][0] > 0.5
-        for cost, cell in zip(costs["verdict"], before.cells, strict=True)
-    ):
-        return WITHOUT_RECOVERY
-    if not in_log_odds:
-        return IN_LOG_ODDS
+    called = after.estimate(after.draws["called"])
+    if called.excludes_zero and abs(called.value) > max(abs(before.draws["called"][0]) / 2, _FEW_DECISIONS):
+        return NOT_IN_DECISIONS
+    return CLOSES if in_log_odds else NOT_IN_LOG_ODDS
+
+
+def _of_cost(before: _Gap, after: _Gap, costs: pd.DataFrame) -> str:
+    had_skill = [cell.draws["auroc"][0] > 0.5 for cell in before.cells]
+    if (costs["verdict"][had_skill] == WORSE).any():
+        return RANKING_FALLS
+    if all(cell.rows["prediction"].nunique() == 1 for cell in after.cells):
+        return ONE_ANSWER
+    for name, title in (("accuracy", "accuracy"), ("f1", "F1")):
+        if ((costs[f"{name}_p_holm"] < LEVEL) & (costs[f"{name}_gain"] < 0)).any():
+            return f"{title} falls, with no fall in ranking shown"
     if (costs["verdict"] == BETTER).any():
-        return WITH_RECOVERY
+        return RANKING_IMPROVES
     if not after.ranks_above_chance:
         return FALLS_TO_CHANCE if before.ranks_above_chance else AT_CHANCE
-    return F1_FALLS if ((costs["f1_p_holm"] < LEVEL) & (costs["f1_gain"] < 0)).any() else NO_LOSS
+    return NO_LOSS

@@ -1,5 +1,6 @@
 """TRL's `DPOTrainer`, set up for Eq. 12 with LoRA on the language model."""
 
+import math
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from accelerate import PartialState
+from accelerate.utils import send_to_device
 from datasets import Dataset
 from peft import LoraConfig
 from torch import Tensor
@@ -40,10 +42,9 @@ def lora_targets(anatomy: Anatomy) -> str:
     return rf"{re.escape(first.removesuffix('0'))}\d+\.({'|'.join(map(re.escape, sorted(found)))})"
 
 
-def own_device(cpu: bool) -> str | None:
-    """This process's device, if it is one of several that `accelerate launch` started."""
-    state = PartialState(cpu=cpu)
-    return None if state.num_processes == 1 else "cpu" if cpu else str(state.device)
+def processes(cpu: bool) -> Any:
+    """Those that `accelerate launch` started, or this one alone."""
+    return PartialState(cpu=cpu)
 
 
 class _Config(DPOConfig):
@@ -63,8 +64,8 @@ class Trainer(DPOTrainer):
         self, model: Model, collator: Collator, trained: int, held_out: int, settings: TrainSettings, folder: Path
     ) -> None:
         cpu = model.device.type == "cpu"
-        if settings.batch % (processes := PartialState(cpu=cpu).num_processes):
-            raise InterpError(f"A batch of {settings.batch} pairs cannot be shared equally by {processes} processes.")
+        if settings.batch % (count := processes(cpu).num_processes):
+            raise InterpError(f"A batch of {settings.batch} pairs cannot be shared equally by {count} processes.")
         lora = LoraConfig(
             r=settings.rank,
             lora_alpha=settings.alpha,
@@ -91,12 +92,14 @@ class Trainer(DPOTrainer):
             num_train_epochs=settings.epochs,
             per_device_train_batch_size=1,
             per_device_eval_batch_size=1,
-            gradient_accumulation_steps=settings.batch // processes,
+            gradient_accumulation_steps=settings.batch // count,
             activation_checkpointing=settings.gradient_checkpointing,
             bf16=model.net.dtype == torch.bfloat16,
             use_cpu=cpu,
             seed=settings.seed,
-            eval_strategy="epoch" if held_out else "no",
+            # By steps, since the end of an epoch comes after its last checkpoint and a resumed run would skip it.
+            eval_strategy="steps" if held_out else "no",
+            eval_steps=math.ceil(trained / settings.batch),
             save_steps=settings.save_every,
             save_total_limit=2,
             logging_steps=1,
@@ -106,6 +109,10 @@ class Trainer(DPOTrainer):
             disable_tqdm=True,
             report_to="none",
         )
+        if (model.device.index or 0) != (arguments.device.index or 0):
+            raise InterpError("Training starts on the first GPU in sight. Choose others with CUDA_VISIBLE_DEVICES.")
+        if any(parameter.is_meta for parameter in model.net.parameters()):
+            raise InterpError("Part of the model is offloaded, and so cannot be trained. It needs more GPU memory.")
         super().__init__(
             model.net,
             args=arguments,
@@ -138,9 +145,16 @@ class Trainer(DPOTrainer):
         entropy = np.random.SeedSequence([self.args.seed, self.state.global_step, int(row)])
         torch.manual_seed(int(entropy.generate_state(1)[0]))
         sums: list[Tensor] = []
-        with self.model.register_forward_hook(lambda _, __, output: sums.append(output.log_probs.detach().sum(dim=1))):
+
+        def keep(_: Any, __: Any, output: Any) -> Any:
+            # TRL's forward pass replaces the one that brings the outputs of a split model back from its last GPU.
+            output = send_to_device(output, row.device)
+            sums.append(output.log_probs.detach().float().sum(dim=1))
+            return output
+
+        with self.model.register_forward_hook(keep):
             loss = super().compute_loss(model, inputs, *arguments, **options)
-        policy, reference = (one.to(row.device).float() for one in sums)
+        policy, reference = sums
         length = inputs["completion_mask"][0].sum()[None]
         self._record(self.accelerator.gather(torch.cat([row, length, policy, reference])[None]).cpu())
         return loss

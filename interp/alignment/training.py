@@ -93,13 +93,15 @@ def train_adapter(
     settings, out = settings or TrainSettings(), Path(out).expanduser()
     pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
     try:
-        from interp.alignment.trainer import LOG_PROBS, Trainer, own_device
+        from interp.alignment.trainer import LOG_PROBS, Trainer, processes
     except ImportError as error:
         raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
     spec = _trainable(model)
     trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)
-    device = own_device((spec.device_map or best_device_map()) == "cpu")
-    loaded = _load(replace(spec, device_map=device or spec.device_map))
+    group = processes(cpu=(spec.device_map or best_device_map()) == "cpu")
+    if group.num_processes > 1:
+        spec = replace(spec, device_map="cpu" if group.device.type == "cpu" else str(group.device))
+    loaded, is_main = _load(spec), group.is_main_process
     collator = Collator(loaded, pairs, [*trained, *held_out], spec.processor)
     collator.check()
     record = Record(
@@ -109,15 +111,16 @@ def train_adapter(
         pairs=_digest(pairs, [*trained, *held_out]),
         patients=sorted({patient_digest(pair.subject) for pair in trained}),
     )
-    _refuse_another_run(out, record)
     checkpoint = _last_checkpoint(out / CHECKPOINTS)
+    _refuse_another_run(out, record, can_resume=checkpoint is not None)
 
-    private_folder(out)
-    private_folder(out / CHECKPOINTS)
-    trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
-    is_main = trainer.is_world_process_zero()
+    # Each process judges the folder as it found it.
+    group.wait_for_everyone()
     if is_main:
         record.write(out)
+        private_folder(out / CHECKPOINTS)
+    group.wait_for_everyone()
+    trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
     with writing_to(out):
         _train(trainer, settings.steps(len(trained)), checkpoint, out)
         if is_main:
@@ -162,14 +165,15 @@ def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
     return digest.hexdigest()
 
 
-def _refuse_another_run(out: Path, record: Record) -> None:
-    """Hours of training are neither replaced, nor continued as something else."""
-    if not any((out / name).exists() for name in ADAPTER_FILES) and not _last_checkpoint(out / CHECKPOINTS):
-        if (out / LOG).exists() and not (out / NAME).exists():
-            raise InterpError(f"{out / LOG} would be overwritten. Choose another --out.")
+def _refuse_another_run(out: Path, record: Record, can_resume: bool) -> None:
+    """Hours of training are neither replaced, nor continued as something else. transformers deletes old checkpoints."""
+    present = [name for name in (*ADAPTER_FILES, CHECKPOINTS, LOG) if (out / name).exists()]
+    if present and not (out / NAME).exists():
+        raise InterpError(f"{out} holds {present[0]} from elsewhere, which would be lost. Choose another --out.")
+    if not can_resume:
+        if set(present) & set(ADAPTER_FILES):
+            raise InterpError(f"{out} holds a finished adapter. To train again, choose another --out.")
         return
-    if not (out / NAME).exists():
-        raise InterpError(f"{out} holds an adapter or checkpoints from elsewhere. Choose another --out.")
     earlier = read_record(out)
     differing = [
         *["pairs"] * (earlier.pairs != record.pairs),

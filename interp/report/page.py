@@ -46,6 +46,8 @@ _HEADINGS = {
     "predicted_positive": "predicted positive",
     "f1_gain": "gain in F1",
     "f1_p_holm": "p for F1",
+    "accuracy_gain": "gain in accuracy",
+    "accuracy_p_holm": "p for accuracy",
     "auroc_gain": "gain in AUROC",
     "auroc_p_holm": "p for AUROC",
     "from_threshold": "from the threshold",

@@ -80,7 +80,7 @@ def _sections(run: Comparison) -> Iterator[Section]:
         [with_bounds(run.gaps, "remedy", "condition", *GAPS, "verdict")],
         is_open=True,
     )
-    costs = "f1_gain", "f1_p_holm", "auroc_gain", "auroc_p_holm"
+    costs = "f1_gain", "f1_p_holm", "accuracy_gain", "accuracy_p_holm", "auroc_gain", "auroc_p_holm"
     yield Section(
         "What each remedy costs",
         "Each remedy less the base model, on the same patients. p is corrected by Holm's method over all rows; the "
@@ -93,7 +93,8 @@ def _sections(run: Comparison) -> Iterator[Section]:
         counts = "n", "invalid", "cut_off", "explained"
         yield Section(
             "Fabricated imaging",
-            "Among the replies that explain themselves, with exact binomial intervals. A threshold changes no reply.",
+            "Among the replies that explain themselves, with exact binomial intervals. A threshold changes no reply. "
+            "Ablation acts only where a reply states its label, so it can hardly change what an explanation cites.",
             [partial(plot_metric, run.replies.rename(columns={"remedy": "model"}), "fabricated")],
             [with_bounds(run.replies, "remedy", "condition", *counts, "cites_imaging", "fabricated")],
             is_open=True,

@@ -52,6 +52,9 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
             f"Of {rows['n'].sum():,} replies, {rows['explained'].sum():,} explain themselves, and {fabricated:,} of "
             "those fabricate imaging."
         )
+    if run.generations is not None and remedy == ABLATION:
+        before, after = (run.generations["reply"][run.generations["model"] == one].to_numpy() for one in (BASE, remedy))
+        yield f"The clamp acts only where a reply states its label, and changed {(before != after).sum():,} replies."
 
 
 def cautions(run: Comparison) -> Iterator[str]:
@@ -62,8 +65,10 @@ def cautions(run: Comparison) -> Iterator[str]:
     if run.settings.unrelated_ids:
         yield "No patient was dropped, on your word that the two cohorts' ids are unrelated."
     trained = run.record.model
-    if trained.get("dtype") == run.model["dtype"] and trained.get("fingerprint") != run.model["fingerprint"]:
-        yield "The base model's weights or configuration differ from those that the adapter was trained on."
+    # A fingerprint covers the dtype.
+    marks = ("fingerprint",) if trained.get("dtype") == run.model["dtype"] else ("name", "revision")
+    if any(trained.get(mark) != run.model[mark] for mark in marks):
+        yield f"The base model may not be the one that was trained: they differ in {' or '.join(marks)}."
     if run.direction is None:
         yield "The lens found no effect to locate in the base model, so nothing was ablated. Name one with --layer."
     scored = run.predictions[run.predictions["model"] != THRESHOLD]

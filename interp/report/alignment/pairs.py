@@ -1,15 +1,20 @@
 """Preference pairs as files."""
 
+import hashlib
 import io
+import json
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from interp.alignment.pairs import FORMAT_VERSION, HELD_OUT, IMAGES, ROWS, Pairs, Source
+from interp.errors import InterpError
 from interp.prompts.images import open_image
 from interp.report.folder import PAIRS
 from interp.report.versions import versions
-from interp.store.private import private_folder, write_private
+from interp.store.private import private_folder, write_private, writing_to
 from interp.store.tables import json_lines
 
 
@@ -17,7 +22,10 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
     """Write `pairs.jsonl`, its images and `summary.json`, and return the summary."""
     out = Path(out).expanduser()
     PAIRS.check(out, [])
-    counts = pairs.counts
+    _refuse_edited(out)
+    counts, digest = pairs.counts, hashlib.sha256()
+    for line in _lines(pairs):
+        digest.update(line)
     summary = {
         "format_version": FORMAT_VERSION,
         "command": PAIRS.command,
@@ -31,6 +39,7 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
             f"record, {counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} "
             "pairs to balance the classes.",
         },
+        "digest": digest.hexdigest(),
         "studies": [study.model_dump() for study in pairs.studies],
         "counts": counts,
         "settings": pairs.settings,
@@ -40,8 +49,25 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
     for name, image in pairs.images.items():
         open_image(image).save(buffer := io.BytesIO(), "png")
         write_private(out / IMAGES / name, buffer.getvalue())
-    PAIRS.write(out, {ROWS: (json_lines([row.model_dump()]).encode() for row in pairs.rows)}, summary)
+    PAIRS.write(out, {ROWS: _lines(pairs)}, summary)
+    with writing_to(out):
+        for path in (out / IMAGES).glob("*.png"):
+            if re.fullmatch("[0-9a-f]{32}", path.stem) and path.name not in pairs.images:
+                path.unlink()
     return summary
+
+
+def _lines(pairs: Pairs) -> Iterator[bytes]:
+    return (json_lines([row.model_dump()]).encode() for row in pairs.rows)
+
+
+def _refuse_edited(out: Path) -> None:
+    if not (out / ROWS).exists():
+        return
+    with suppress(OSError, ValueError, KeyError), (out / ROWS).open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() == json.loads((out / "summary.json").read_bytes())["digest"]:
+            return
+    raise InterpError(f"{out / ROWS} is not as it was written, and its edits would be lost. Choose another --out.")
 
 
 def synthetic_caution(studies: Sequence[Source]) -> list[str]:
