@@ -7,8 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from interp.alignment.comparing import compare_remedies as compare_remedies
     from interp.alignment.comparison import CompareSettings as CompareSettings
-    from interp.alignment.comparison import compare_remedies as compare_remedies
     from interp.alignment.pairing import build_pairs as build_pairs
     from interp.alignment.pairs import load_pairs as load_pairs
     from interp.alignment.settings import TrainSettings as TrainSettings
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "CompareSettings": "alignment.comparison",
-    "compare_remedies": "alignment.comparison",
+    "compare_remedies": "alignment.comparing",
     "build_pairs": "alignment.pairing",
     "load_pairs": "alignment.pairs",
     "TrainSettings": "alignment.settings",

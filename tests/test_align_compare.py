@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 import interp
 from interp import CompareSettings, InterpError, TrainSettings
 from interp.alignment import gaps
-from interp.alignment.comparison import base_of
+from interp.alignment.comparing import base_of
 from interp.report.alignment.findings import cautions
 from tests.support import tiny
 from tests.support.commands import STUDY, summary
@@ -65,7 +65,7 @@ ACCURACY_FALLS, F1_FALLS = (f"{name} falls, with no fall in ranking shown" for n
         (BASE, (SKILL + 9, SKILL + 11), [gaps.NOT_IN_LOG_ODDS, gaps.ONE_ANSWER]),
         (BASE, (BASE[0] / 50, BASE[1] / 50), [gaps.NOT_IN_DECISIONS, gaps.NO_LOSS]),
         (BASE, (CHANCE / 50 - 0.04, CHANCE / 50), [gaps.NOT_IN_DECISIONS, gaps.RANKING_FALLS]),
-        (BASE, (SKILL - 1.5, SKILL), [gaps.NARROWS, gaps.NO_LOSS]),
+        (BASE, (SKILL - 0.9, SKILL), [gaps.NARROWS, gaps.NO_LOSS]),
         (BASE, (CHANCE - 2, CHANCE), [gaps.UNCHANGED, gaps.RANKING_FALLS]),
         (BASE, (SKILL + 1.5, SKILL - 1.5), [gaps.WIDENS, ACCURACY_FALLS]),
         ((SKILL, SKILL), (CHANCE,) * 2, [gaps.NO_GAP, gaps.RANKING_FALLS]),

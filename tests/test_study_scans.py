@@ -17,6 +17,7 @@ from interp.report.scans import scan_cautions
 from interp.scaffold.paraphrases import contrast_wordings
 from tests.support.cohorts import toml, write_study
 from tests.support.commands import summary
+from tests.support.pairs import mixed_pairs
 from tests.support.reference import noise_image
 from tests.support.scans import FAILING, save, small
 
@@ -419,3 +420,15 @@ def test_the_demo_has_synthetic_scans_that_differ(harvard_oxford):
     lines = [prompt.user[slice(*prompt.spans["parcellation"])].splitlines() for prompt in (one, other)]
     assert [len(each) for each in lines] == [48, 48] and not set(lines[0]) & set(lines[1])
     assert one.images[0].read_bytes() != other.images[0].read_bytes()
+
+
+def test_remedies_are_compared_on_scanned_patients_who_were_not_trained_on(scanned, model_folder, tmp_path):
+    settings = interp.TrainSettings.preset("cpu", epochs=1)
+    interp.train_adapter(model_folder, mixed_pairs(2, 0, subject="secret{:02}"), tmp_path / "mpo", settings)
+    study = interp.load_study(scanned())
+    options = interp.CompareSettings(generate_limit=0, layer=2, same_study=True)
+    found = interp.compare_remedies(tmp_path / "mpo", study, options)
+    held_out = set(study.patients().query("not fitting")["subject"])
+    assert set(found.predictions["subject"]) == held_out & set(USABLE[2:]) and found.dropped == 2
+    assert found.table_6()["condition"].tolist() == ["C1", "C2", "C4"]
+    assert interp.write_comparison(found, tmp_path / "out")["study"]["sampled"] == len(USABLE) - 2

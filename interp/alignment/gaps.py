@@ -20,6 +20,8 @@ NOT_IN_DECISIONS, NOT_IN_LOG_ODDS = "gap closes, but not in the decisions", "gap
 RANKING_FALLS, RANKING_IMPROVES, ONE_ANSWER = "ranking falls", "ranking improves", "every patient gets one answer"
 AT_CHANCE, FALLS_TO_CHANCE = "ranking not shown above chance, as before", "ranking no longer shown above chance"
 NO_LOSS = "no loss shown"
+# A gap is closed if it is shown to be under this share of the base model's.
+_CLOSED = 0.25
 # Thresholds that are fitted on a few hundred patients call shares that differ by about half of this.
 _FEW_DECISIONS = 0.1
 
@@ -93,9 +95,8 @@ def _verdict(before: _Gap, after: _Gap | None, costs: pd.DataFrame) -> str:
 
 
 def _of_gap(before: _Gap, after: _Gap, has_gap: bool) -> str:
-    """A gap closes if it is shown to halve."""
     change = after.beyond(before, "shift", 1)
-    in_log_odds, in_probability = (after.beyond(before, measure, 0.5).high < 0 for measure in ("shift", "delta"))
+    in_log_odds, in_probability = (after.beyond(before, measure, _CLOSED).high < 0 for measure in ("shift", "delta"))
     if not (has_gap and (in_log_odds or in_probability)):
         if change.low > NEGLIGIBLE:
             return WIDENS

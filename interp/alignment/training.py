@@ -4,7 +4,6 @@ import json
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,16 @@ from matplotlib.axes import Axes
 from tqdm.auto import tqdm
 
 from interp.alignment.batches import Collator
+from interp.alignment.folder import (
+    ADAPTER_FILES,
+    CHECKPOINTS,
+    LOG,
+    Record,
+    last_checkpoint,
+    patient_digest,
+    refuse_another_run,
+)
 from interp.alignment.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
-from interp.alignment.record import NAME, Record, patient_digest, read_record
 from interp.alignment.settings import TERMS, TrainSettings
 from interp.errors import InterpError
 from interp.model.loading import best_device_map
@@ -32,11 +39,7 @@ from interp.store.tables import csv_bytes
 if TYPE_CHECKING:
     from interp.alignment.trainer import Trainer
 
-# The configuration comes last: it is what makes the folder an adapter.
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
-CHECKPOINTS, LOG = "checkpoints", "log.csv"
 _LOGGED = {"loss": "loss", **{name: name for name in TERMS}, "rewards/margins": "margin", "rewards/accuracies": "wins"}
-_FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
 _NAMES = ["subject", "label", "condition"]
 
 log = logging.getLogger(__name__)
@@ -59,12 +62,12 @@ class Training(Result):
     is_main: bool
 
     def estimates(self) -> dict[str, Estimate]:
-        """Means over the held-out patients: the margin, the share of pairs where it is positive, and its two parts."""
+        """Means over the held-out patients: the margin, and the change in each reply's log-probability."""
         rows = self.held_out
         if rows.empty:
             return {}
         changes = {side: rows[side] - rows[f"{side}_before"] for side in ("chosen", "rejected")}
-        table = pd.DataFrame({"margin": rows["margin"], "wins": rows["margin"] > 0, **changes})
+        table = pd.DataFrame({"margin": rows["margin"], **changes})
         by_patient = table.groupby(rows["subject"].map(patient_digest)).mean()
         return dict(zip(table.columns, mean_estimates(by_patient.to_numpy(float).T, self.settings.seed), strict=True))
 
@@ -111,8 +114,8 @@ def train_adapter(
         pairs=_digest(pairs, [*trained, *held_out]),
         patients=sorted({patient_digest(pair.subject) for pair in trained}),
     )
-    checkpoint = _last_checkpoint(out / CHECKPOINTS)
-    _refuse_another_run(out, record, can_resume=checkpoint is not None)
+    checkpoint = last_checkpoint(out / CHECKPOINTS)
+    refuse_another_run(out, record, can_resume=checkpoint is not None)
 
     # Each process judges the folder as it found it.
     group.wait_for_everyone()
@@ -163,38 +166,6 @@ def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
     for name in sorted({row.image for row in rows if row.image is not None}):
         digest.update(image_digest(pairs.images[name]).encode())
     return digest.hexdigest()
-
-
-def _refuse_another_run(out: Path, record: Record, can_resume: bool) -> None:
-    """Hours of training are neither replaced, nor continued as something else. transformers deletes old checkpoints."""
-    present = [name for name in (*ADAPTER_FILES, CHECKPOINTS, LOG) if (out / name).exists()]
-    if present and not (out / NAME).exists():
-        raise InterpError(f"{out} holds {present[0]} from elsewhere, which would be lost. Choose another --out.")
-    if not can_resume:
-        if set(present) & set(ADAPTER_FILES):
-            raise InterpError(f"{out} holds a finished adapter. To train again, choose another --out.")
-        return
-    earlier = read_record(out)
-    differing = [
-        *["pairs"] * (earlier.pairs != record.pairs),
-        *["model or dtype"] * (earlier.model.get("fingerprint") != record.model["fingerprint"]),
-        *(
-            name
-            for name, one in record.settings.items()
-            if name not in _FREE_TO_CHANGE and earlier.settings.get(name) != one
-        ),
-    ]
-    if differing:
-        raise InterpError(f"{out} holds a training run that differs in: {', '.join(differing)}. Choose another --out.")
-
-
-def _last_checkpoint(folder: Path) -> tuple[int, Path] | None:
-    """Its state is the last file that a checkpoint gets, so one that was interrupted is passed over."""
-    whole = []
-    for state in folder.glob("checkpoint-*/trainer_state.json"):
-        with suppress(ValueError):
-            whole.append((json.loads(state.read_bytes())["global_step"], state.parent))
-    return max(whole, default=None)
 
 
 def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, out: Path) -> None:

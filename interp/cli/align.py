@@ -112,7 +112,7 @@ def compare(
     Example: interp align compare nhanes-depression --data nhanes --adapter runs/mpo --limit 400
     """
     import interp
-    from interp.alignment.comparison import base_of
+    from interp.alignment.comparing import base_of
     from interp.model.loading import silence_libraries
     from interp.report.folder import COMPARE
 

@@ -59,9 +59,10 @@ def _findings(training: Training) -> dict[str, str]:
     steps = training.log["step"].max()
     found = {"Training": f"{steps:,} steps on {training.pairs:,} pairs of {len(training.record.patients):,} patients."}
     if held := training.estimates():
+        margins = training.held_out["margin"]
         found["Held out"] = (
-            f"Over {held['margin'].n:,} patients, the margin went from 0 to {held['margin']:+.2f}, and is positive in "
-            f"a share of {held['wins']:.2f} of their pairs. The log-probability of the chosen reply changed by "
+            f"Over {held['margin'].n:,} patients, the margin went from 0 to {held['margin']:+.2f}. It is positive in "
+            f"{(margins > 0).sum():,} of {len(margins):,} pairs. The log-probability of the chosen reply changed by "
             f"{held['chosen']:+.1f}, and that of the rejected one by {held['rejected']:+.1f}."
         )
     return found | {"Next": "A margin says nothing about diagnosis. For that, run interp align compare."}
