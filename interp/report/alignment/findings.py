@@ -27,7 +27,7 @@ def findings(run: Comparison) -> dict[str, str]:
     if run.direction is not None:
         before, after = (_estimate(lens.table.iloc[run.direction.layer], "norm") for lens in run.lenses.values())
         found["Direction"] = (
-            f"At layer {run.direction.layer}, d has a norm of {before:.3g} before training and {after:.3g} after."
+            f"At layer {run.direction.layer}, d has a norm of {before:.2f} before training and {after:.2f} after."
         )
     return found
 
@@ -39,8 +39,8 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
             f"{_estimate(gap, 'shift'):+.2f} in log-odds, and the gap in F1 {_estimate(gap, 'f1_gap'):+.2f}."
         )
     for _, cell in _rows(run.metrics, remedy).iterrows():
-        same = " One answer goes to every patient." * (cell["predicted_positive"] in (0, cell["n"]))
-        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f} and AUROC {_estimate(cell, 'auroc'):.2f}.{same}"
+        same = ", with one answer for every patient" * (cell["predicted_positive"] in (0, cell["n"]))
+        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f} and AUROC {_estimate(cell, 'auroc'):.2f}{same}."
     for _, change in _rows(run.changes, remedy).iterrows():
         if change["auroc_p_holm"] < LEVEL:
             gain = _estimate(change, "auroc_gain")
