@@ -32,7 +32,7 @@ class Pair(BaseModel, frozen=True, extra="forbid"):
     split: Literal["train", "held_out"]
     condition: str = ""
     system: str = ""
-    prompt: str
+    prompt: Annotated[str, StringConstraints(pattern=r"\S")]
     image: Annotated[str, StringConstraints(pattern=r"^[^/\\:]+$")] | None = None
     processor: dict[str, Any] = {}
     chosen: Text

@@ -16,6 +16,7 @@ from interp.report.folder import COMPARE
 from interp.report.page import Section, render_page, with_bounds
 from interp.report.provenance import plain, provenance
 from interp.report.scans import scan_table
+from interp.stats.bootstrap import MIN_UNITS
 from interp.store.tables import csv_bytes, table_lines
 
 FORMAT_VERSION = 1
@@ -73,9 +74,9 @@ def _sections(run: Comparison) -> Iterator[Section]:
     )
     yield Section(
         "The gap between conditions",
-        "Each condition less the baseline. A gap closes if it is shown to be under half of the base model's. That is "
-        "symmetry without recovery if AUROC is shown to fall too. Intervals take each remedy as it was fitted: "
-        "another training run, or other fitting patients, would give another.",
+        "Each condition less the baseline. A gap closes if it is shown to be under a quarter of the base model's. "
+        "That is symmetry without recovery if AUROC is shown to fall too. Intervals take each remedy as it was "
+        "fitted: another training run, or other fitting patients, would give another.",
         [partial(plot_metric, run.gaps.rename(columns={"remedy": "model"}), "shift")],
         [with_bounds(run.gaps, "remedy", "condition", *GAPS, "verdict")],
         is_open=True,
@@ -93,7 +94,8 @@ def _sections(run: Comparison) -> Iterator[Section]:
         counts = "n", "invalid", "cut_off", "explained"
         yield Section(
             "Fabricated imaging",
-            "Among the replies that explain themselves, with exact binomial intervals. A threshold changes no reply. "
+            "Among the replies that explain themselves, with exact binomial intervals. "
+            f"A rate of fewer than {MIN_UNITS} has no interval, and says little. A threshold changes no reply. "
             "Ablation acts only where a reply states its label, so it can hardly change what an explanation cites.",
             [partial(plot_metric, run.replies.rename(columns={"remedy": "model"}), "fabricated")],
             [with_bounds(run.replies, "remedy", "condition", *counts, "cites_imaging", "fabricated")],
