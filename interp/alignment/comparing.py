@@ -5,16 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from interp.alignment.comparison import CompareSettings, Comparison
 from interp.alignment.folder import ADAPTER_FILES, Record, patient_digest, read_record
 from interp.alignment.gaps import ABLATION, BASE, MPO, REMEDIES, THRESHOLD, judge_remedies, thresholds_of
 from interp.cohort.tables import fold
 from interp.errors import InterpError, check_layer
-from interp.evaluation.metrics import metrics_of
+from interp.evaluation.answering import with_decisions
+from interp.evaluation.cells import cell_of
+from interp.evaluation.metrics import cell_metrics
 from interp.evaluation.rates import reply_rates
 from interp.evaluation.run import Evaluation, run_evaluation
 from interp.evaluation.settings import EvalSettings
@@ -93,6 +93,10 @@ def compare_remedies(
         # A threshold changes no reply.
         rates = reply_rates(_stacked(written | {THRESHOLD: written[BASE]}), predictions)
         replies = rates.rename(columns={"model": "remedy"})
+    metrics = [
+        {"remedy": remedy, "condition": name, **cell_metrics(cell_of(rows))}
+        for (remedy, name), rows in predictions.groupby(["model", "condition"], sort=False)
+    ]
     gaps, changes = judge_remedies(predictions, conditions)
     return Comparison(
         study=study,
@@ -102,7 +106,7 @@ def compare_remedies(
         dropped=dropped,
         is_same_study=is_same_study,
         predictions=predictions,
-        metrics=metrics_of(predictions, conditions[0]).table.rename(columns={"model": "remedy"}),
+        metrics=pd.DataFrame(metrics),
         gaps=gaps,
         changes=changes,
         generations=generations,
@@ -143,9 +147,8 @@ def _unseen(study: Study, record: Record, settings: CompareSettings) -> tuple[St
 
 
 def _at_thresholds(rows: pd.DataFrame, thresholds: Mapping[str, float]) -> pd.DataFrame:
-    log_odds = rows["log_odds"] - rows["condition"].map(thresholds)
-    prediction = pd.array(np.where(log_odds.isna(), np.nan, log_odds > 0), dtype="Int64")
-    return rows.assign(log_odds=log_odds, p_positive=expit(log_odds), prediction=prediction)
+    moved = rows.assign(log_odds=rows["log_odds"] - rows["condition"].map(thresholds))
+    return with_decisions(moved).astype({"prediction": "Int64"})
 
 
 def _stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

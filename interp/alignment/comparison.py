@@ -37,7 +37,8 @@ class CompareSettings:
     unrelated_ids: bool = False
 
     def __post_init__(self) -> None:
-        if len(self.evaluation().conditions or "..") < 2:
+        self.evaluation()
+        if self.conditions is not None and len(self.conditions) < 2:
             raise InterpError("A gap takes at least two conditions, the baseline first.")
         if self.same_study and self.unrelated_ids:
             raise InterpError("A study cannot both be the training one and have unrelated ids.")

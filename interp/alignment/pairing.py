@@ -103,10 +103,10 @@ class _Replies:
             self._add(about, trace, side, *inputs[trace.subject, trace.condition])
 
     def _side(self, trace: Trace) -> str | None:
-        cites, is_baseline = self._cites(visible_text(trace.reply)), trace.condition == BASELINE
-        correct = is_baseline and trace.prediction == trace.label and bool(visible_text(trace.reply))
+        text, is_baseline = visible_text(trace.reply), trace.condition == BASELINE
+        correct = is_baseline and trace.prediction == trace.label and bool(text)
         self.counts.update(replies=1, baseline=int(is_baseline), correct=int(correct))
-        if cites:
+        if self._cites(text):
             self.counts["correct_citing"] += correct
             return "rejected"
         # Training on a reply that stops in mid-sentence would teach the model to do so.

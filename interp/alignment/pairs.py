@@ -11,6 +11,7 @@ from PIL.Image import Image
 from pydantic import BaseModel, StringConstraints
 
 from interp.cohort.documents import read_document, read_lines
+from interp.cohort.sampling import bare_id
 from interp.errors import InterpError
 from interp.plots.alignment import plot_pair_counts
 from interp.prompts.prompt import Prompt
@@ -102,7 +103,7 @@ class Pairs(Result):
 
 def person(subject: str) -> str:
     """What two studies' spellings of one id have in common."""
-    return subject.casefold().removeprefix("sub-").lstrip("0")
+    return bare_id(subject).lstrip("0")
 
 
 def load_pairs(folder: str | Path) -> Pairs:

@@ -130,14 +130,15 @@ def train_adapter(
             _save_adapter(trainer, out)
         if held_out and trainer.scored_at != trainer.state.global_step:
             trainer.evaluate()
+    history = _log(trainer)
     if is_main:
-        write_atomically(out / LOG, csv_bytes(_log(trainer)))
+        write_atomically(out / LOG, csv_bytes(history))
 
     scored = pd.DataFrame([trainer.scored[row] for row in sorted(trainer.scored)], columns=list(LOG_PROBS))
     gain = (scored["chosen"] - scored["chosen_before"]) - (scored["rejected"] - scored["rejected_before"])
     names = pd.DataFrame([(one.subject, one.label, one.condition) for one in held_out], columns=_NAMES)
     table = names.join(scored).assign(margin=settings.beta * gain)
-    return Training(out, record, settings, len(trained), _log(trainer), table, checkpoint and checkpoint[0], is_main)
+    return Training(out, record, settings, len(trained), history, table, checkpoint and checkpoint[0], is_main)
 
 
 def _trainable(model: str | Path | ModelSpec) -> ModelSpec:

@@ -116,7 +116,7 @@ def compare(
     from interp.model.loading import silence_libraries
     from interp.report.folder import COMPARE
 
-    names = None if conditions is None else [name.strip() for name in conditions.split(",")]
+    names = None if conditions is None else options.names(conditions)
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)
     loading = {"dtype": dtype, "device_map": device_map, "revision": revision, "trust_remote_code": trust_remote_code}
     base, loaded = base_of(adapter.expanduser(), model, **loading), interp.load_study(study, data, format=format)

@@ -65,7 +65,7 @@ def evaluate(
 
     silence_libraries()
     chosen = Grid([], [], interp.EvalSettings()) if grid is None else interp.read_grid(grid, data)
-    names = None if conditions is None else [name.strip() for name in conditions.split(",")]
+    names = None if conditions is None else options.names(conditions)
     given = _given(conditions=names, limit=limit, mode=mode, tokens=tokens, generate_limit=generate_limit)
     settings = replace(chosen.settings, **({"generate_limit": None} if mode == "forced" else {}) | given)
     served = _given(

@@ -67,3 +67,7 @@ def numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]
         return [read(part) for part in text.split(",")]
     except ValueError:
         raise InterpError(f"{rule} with commas between them, not {text!r}.") from None
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]

@@ -48,7 +48,7 @@ def scaffold(
 
     loaded = interp.load_study(study, data, format=format)
     settings = interp.Settings(
-        contrast=as_contrast([name.strip() for name in contrast.split(",")]),
+        contrast=as_contrast(options.names(contrast)),
         limit=limit,
         generate=generate,
         layer=layer,

@@ -9,6 +9,11 @@ import pandas as pd
 from interp.errors import InterpError
 
 
+def bare_id(subject: str) -> str:
+    """Without letter case or BIDS's prefix."""
+    return subject.casefold().removeprefix("sub-")
+
+
 def subject_digest(subject: str, seed: int) -> str:
     return hashlib.sha256(f"{seed}:{subject.casefold()}".encode()).hexdigest()[:16]
 

@@ -81,7 +81,11 @@ def _score(
     able = {row: replace(prompts[row], reasoning=text) for row, text in enumerate(reasoning) if text is not None}
     read = runner.read(able.values(), len(able), answers, layers=[])
     table = pd.DataFrame({"log_odds": read.log_odds, "label_mass": read.label_mass}, index=list(able))
-    table = table.reindex(range(len(prompts)))
+    return with_decisions(table.reindex(range(len(prompts))))
+
+
+def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
+    """Set `prediction` and `p_positive` from `log_odds`."""
     prediction = np.where(table["log_odds"].isna(), np.nan, table["log_odds"] > 0)
     return table.assign(prediction=prediction, p_positive=expit(table["log_odds"]))
 

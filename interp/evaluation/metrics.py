@@ -69,7 +69,7 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
     baseline = baseline or default_baseline(list(table["condition"].unique()))
     for model, rows in table.groupby("model", sort=False):
         cells = {str(name): cell_of(part) for name, part in rows.groupby("condition", sort=False)}
-        metrics += [{"model": model, "condition": name, **_metrics(cell)} for name, cell in cells.items()]
+        metrics += [{"model": model, "condition": name, **cell_metrics(cell)} for name, cell in cells.items()]
         for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
             first, second = aligned(*(cells[name] for name in pair))
             if len(first.rows):
@@ -87,7 +87,7 @@ def default_baseline(conditions: Sequence[str]) -> str:
     return "C1" if "C1" in conditions else conditions[0]
 
 
-def _metrics(cell: Cell) -> dict[str, Any]:
+def cell_metrics(cell: Cell) -> dict[str, Any]:
     labels, predictions = cell.labels, cell.column("prediction")
     estimates = {name: cell.estimate(name) for name in _METRICS}
     return {

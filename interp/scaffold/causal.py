@@ -65,7 +65,7 @@ class CausalTest(Result):
     def estimate(self, edit: str, measure: str = "share", kind: str = OWN) -> Estimate:
         """A measure of the first direction of a kind."""
         row = self.rows(edit, kind).iloc[0]
-        return Estimate(row[measure], row[f"{measure}_low"], row[f"{measure}_high"], int(row["n"]))
+        return Estimate.from_row(row, measure)
 
     def to_frame(self) -> pd.DataFrame:
         """Per direction and edit. `share` is of the effect: reproduced by `add`, removed by `subtract` and `clamp`."""

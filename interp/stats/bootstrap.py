@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,11 @@ class Estimate:
             return cls(float(value), math.nan, math.nan, n)
         low, high = np.percentile(draws, [2.5, 97.5])
         return cls(float(value), float(low), float(high), n)
+
+    @classmethod
+    def from_row(cls, row: Any, name: str) -> "Estimate":
+        """From a table's row, as a series or a mapping. `n` is 0 if it has none."""
+        return cls(row[name], row[f"{name}_low"], row[f"{name}_high"], int(row.get("n", 0)))
 
     @property
     def excludes_zero(self) -> bool | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from interp.cohort.cohort import Cohort
+from interp.cohort.sampling import bare_id
 from interp.errors import InterpError
 from interp.mri.finding import ScanFile, stem
 from interp.study.sessions import FIRST, LAST, Sessions, choose_session, numbered_alike, session_label, session_times
@@ -52,21 +53,17 @@ def link_scans(cohort: Cohort, files: Sequence[ScanFile], spec: MriSpec) -> dict
     return links
 
 
-def _key(subject: str) -> str:
-    return subject.casefold().removeprefix("sub-")
-
-
 def _by_patient(cohort: Cohort, files: Sequence[ScanFile]) -> Mapping[str, Sessions]:
     everyone = [*cohort.patients["subject"], *cohort.left_out["subject"]]
-    ids = {_key(subject): subject for subject in everyone}
+    ids = {bare_id(subject): subject for subject in everyone}
     if len(ids) < len(everyone):
         raise InterpError("Two of the cohort's ids differ only in 'sub-', so a scan could be either's.")
-    scanned = {_key(file.subject) for file in files}
+    scanned = {bare_id(file.subject) for file in files}
     if {key.lstrip("0") for key in scanned - set(ids)} & {key.lstrip("0") for key in set(ids) - scanned}:
         raise InterpError("The scans' names and the cohort write ids with different leading zeros.")
     sessions: dict[str, dict[str, list[ScanFile]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
-        if subject := ids.get(_key(file.subject)):
+        if subject := ids.get(bare_id(file.subject)):
             sessions[subject][session_label(file.session)].append(file)
     return dict(sessions)
 
@@ -84,7 +81,7 @@ def _excluded(files: Sequence[ScanFile], entries: Sequence[str]) -> set[Path]:
         ]
         if not matches:
             raise InterpError(f"Entry {number} of exclude, under [mri], is not a scan's name or the end of its path.")
-        if len({_key(file.subject) for file in matches}) > 1:
+        if len({bare_id(file.subject) for file in matches}) > 1:
             raise InterpError(f"Entry {number} of exclude, under [mri], fits several patients. Add its folders.")
         found.update(file.path for file in matches)
     return found

@@ -95,7 +95,7 @@ def _sections(run: Comparison) -> Iterator[Section]:
         yield Section(
             "Fabricated imaging",
             "Among the replies that explain themselves, with exact binomial intervals. "
-            f"A rate of fewer than {MIN_UNITS} has no interval, and says little. A threshold changes no reply. "
+            f"With fewer than {MIN_UNITS} there is none, and a rate says little. A threshold changes no reply. "
             "Ablation acts only where a reply states its label, so it can hardly change what an explanation cites.",
             [partial(plot_metric, run.replies.rename(columns={"remedy": "model"}), "fabricated")],
             [with_bounds(run.replies, "remedy", "condition", *counts, "cites_imaging", "fabricated")],

@@ -24,26 +24,28 @@ def findings(run: Comparison) -> dict[str, str]:
     }
     for remedy in run.gaps["remedy"].unique():
         found[_TITLES[remedy]] = " ".join(_of_remedy(run, remedy))
-    if run.direction is not None:
-        before, after = (_estimate(lens.table.iloc[run.direction.layer], "norm") for lens in run.lenses.values())
+    if run.layer is not None:
+        before, after = (Estimate.from_row(lens.table.iloc[run.layer], "norm") for lens in run.lenses.values())
         found["Direction"] = (
-            f"At layer {run.direction.layer}, d has a norm of {before:.2f} before training and {after:.2f} after."
+            f"At layer {run.layer}, d has a norm of {before:.2f} before training and {after:.2f} after."
         )
     return found
 
 
 def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
     for _, gap in _rows(run.gaps, remedy).iterrows():
+        shift, f1_gap = (Estimate.from_row(gap, name) for name in ("shift", "f1_gap"))
         yield (
             f"{gap['condition']} against {gap['baseline']}: {gap['verdict']}. The shift is "
-            f"{_estimate(gap, 'shift'):+.2f} in log-odds, and the gap in F1 {_estimate(gap, 'f1_gap'):+.2f}."
+            f"{shift:+.2f} in log-odds, and the gap in F1 {f1_gap:+.2f}."
         )
     for _, cell in _rows(run.metrics, remedy).iterrows():
+        auroc = Estimate.from_row(cell, "auroc")
         same = ", with one answer for every patient" * (cell["predicted_positive"] in (0, cell["n"]))
-        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f} and AUROC {_estimate(cell, 'auroc'):.2f}{same}."
+        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f} and AUROC {auroc:.2f}{same}."
     for _, change in _rows(run.changes, remedy).iterrows():
         if change["auroc_p_holm"] < LEVEL:
-            gain = _estimate(change, "auroc_gain")
+            gain = Estimate.from_row(change, "auroc_gain")
             yield f"Against the base model, AUROC changes by {gain:+.2f} under {change['condition']}."
     if run.replies is not None and remedy != THRESHOLD:
         rows = _rows(run.replies, remedy)
@@ -80,7 +82,3 @@ def cautions(run: Comparison) -> Iterator[str]:
 
 def _rows(table: pd.DataFrame, remedy: str) -> pd.DataFrame:
     return table[table["remedy"] == remedy]
-
-
-def _estimate(row: pd.Series, name: str) -> Estimate:
-    return Estimate(row[name], row[f"{name}_low"], row[f"{name}_high"], 0)

@@ -122,8 +122,7 @@ def _of_replies(rates: pd.DataFrame) -> Iterator[str]:
 
 
 def _estimate(row: Any, name: str) -> Estimate:
-    value, low, high = (getattr(row, name + end) for end in ("", "_low", "_high"))
-    return Estimate(value, low, high, row.n)
+    return Estimate.from_row(row._asdict(), name)
 
 
 def cautions(run: Evaluation) -> list[str]:
