@@ -14,11 +14,11 @@ import pandas as pd
 import pyreadstat
 import pytest
 
-from interp import InterpError
+from interp import InterpError, load_study
 from interp.cohort import files, tables
 from interp.cohort.readers import typed
 from interp.prompts.phrases import read_phrases
-from tests.support.cohorts import records, texts
+from tests.support.cohorts import records, texts, write_study
 
 CLEAN = """id,seen,group,sex,bmi,born,town,smoker
 0042,2021-03-04,case,1,26.7,1961-11-02,Köln,no
@@ -215,6 +215,19 @@ def test_of_two_sheets_with_the_id_one_must_be_named(read):
     assert read(book, "t.xlsx", tables=["t.xlsx#new data"]) == EXPECTED
     with pytest.raises(InterpError, match="no sheet 'newer'"):
         read(book, "t.xlsx", tables=["t.xlsx#newer"])
+
+
+@pytest.mark.parametrize("state", ["visible", "hidden"])
+def test_the_studys_sheet_is_read_when_data_names_the_file(tmp_path, state):
+    book = openpyxl.Workbook()
+    for name, age in (("old", 30), ("new", 40)):
+        sheet = book.create_sheet(name)
+        for row in (["id", "group", "age"], ["a", "case", age], ["b", "control", age + 1]):
+            sheet.append(row)
+    book["new"].sheet_state = state
+    book.save(tmp_path / "export.xlsx")
+    study = load_study(write_study(tmp_path, {}, tables=["t.xlsx#new"]), tmp_path / "export.xlsx")
+    assert texts(study) == {"a": "- age: 40", "b": "- age: 41"}
 
 
 def test_an_error_in_a_sheet_names_the_row_that_excel_shows(read):

@@ -8,7 +8,7 @@ from typing import get_args
 from interp.cohort.codebook import read_codebook
 from interp.cohort.cohort import Cohort
 from interp.cohort.folders import read_folders
-from interp.cohort.readers.paths import TableFile, find_tables
+from interp.cohort.readers.paths import TableFile, find_tables, split_sheet
 from interp.cohort.records import build_cohort
 from interp.cohort.render import RecordFormat
 from interp.cohort.spec import FolderSpec, TableSpec
@@ -123,7 +123,7 @@ def _table_files(spec: TableSpec, data: Path) -> tuple[list[TableFile], list[str
     if not data.is_dir():
         if len(spec.tables) > 1:
             raise InterpError(f"The study has {len(spec.tables)} tables, so --data must be their folder, not {data}.")
-        return [TableFile(data)], []
+        return [TableFile(data, split_sheet(spec.tables[0])[1])], []
     found = {entry: find_tables(data, entry) for entry in spec.tables}
     absent = [entry for entry, files in found.items() if not files]
     if absent and (not spec.skip_absent or len(absent) == len(found)):

@@ -50,13 +50,19 @@ def find_tables(folder: Path, entry: str) -> list[TableFile]:
     """The file of that name, or those that it matches in any letter case. `#name` after it picks a sheet."""
     if (folder / entry).is_file():
         return [TableFile(folder / entry)]
-    name, mark, sheet = entry.rpartition("#")
-    if mark and unpacked_name(Path(name)).suffix.lower() in _WORKBOOKS:
+    name, sheet = split_sheet(entry)
+    if sheet is not None:
         return [TableFile(found.path, sheet) for found in find_tables(folder, name)]
     pattern = re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", entry.replace("[", "[[]"))
     paths = [folder / found for found in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
     # Excel keeps a lock file, named with ~$, beside each open workbook.
     return [TableFile(path) for path in paths if _is_table(path) and path.name[:2] != "~$"]
+
+
+def split_sheet(entry: str) -> tuple[str, str | None]:
+    """`book.xlsx#Sheet` as its two parts. Only after a workbook's name does `#` pick a sheet."""
+    name, mark, sheet = entry.rpartition("#")
+    return (name, sheet) if mark and unpacked_name(Path(name)).suffix.lower() in _WORKBOOKS else (entry, None)
 
 
 def _is_table(path: Path) -> bool:
