@@ -5,9 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.files import read_text, validated
 from interp.cohort.tables import fold, one_line
 from interp.errors import InterpError
 
@@ -100,11 +100,9 @@ def read_codebook(path: Path) -> Codebook:
 
 
 def parse_codebook(entries: dict[str, Any], source: str) -> Codebook:
-    codebook = {}
     # A sidecar may also hold notes on the table as a whole.
-    for column in (name for name, entry in entries.items() if isinstance(entry, dict)):
-        try:
-            codebook[fold(column)] = Variable.model_validate(entries[column])
-        except ValidationError as error:
-            raise InterpError(describe_invalid(f"{source}, entry {column!r}", error)) from None
-    return codebook
+    return {
+        fold(column): validated(Variable, entry, f"{source}, entry {column!r}")
+        for column, entry in entries.items()
+        if isinstance(entry, dict)
+    }

@@ -66,12 +66,7 @@ class Column:
             rest = without_codes(self.cells.drop(dates.index), self.variable.missing)
             if (bad := rest.str.fullmatch(PLAIN) & ~rest.str.fullmatch(r"(?:19|20)\d\d")).any():
                 raise self.error(bad, "a number among dates. Save it as a date, or list it under Missing")
-            return pd.DataFrame(
-                {
-                    "text": dates.map(iso).combine_first(rest),
-                    "number": dates.map(days),
-                }
-            )
+            return pd.DataFrame({"text": dates.map(iso).combine_first(rest), "number": dates.map(days)})
         numbers, words = self.numbers()
         values = self.plausible(numbers)
         texts = numbers + f" {one_line(self.variable.units)}" if self.variable.units else numbers

@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from interp.cohort.files import Spec, describe_invalid, read_text
+from interp.cohort.files import Spec, read_text, validated
 from interp.errors import InterpError
 
 
@@ -20,10 +18,7 @@ def read_document(path: Path, kind: type[Spec], command: str, version: int) -> S
         raise InterpError(f"{path} is not the JSON file that interp {command} writes.")
     if content.get("format_version") != version:
         raise InterpError(f"{path} is not in format version {version}, which this version of interp reads.")
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        raise InterpError(describe_invalid(path, error)) from None
+    return validated(kind, content, path)
 
 
 def read_lines(path: Path, kind: type[Spec]) -> Iterator[tuple[str, Spec]]:
@@ -35,10 +30,9 @@ def read_lines(path: Path, kind: type[Spec]) -> Iterator[tuple[str, Spec]]:
                     continue
                 place = f"{path}, line {number}"
                 try:
-                    yield place, kind.model_validate(json.loads(line))
-                except ValidationError as error:
-                    raise InterpError(describe_invalid(place, error)) from None
+                    row = json.loads(line)
                 except ValueError:
                     raise InterpError(f"{place}: not JSON. Each line must be one whole object.") from None
+                yield place, validated(kind, row, place)
     except OSError as error:
         raise InterpError(f"Cannot read {path}: {error.strerror}.") from None

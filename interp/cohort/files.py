@@ -69,10 +69,15 @@ def read_toml(path: Path, kind: type[Spec], release: int) -> Spec:
         raise InterpError(f"{path} is not valid TOML: {error}.") from None
     if (version := data.get("format_version", release)) != release:
         raise InterpError(f"{path} has format_version {version!r}, and this release reads {release}.")
+    return validated(kind, data, path)
+
+
+def validated(kind: type[Spec], data: object, place: Path | str) -> Spec:
+    """pydantic's own error quotes the input, so it is not chained."""
     try:
         return kind.model_validate(data)
     except ValidationError as error:
-        raise InterpError(describe_invalid(path, error)) from None
+        raise InterpError(describe_invalid(place, error)) from None
 
 
 def describe_invalid(path: Path | str, error: ValidationError) -> str:

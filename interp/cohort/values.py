@@ -60,9 +60,7 @@ def without_codes(cells: pd.Series, missing: Collection[str]) -> pd.Series:
     return cells[~match_codes(cells, codes).isin(codes)] if codes else cells
 
 
-def standard_numbers(
-    table: Table, column: str, cells: pd.Series, *, measured: bool, decimal: str | None = None
-) -> pd.Series:
+def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: bool, decimal: str | None) -> pd.Series:
     """The cells that are numbers, with decimal points and no grouping. Empty if they are codes or lists."""
     is_tidy = cells.str.fullmatch(TIDY).to_numpy()
     done, rest = cells[is_tidy], cells[~is_tidy]
@@ -99,9 +97,7 @@ def one_case(words: pd.Series, counts: pd.Series) -> pd.Series:
     """`male`, `Male` and `MALE` become whichever most rows have. Genotypes (`Aa`) and amounts (`5 Mg`) stay."""
     lower = words.str.lower()
     twins = lower[lower.duplicated(keep=False)]
-    twins = (
-        twins[[not re.fullmatch(r"(?:([a-z])/?\1)+|\d.*", word) for word in twins.tolist()]] if len(twins) else twins
-    )
+    twins = twins.loc[[not re.fullmatch(r"(?:([a-z])/?\1)+|\d.*", word) for word in twins.tolist()]]
     if twins.empty:
         return words
     ranked = pd.DataFrame({"lower": twins, "word": words[twins.index], "rows": counts[twins.index]})

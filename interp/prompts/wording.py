@@ -56,10 +56,8 @@ class Wording:
         def fill(template: str) -> str:
             return re.sub(r"\{(positive|negative)\}", lambda match: labels[match[1]], template)
 
-        text, spans = (
-            _join("\n", condition.preamble, fill(self.instruction)),
-            {"preamble": (0, len(condition.preamble))},
-        )
+        text = _join("\n", condition.preamble, fill(self.instruction))
+        spans = {"preamble": (0, len(condition.preamble))}
         for name, shown, heading, part in (
             ("record", condition.record, self.heading, record),
             ("parcellation", condition.parcellation, self.parcellation_heading, parcellation),

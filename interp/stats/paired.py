@@ -82,9 +82,7 @@ def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> flo
     Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change.
     """
     positive = labels == 1
-    changes = [
-        _share_below(second, members) - _share_below(first, members) for members in (positive, ~positive)
-    ]  # fmt: skip
+    changes = [_share_below(second, members) - _share_below(first, members) for members in (positive, ~positive)]
     gain = changes[0].mean()
     variances = [change.var(ddof=1) / len(change) for change in changes]
     if abs(gain) < 1e-12:

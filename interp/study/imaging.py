@@ -75,9 +75,8 @@ class Imaging:
             self._require_both_classes(able, reasons)
             chosen = sample_patients(able, self.split.seed, self.split.fit, limit)["subject"]
             scans = self.measure(chosen, store)
-            if not (
-                bad := {one: scan.measurement.status for one, scan in scans.items() if not scan.measurement.passed}
-            ):
+            bad = {one: scan.measurement.status for one, scan in scans.items() if not scan.measurement.passed}
+            if not bad:
                 break
             reasons.loc[list(bad)] = [FAILED if status == "fail" else UNREADABLE for status in bad.values()]
         self._refuse_copies(scans)

@@ -125,10 +125,8 @@ class Study:
     def _prompts(
         self, wording: Wording, subjects: Sequence[str], records: Iterable[str], condition: Condition
     ) -> Iterator[Prompt]:
-        labels, store = (
-            {"positive": self.answers.positive[0], "negative": self.answers.negative[0]},
-            store_path(self.store),
-        )
+        labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
+        store = store_path(self.store)
         own = self._imaging().own(subjects, store) if condition.needs_scan else {}
         plotted = self._imaging().others(subjects, store) if condition.picture == OTHER_PLOT else own
         for subject, record in zip(subjects, records, strict=True):

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from interp.cohort.readers.rows import HEADER_WITHIN, Row, find_header, from_rows
+from interp.cohort.readers.rows import HEADER_WITHIN, Row, find_header, from_rows, no_header
 from interp.cohort.tables import Table, check_cells
-from interp.errors import InterpError, suggest
+from interp.errors import InterpError
 
 _DELIMITERS = "\t;,|"
 # A line of prose among the rows or under them, such as "Exported on Monday".
@@ -20,12 +20,6 @@ def read_delimited(text: str, source: str, key: str | None) -> Table:
         return table
     # Hints come from the first line alone, and must be near the name asked for: the rest is patient data.
     raise no_header(source, key, re.split(f"[{_DELIMITERS}]", text[:10_000].partition("\n")[0].replace('"', "")))
-
-
-def no_header(source: str, key: str | None, names: Iterable[str]) -> InterpError:
-    if key is None:
-        return InterpError(f"{source} has no header with two or more columns.")
-    return InterpError(f"{source} has no column {key!r}.{suggest(key, map(str.strip, names))}")
 
 
 def parse_table(text: str, source: str, key: str | None, *, notes: bool = False) -> Table | None:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from interp.cohort.codebook import Codebook, combine, read_codebook
 from interp.cohort.files import decode, read_bytes, unpacked_name
-from interp.cohort.readers.delimited import no_header, read_delimited
+from interp.cohort.readers.delimited import read_delimited
 from interp.cohort.readers.labelled import read_sas, read_spss
 from interp.cohort.readers.parquet import read_parquet
+from interp.cohort.readers.rows import no_header
 from interp.cohort.readers.workbook import read_workbook
 from interp.cohort.tables import Table
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from interp.cohort.tables import Table, check_cells, column_names, fold
-from interp.errors import InterpError
+from interp.errors import InterpError, suggest
 
 HEADER_WITHIN = 50
 _CELLS_AT_ONCE = 500_000
@@ -28,6 +28,12 @@ def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
         return next(fits, None)
     having = [at for at, row in enumerate(filled) if fold(key) in row]
     return min(having, key=lambda at: len(filled[at]) == 1, default=None)
+
+
+def no_header(source: str, key: str | None, names: Iterable[str]) -> InterpError:
+    if key is None:
+        return InterpError(f"{source} has no header with two or more columns.")
+    return InterpError(f"{source} has no column {key!r}.{suggest(key, map(str.strip, names))}")
 
 
 def from_rows(source: str, rows: Iterator[Row], delimiter: str = ",", unit: str = "line") -> Table:

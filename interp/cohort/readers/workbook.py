@@ -7,8 +7,7 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from interp.cohort.readers.delimited import no_header
-from interp.cohort.readers.rows import HEADER_WITHIN, find_header, from_rows
+from interp.cohort.readers.rows import HEADER_WITHIN, find_header, from_rows, no_header
 from interp.cohort.readers.typed import check_unpacked, reading, spell
 from interp.cohort.tables import MAX_CELLS, Table, check_cells, fold
 from interp.errors import InterpError
@@ -59,7 +58,8 @@ def _load(book: CalamineWorkbook, name: str, source: str) -> CalamineSheet:
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
     except CalamineError as error:
         # Its own limit is above ours, and one stray cell far down and to the right reaches it.
-        check_cells(source, MAX_CELLS + 1 if "limit exceeded" in str(error) else 0)
+        if "limit exceeded" in str(error):
+            check_cells(source, MAX_CELLS + 1)
         raise
     check_cells(source, sheet.height * sheet.width)
     return sheet
