@@ -70,4 +70,6 @@ class Cohort:
 def require_both_classes(labels: np.ndarray, rule: str) -> None:
     for label, name in ((1, "positive"), (0, "negative")):
         if not (labels == label).any():
-            raise InterpError(f"The {name} class is empty: no patient with a record {rule}.")
+            raise InterpError(
+                f"The {name} class is empty: no patient with a record {rule}. Under [cohort], check what defines it."
+            )

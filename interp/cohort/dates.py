@@ -59,7 +59,7 @@ def read_dates(
     styles: defaultdict[_Style, dict[int, dict[DateOrder, datetime]]] = defaultdict(dict)
     for row, one in spelt.items():
         if not one.readings:
-            raise refuse(row, "there is no such date")
+            raise refuse(row, "there is no such date. Correct it, or list it under Missing")
         if one.short_year and not any_century:
             raise refuse(row, "the date is ambiguous, as its year has two digits. Save it with four, or exclude it")
         styles[one.style][row] = one.readings
@@ -68,7 +68,9 @@ def read_dates(
         possible = set(orders)
         for row, readings in group.items():
             if not (possible := possible & set(readings)):
-                raise refuse(row, "the dates are ambiguous: some have the day first, and some the month")
+                raise refuse(
+                    row, "the dates are ambiguous: some have the day first, and some the month. Save them as 2024-01-31"
+                )
         # No country writes the month first between points.
         if likely := possible & {order} or possible & {"DMY" if separator == "." else None}:
             possible = likely

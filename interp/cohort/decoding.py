@@ -82,7 +82,7 @@ class Column:
         """Numbers as text, to be summed into a label."""
         numbers, words = (self._known_codes(), self.cells.iloc[:0]) if self.variable.is_categorical else self.numbers()
         if (bad := ~pd.concat([numbers, words]).str.fullmatch(PLAIN)).any():
-            raise self.error(bad, "not a number, so it cannot be summed")
+            raise self.error(bad, "not a number, so it cannot be summed. Correct it, or list it under Missing")
         if not self.variable.is_categorical:
             # Items run from 0 to 3 or so, and their codes for "refused" and "unknown" are as short.
             self.plausible(numbers, also=() if self.variable.says_how_to_read else (7, 8, 9))

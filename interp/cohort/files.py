@@ -53,7 +53,7 @@ def read_bytes(path: Path) -> bytes:
 def decode(data: bytes, source: Path | str) -> str:
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     if text is None or "\0" in text:
-        raise InterpError(f"{source} is not text in UTF-8, UTF-16 with a BOM, or Windows-1252.")
+        raise InterpError(f"{source} is not text in UTF-8, UTF-16 with a BOM, or Windows-1252. Save it as UTF-8.")
     return text
 
 

@@ -58,7 +58,7 @@ def _files(spec: FolderSpec, root: Path) -> pd.DataFrame:
         for path in record_files(folders[name]):
             subject = path.stem.strip()
             if (earlier := found.get(subject.casefold())) and earlier[1] >= 0:
-                raise InterpError(f"{earlier[2].parent} and {path.parent} have a record with the same id.")
+                raise InterpError(f"{earlier[2].parent} and {path.parent} have a record with the same id. Remove one.")
             found[subject.casefold()] = (subject, classes.get(name, ANOTHER_LABEL), path)
     return pd.DataFrame([found[key] for key in sorted(found)], columns=["subject", "label", "path"])
 

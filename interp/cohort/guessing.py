@@ -33,7 +33,7 @@ def guess_id(tables: Tables) -> str:
     """A column of all tables: one with the name of an id, or else the first."""
     shared = [name for name in tables[0][0].cells.columns if all(table.column(name) for table, _ in tables)]
     if not shared:
-        raise InterpError("The tables have no column in common to join them on.")
+        raise InterpError("The tables have no column in common to join them on. Give the id one name in all.")
     # In a file with no header, the first cell is someone's id.
     if not (found := _named(shared, _ID) or _named(shared[:1], r"\D+")):
         raise InterpError("Name the column that has the id with --id. Each table needs a header.")

@@ -95,7 +95,7 @@ class Joined:
         if len(clash := last[value[last] != chosen[patient[last]]]):
             one, other = (self._place(rows, at) for at in (clash[0], first[patient[clash[0]]]))
             when = " and visit" if np.isfinite(time[clash[0]]) else ""
-            raise InterpError(f"{one}, column {name!r}: {other} has another value for this id{when}.")
+            raise InterpError(f"{one}, column {name!r}: {other} has another value for this id{when}. Correct one.")
         return chosen, values
 
     def _columns(self, name: str) -> Iterator[tuple[int, Column]]:
@@ -133,13 +133,16 @@ class Joined:
         kinds.pop(None, None)
         if len(kinds) > 1:
             (kind, source), (other, elsewhere) = list(kinds.items())[:2]
-            raise InterpError(f"{source}, column {visit!r}: it has {kind}, where {elsewhere} has {other}.")
+            raise InterpError(
+                f"{source}, column {visit!r}: it has {kind}, where {elsewhere} has {other}. Write them alike."
+            )
         rows = np.bincount(np.concatenate([self._parts[at].patient for at in columns]))
         for at, column in columns.items():
             part = self._parts[at]
             if (lost := (part.time == UNDATED) & (rows[part.patient] > 1)).any():
                 raise column.error(
-                    pd.Series(lost, part.table.cells.index), "the visit is missing, so this id's rows cannot be ordered"
+                    pd.Series(lost, part.table.cells.index),
+                    "the visit is missing, so this id's rows cannot be ordered. Fill it in, or remove the row",
                 )
         return next(iter(kinds), None)
 
@@ -151,16 +154,18 @@ def _ids(table: Table, spec: TableSpec) -> pd.Series:
     if ids.empty:
         raise InterpError(f"{table.source} has no rows.")
     if (empty := ids.str.lower().isin(["", "n/a", "#n/a"])).any():
-        raise table.error(column, empty, "the id is empty")
+        raise table.error(column, empty, "the id is empty. Fill it in, or remove the row")
     if not (spec.visit and table.column(spec.visit)) and (twice := ids.str.casefold().duplicated()).any():
-        remedy = f"there is no column {spec.visit!r}" if spec.visit else "the study names no visit column"
-        raise table.error(column, twice, f"duplicate id, and {remedy} to order its rows by")
+        cause = f"there is no column {spec.visit!r}" if spec.visit else "the study names no visit column"
+        raise table.error(column, twice, f"duplicate id, and {cause} to order its rows by. Give one, or remove a row")
     return ids
 
 
 def _check_overlap(own: pd.Index, first: pd.Index, source: str, first_source: str, id_column: str) -> None:
     """A spreadsheet that turned 0042 into 42 would otherwise cost patients their values, silently."""
     if own.difference(first).str.lstrip("0").isin(first.difference(own).str.lstrip("0")).any():
-        raise InterpError(f"{source} and {first_source} write {id_column!r} with different leading zeros.")
+        raise InterpError(
+            f"{source} and {first_source} write {id_column!r} with different leading zeros. Save the ids as text."
+        )
     if not own.isin(first).any():
-        raise InterpError(f"{source} has no {id_column!r} in common with {first_source}.")
+        raise InterpError(f"{source} has no {id_column!r} in common with {first_source}. Write the ids alike.")

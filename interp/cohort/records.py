@@ -51,13 +51,18 @@ def _names(spec: TableSpec, joined: Joined) -> list[str]:
     secret = {fold(name) for name in (spec.id, *spec.label_columns)}
     for name in (*(spec.variables or []), *spec.keep):
         if fold(name) in secret:
-            raise InterpError(f"The variable {name!r} is the id or defines the label, so it cannot be in a record.")
+            raise InterpError(
+                f"The variable {name!r} is the id or defines the label, so it cannot be in a record. Take it out of "
+                "variables and keep."
+            )
     hidden = secret | {fold(name) for name in spec.exclude}
     if spec.variables is None and spec.visit:
         hidden.add(fold(spec.visit))
     listed = joined.columns if spec.variables is None else list(filter(joined.has, spec.variables))
     if not (names := list({fold(name): name for name in listed if fold(name) not in hidden}.values())):
-        raise InterpError("The study leaves no variable to put in a record.")
+        raise InterpError(
+            "The study leaves no variable to put in a record. Under [cohort], check variables and exclude."
+        )
     return names
 
 

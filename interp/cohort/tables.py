@@ -60,7 +60,7 @@ def one_spelling(names: pd.Series) -> pd.Series:
 def column_names(source: str, header: Sequence[str]) -> list[str]:
     names = [one_line(name) for name in header]
     if (twice := pd.Index([fold(name) for name in names]).duplicated()).any():
-        raise InterpError(f"{source} has two columns named {names[twice.argmax()]!r}.")
+        raise InterpError(f"{source} has two columns named {names[twice.argmax()]!r}. Rename one.")
     return names
 
 

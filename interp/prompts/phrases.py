@@ -41,5 +41,5 @@ def read_phrases(path: str | Path) -> list[Phrase]:
         phrases = [Phrase(one, name or Phrase.category) for one, name in zip(texts, categories, strict=True)]
     phrases = [phrase for phrase in phrases if phrase.text]
     if len(phrases) > MAX_PHRASES:
-        raise InterpError(f"{path} has {len(phrases):,} phrases, more than the limit of {MAX_PHRASES:,}.")
+        raise InterpError(f"{path} has {len(phrases):,} phrases, more than the limit of {MAX_PHRASES:,}. Split it.")
     return phrases

@@ -61,7 +61,10 @@ class Imaging:
         """By id: "" for those with a scan to fit, and otherwise why they have none."""
         limit = self.spec.within_days
         if limit is not None and any(pd.isna(link.days) for link in self.links.values()):
-            raise InterpError("within_days needs every session and visit to have a date, or a number of days.")
+            raise InterpError(
+                "within_days needs every session and visit to have a date, or a number of days. Give them one, or "
+                "remove it from [mri]."
+            )
         reasons = {one: TOO_FAR if limit is not None and link.days > limit else "" for one, link in self.links.items()}
         reasons |= {one: EXCLUDED for one, link in self.links.items() if self.source is not None and not link.paths}
         return pd.Series(reasons, dtype="str").reindex(self.cohort.patients["subject"], fill_value=NO_SCAN)
@@ -108,7 +111,10 @@ class Imaging:
                     del waiting[subject]
             if not waiting:
                 return found
-        raise InterpError("No other patient has a scan that passed quality control, so there is no plot to swap in.")
+        raise InterpError(
+            "No other patient has a scan that passed quality control, so there is no plot to swap in. Use drawing in "
+            "place of other-plot."
+        )
 
     def measure(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
         """The first scan of each patient's session that passes, or else its last."""

@@ -57,10 +57,10 @@ def _by_patient(cohort: Cohort, files: Sequence[ScanFile]) -> Mapping[str, Sessi
     everyone = [*cohort.patients["subject"], *cohort.left_out["subject"]]
     ids = {bare_id(subject): subject for subject in everyone}
     if len(ids) < len(everyone):
-        raise InterpError("Two of the cohort's ids differ only in 'sub-', so a scan could be either's.")
+        raise InterpError("Two of the cohort's ids differ only in 'sub-', so a scan could be either's. Rename one.")
     scanned = {bare_id(file.subject) for file in files}
     if {key.lstrip("0") for key in scanned - set(ids)} & {key.lstrip("0") for key in set(ids) - scanned}:
-        raise InterpError("The scans' names and the cohort write ids with different leading zeros.")
+        raise InterpError("The scans' names and the cohort write ids with different leading zeros. Write them alike.")
     sessions: dict[str, dict[str, list[ScanFile]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         if subject := ids.get(bare_id(file.subject)):
@@ -91,7 +91,10 @@ def _runs(files: Sequence[ScanFile], excluded: set[Path]) -> list[Path]:
     """A processed scan is used only in a session with no other."""
     runs = [file for file in [file for file in files if not file.processed] or files if file.path not in excluded]
     if any(file.misplaced for file in runs):
-        raise InterpError("one is in the folder of another id or session than its name gives.")
+        raise InterpError(
+            "one is in the folder of another id or session than its name gives. Move or rename it, or list it under "
+            "[mri] exclude."
+        )
     if len(places := {file.place for file in runs}) > 1:
         raise InterpError(
             f"{len(places)} of them differ in more than a run, so they may be of different sessions or people. Set "

@@ -90,7 +90,7 @@ def _in_format(section: TableSpec | FolderSpec, format: str | None) -> TableSpec
     if format is None:
         return section
     if isinstance(section, FolderSpec):
-        raise InterpError("Ready-made records have no other format.")
+        raise InterpError("Ready-made records have no other format. Leave out --format.")
     if format not in get_args(RecordFormat):
         raise InterpError(f"Unknown format {format!r}: choose from {', '.join(get_args(RecordFormat))}.")
     return section.model_copy(update={"format": format})

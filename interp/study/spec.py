@@ -8,7 +8,7 @@ from pydantic import Field, PlainValidator, model_validator
 
 from interp.cohort.files import read_toml
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
-from interp.errors import InterpError
+from interp.errors import InterpError, suggest
 from interp.prompts.mixes import mixed
 from interp.prompts.prompt import CLOSING, OPENING
 from interp.prompts.wording import (
@@ -115,7 +115,10 @@ class StudySpec(Section):
             conditions = {}
             for name, text in spec.preambles.items():
                 if not (own := main.conditions.get(name) or mixed(name, main.conditions, self.mri.swap)):
-                    raise InterpError(f"A paraphrase has a preamble for {name!r}, which is not a condition.")
+                    raise InterpError(
+                        f"A paraphrase has a preamble for {name!r}, which is not a condition. Define it under "
+                        f"[conditions].{suggest(name, main.conditions)}"
+                    )
                 conditions[name] = replace(own, preamble=text)
             rewordings.append(replace(spec.applied_to(main), conditions=conditions))
         return rewordings

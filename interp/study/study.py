@@ -156,7 +156,9 @@ class Study:
             raise InterpError(f"An id cannot be used in the image path {pattern!r}, as it would leave the folder.")
         path = self.folder / pattern.replace("{subject}", subject)
         if not path.is_file():
-            raise InterpError(f"A patient has no image at {self.folder / pattern}.")
+            raise InterpError(
+                f"A patient has no image at {self.folder / pattern}. Add it, or change the condition's image."
+            )
         return path
 
     def __repr__(self) -> str:

@@ -60,4 +60,6 @@ def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Ite
             yield line, list(map(str.strip, row))
             line = last + 1
     except csv.Error as error:
-        raise InterpError(f"{source}, line {line}: the quotes do not pair up ({error}).") from None
+        raise InterpError(
+            f"{source}, line {line}: the quotes do not pair up ({error}). Close or remove the stray one."
+        ) from None

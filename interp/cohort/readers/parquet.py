@@ -18,7 +18,10 @@ def read_parquet(data: bytes, source: str) -> Table:
         fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
         for field in fields:
             if pa.types.is_nested(field.type):
-                raise InterpError(f"{source}, column {field.name!r}: its cells are lists or records, not values.")
+                raise InterpError(
+                    f"{source}, column {field.name!r}: its cells are lists or records, not values. Save the table "
+                    "without it."
+                )
         table = file.read([field.name for field in fields])
         table = table.cast(pa.schema([(field.name, _as_text(field.type)) for field in fields]))
         return from_frame(source, table.to_pandas(ignore_metadata=True, integer_object_nulls=True))

@@ -50,7 +50,10 @@ def from_rows(source: str, rows: Iterator[Row], delimiter: str = ",", unit: str 
         flat: list[str] = []
         for place, row in batch:
             if len(row) < width or any(row[len(header) :]):
-                raise InterpError(f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}.")
+                raise InterpError(
+                    f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}. Look for a "
+                    "missing separator, or one in a value with no quotes."
+                )
             places.append(place)
             flat += row[:width]
         check_cells(source, len(places) * len(named))
