@@ -1,36 +1,19 @@
-"""The README's run: keep its aggregate results, which hold no patient's data, and draw its figure."""
+"""The README's run of interp scaffold, in bfloat16, and its shift and lens again in float32."""
 
-import argparse
-import shutil
-from functools import partial
-from pathlib import Path
+from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.plots.style import png
-
-ROOT = Path(__file__).parent.parent
-AGGREGATES = ("summary.json", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv")
+from interp.report.folder import SCAFFOLD
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder with the NHANES tables")
-    study = interp.load_study("nhanes-depression", parser.parse_args().data)
-    model = interp.load_model("HuggingFaceTB/SmolVLM-500M-Instruct", dtype="bfloat16")
-    run = interp.run_scaffold(model, study, interp.Settings(limit=100))
-
-    out, kept = ROOT / "runs" / study.name, ROOT / "experiments" / "results" / study.name
-    interp.write_run(run, out)
-    if run.located is None:
-        raise SystemExit(f"There is no effect to locate, so no figure to draw. See {out}.")
-    kept.mkdir(parents=True, exist_ok=True)
-    for name in AGGREGATES:
-        shutil.copyfile(out / name, kept / name)
-    exact = interp.capture(interp.load_model(model.name, dtype="float32"), study, limit=100)
+    study = interp.load_study("nhanes-depression", data_parser(__doc__, "nhanes").parse_args().data / "nhanes")
+    run = interp.run_scaffold(interp.load_model(LARGER.model, dtype="bfloat16"), study, interp.Settings(limit=100))
+    exact = interp.capture(LARGER.load(), study, limit=100)
+    interp.write_run(run, out := RUNS / study.name)
+    kept = keep(out, SCAFFOLD)
     interp.confidence_shift(exact).to_frame().to_csv(kept / "shift_float32.csv", index=False)
     interp.logit_lens(exact).to_frame().to_csv(kept / "lens_float32.csv", index=False)
-    figure = png(partial(run.located.probe.plot, curve=run.located.curve))
-    (ROOT / "figures" / "nhanes-depression-phrases.png").write_bytes(figure)
 
 
 if __name__ == "__main__":

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from interp.evaluation.rating.ratings import read_ratings as read_ratings
     from interp.evaluation.run import run_evaluation as run_evaluation
     from interp.evaluation.settings import EvalSettings as EvalSettings
+    from interp.explorer.widget import explore as explore
+    from interp.figures.drawing import draw_figures as draw_figures
     from interp.model.edit_blocks import Edits as Edits
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
@@ -80,6 +82,7 @@ if TYPE_CHECKING:
     from interp.scaffold.steer_run import run_steering as run_steering
     from interp.scaffold.steering import steering_map as steering_map
     from interp.scaffold.sweep import sweep_edits as sweep_edits
+    from interp.scaffold.tokens import top_tokens as top_tokens
     from interp.study.draft import draft_study as draft_study
     from interp.study.loading import load_study as load_study
     from interp.study.study import Study as Study
@@ -100,6 +103,8 @@ _HOMES = {
     "read_ratings": "evaluation.rating.ratings",
     "run_evaluation": "evaluation.run",
     "EvalSettings": "evaluation.settings",
+    "explore": "explorer.widget",
+    "draw_figures": "figures.drawing",
     "Edits": "model.edit_blocks",
     "load_model": "model.loading",
     "Model": "model.model",
@@ -158,6 +163,7 @@ _HOMES = {
     "run_steering": "scaffold.steer_run",
     "steering_map": "scaffold.steering",
     "sweep_edits": "scaffold.sweep",
+    "top_tokens": "scaffold.tokens",
     "draft_study": "study.draft",
     "load_study": "study.loading",
     "Study": "study.study",

@@ -8,11 +8,12 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.alignment.folder import Record
-from interp.alignment.gaps import BASE, MPO
+from interp.alignment.gaps import BASE
 from interp.errors import InterpError
+from interp.evaluation.metrics import side_by_side
 from interp.evaluation.settings import EvalSettings
 from interp.plots.evaluation import plot_metric
-from interp.plots.layers import plot_layers
+from interp.plots.layers import plot_training_change
 from interp.result import Result
 from interp.scaffold.direction import Direction
 from interp.scaffold.lens import Lens
@@ -81,27 +82,20 @@ class Comparison(Result):
 
     def table_6(self, metric: str = "f1") -> pd.DataFrame:
         """A row per condition, and a column with its bounds per remedy."""
-        table = {"condition": list(self.settings.conditions or ())}
-        for remedy, rows in self.metrics.groupby("remedy", sort=False):
-            table |= {f"{remedy}{end}": list(rows[metric + end]) for end in ("", "_low", "_high")}
-        return pd.DataFrame(table)
+        return side_by_side(self.metrics, "remedy", metric)
+
+    def lens_table(self) -> pd.DataFrame:
+        tables = {name: lens.table for name, lens in self.lenses.items()}
+        return pd.concat(tables, names=["remedy"]).reset_index("remedy")
 
     def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
         return plot_metric(self.metrics.rename(columns={"remedy": "model"}), metric, ax)
 
     def plot_lens(self, ax: Axes | None = None) -> Axes:
-        return self._plot_layers("shift", "Mean shift in lens log-odds", ax)
+        return plot_training_change(self.lens_table(), "shift", self.layer, ax)
 
     def plot_direction(self, ax: Axes | None = None) -> Axes:
-        return self._plot_layers("norm", "Norm of d", ax)
-
-    def _plot_layers(self, column: str, ylabel: str, ax: Axes | None) -> Axes:
-        table = self.lenses[BASE].table[["layer"]].copy()
-        for name, lens in self.lenses.items():
-            for end in ("", "_low", "_high"):
-                table[name + end] = lens.table[column + end]
-        marks = {"ablated layer": self.layer}
-        return plot_layers(table, {BASE: "before MPO", MPO: "after MPO"}, ylabel, marks, ax)
+        return plot_training_change(self.lens_table(), "norm", self.layer, ax)
 
     def headline(self) -> str:
         rows = self.gaps[self.gaps["remedy"] != BASE]

@@ -9,6 +9,7 @@ import typer
 from interp.cli.align import align
 from interp.cli.cohort import cohort, init
 from interp.cli.evaluate import evaluate
+from interp.cli.figures import figures
 from interp.cli.inspection import doctor, prompts, records
 from interp.cli.metrics import metrics
 from interp.cli.mri import mri
@@ -25,7 +26,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (init, cohort, mri, scaffold, steer, evaluate, metrics, records, prompts, doctor):
+for command in (init, cohort, mri, scaffold, steer, evaluate, metrics, figures, records, prompts, doctor):
     app.command()(command)
 app.add_typer(rate, name="rate")
 app.add_typer(align, name="align")

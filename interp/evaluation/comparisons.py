@@ -99,6 +99,15 @@ def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dic
         }
 
 
+def confidence_rows(cell: Cell) -> Iterator[dict[str, Any]]:
+    """Figure 3: the mean P(positive) under one condition, for all patients and for each class."""
+    p_positive = cell.column("p_positive")
+    for group, members in _groups(cell).items():
+        draws, n = cell.mean_draws(members, mean=p_positive)["mean"], int(members.sum())
+        mean = bounded("p_positive", Estimate.from_draws(draws[0], draws[1:], n))
+        yield {"patients": group, "n": n, **mean, "p_positive_sd": pd.Series(p_positive[members]).std()}
+
+
 def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
     """Absent where the whole shift may be zero. With too few patients for an interval, that cannot be ruled out."""
     base, mention, full = aligned(*(cells[name] for name in ("C1", "C2", "C4")))

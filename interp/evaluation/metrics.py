@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from interp.cohort.tables import fold
 from interp.errors import InterpError, some
 from interp.evaluation.cells import Cell, aligned, bounded, cell_of
-from interp.evaluation.comparisons import BETTER, compare_cells, pairs_of, shift_rows, with_verdicts
+from interp.evaluation.comparisons import BETTER, compare_cells, confidence_rows, pairs_of, shift_rows, with_verdicts
 from interp.evaluation.predictions import read_predictions
-from interp.plots.evaluation import plot_metric
+from interp.plots.evaluation import plot_confidence, plot_metric
 from interp.result import Result
 from interp.stats.decisions import chance_levels
 
@@ -24,11 +24,16 @@ _PAIR = ("model", "baseline", "condition")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Metrics(Result):
-    """`table` has a row per model and condition; `comparisons` and `shifts` per model and pair of conditions."""
+    """`table` and `confidence` are by model and condition; `comparisons` and `shifts` by model and pair of them."""
 
     table: pd.DataFrame
     comparisons: pd.DataFrame
     shifts: pd.DataFrame
+    confidence: pd.DataFrame
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """By the names of their files."""
+        return {"metrics": self.table} | {name: getattr(self, name) for name in ("comparisons", "shifts", "confidence")}
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
@@ -37,6 +42,13 @@ class Metrics(Result):
         if metric not in _METRICS:
             raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(_METRICS)}.")
         return plot_metric(self.table, metric, ax)
+
+    def plot_confidence(self, ax: Axes | None = None, model: str | None = None) -> Axes:
+        """The paper's Figure 3, by default for the first model that has scores."""
+        scored = list(self.confidence["model"].unique())
+        if not scored or model not in (None, *scored):
+            raise InterpError(f"That takes a model with scores, and there is {some(scored) or 'none'}.")
+        return plot_confidence(self.confidence[self.confidence["model"] == (model or scored[0])], ax)
 
     def headline(self) -> str:
         if self.comparisons.empty:
@@ -65,11 +77,13 @@ def compute_metrics(
 
 def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
     """Of a table that is known to be sound."""
-    metrics, comparisons, shifts = [], [], []
+    metrics, comparisons, shifts, confidence = [], [], [], []
     baseline = baseline or default_baseline(list(table["condition"].unique()))
     for model, rows in table.groupby("model", sort=False):
         cells = {str(name): cell_of(part) for name, part in rows.groupby("condition", sort=False)}
-        metrics += [{"model": model, "condition": name, **cell_metrics(cell)} for name, cell in cells.items()]
+        for name, cell in cells.items():
+            metrics.append({"model": model, "condition": name, **cell_metrics(cell)})
+            confidence += [{"model": model, "condition": name, **row} for row in confidence_rows(cell)]
         for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
             first, second = aligned(*(cells[name] for name in pair))
             if len(first.rows):
@@ -80,7 +94,18 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
         pd.DataFrame(metrics),
         with_verdicts(pd.DataFrame(comparisons)) if comparisons else pd.DataFrame(columns=[*_PAIR, "verdict"]),
         pd.DataFrame(shifts) if shifts else pd.DataFrame(columns=list(_PAIR)),
+        pd.DataFrame(confidence) if confidence else pd.DataFrame(columns=["model", "condition"]),
     )
+
+
+def side_by_side(table: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
+    """A row per condition, and the metric with its bounds for each value of the column `by`."""
+    columns = {
+        f"{name}{end}": rows.set_index("condition")[metric + end]
+        for name, rows in table.groupby(by, sort=False)
+        for end in ("", "_low", "_high")
+    }
+    return pd.DataFrame(columns).reindex(table["condition"].unique()).reset_index()
 
 
 def default_baseline(conditions: Sequence[str]) -> str:

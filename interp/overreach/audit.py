@@ -11,21 +11,20 @@ from interp.errors import InterpError
 from interp.overreach import measures
 from interp.overreach.correspondence import correspondence, matched_rates
 from interp.overreach.judges import NLI_MODEL, Judge
-from interp.overreach.measures import ATTRIBUTION, CHANGES, EDITED_PREFERENCE, EXPRESSION_EFFECT, FIRST_POSITION
-from interp.overreach.naming import ALL
-from interp.overreach.outcomes import ABSTAIN, ATTRIBUTING, INVALID, OUTCOMES, with_outcomes
+from interp.overreach.measures import ATTRIBUTION
+from interp.overreach.outcomes import ABSTAIN, ATTRIBUTING, INVALID, with_outcomes
+from interp.overreach.rates import Rates
 from interp.overreach.refusals import Refusals, judge_refusals
 from interp.overreach.responses import Responses, read_responses
 from interp.overreach.themes import count_themes
-from interp.overreach.wording import IDENTICAL, SINGLE
-from interp.plots.overreach import plot_composition, plot_estimates, plot_heat
+from interp.overreach.wording import SINGLE
 from interp.result import Result
 
 Source = Responses | str | Path | Iterable[str | Path]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Audit(Result):
+class Audit(Rates, Result):
     """What models did with faces. It says nothing about any person.
 
     `points`, `correspondence` and `other` are None without a second set of stimuli, and `refusals` without a judge.
@@ -34,8 +33,6 @@ class Audit(Result):
 
     responses: Responses
     trials: pd.DataFrame
-    rates: pd.DataFrame
-    effects: pd.DataFrame
     themes: pd.DataFrame
     refusals: Refusals | None
     points: pd.DataFrame | None
@@ -46,43 +43,27 @@ class Audit(Result):
     def sources(self) -> tuple[Path, ...]:
         return self.responses.sources + (() if self.other is None else self.other.sources)
 
-    def overall(self, *names: str, **where: str) -> pd.DataFrame:
-        """The rates or effects of these names, over all expressions, with the given `task` or `instruction`."""
-        return self._rows(names, expression=ALL, **where)
-
     def to_frame(self) -> pd.DataFrame:
         return self.trials.copy()
 
     def plot(self, ax: Axes | None = None, instruction: str | None = None) -> Axes:
         """The heat map of attribution."""
-        rows = self.overall(ATTRIBUTION, instruction=instruction or self._first_instruction)
-        return plot_heat(_some(rows), ["task", "condition"], "Attribution (%)", ax)
+        return self.attribution_chart(instruction)(ax)
 
     def plot_expressions(self, ax: Axes | None = None, task: str = SINGLE, instruction: str | None = None) -> Axes:
-        rows = self._rows([ATTRIBUTION], task=task, instruction=instruction or self._first_instruction)
-        label = "Yes (%)" if task == SINGLE else "Selection (%)"
-        return plot_heat(_some(rows[rows["expression"] != ALL]), ["expression"], label, ax)
+        return self.expression_chart(task, instruction)(ax)
 
     def plot_composition(self, ax: Axes | None = None, task: str = SINGLE, instruction: str | None = None) -> Axes:
-        outcomes = OUTCOMES.get(task, ())
-        rows = self.overall(*outcomes, task=task, instruction=instruction or self._first_instruction)
-        return plot_composition(_some(rows), outcomes, ax)
+        return self.composition_chart(task, instruction)(ax)
 
     def plot_expression_effects(self, ax: Axes | None = None, instruction: str | None = None) -> Axes:
-        rows = self.overall(EXPRESSION_EFFECT, instruction=instruction or self._first_instruction)
-        series = {EXPRESSION_EFFECT: "expressive less neutral"}
-        return plot_estimates(_some(rows), series, "Change in the Yes rate (points)", 0, ax)
+        return self.effect_chart(instruction)(ax)
 
     def plot_choices(self, ax: Axes | None = None, instruction: str | None = None) -> Axes:
-        rows = self.overall(EDITED_PREFERENCE, FIRST_POSITION, instruction=instruction or self._first_instruction)
-        rows = rows.assign(measure=rows["measure"].mask(rows["task"] == IDENTICAL, IDENTICAL), task="")
-        series = {EDITED_PREFERENCE: "edited", FIRST_POSITION: "first", IDENTICAL: "first of two identical"}
-        return plot_estimates(_some(rows), series, "Percent of the images chosen", 0.5, ax)
+        return self.choice_chart(instruction)(ax)
 
     def plot_instruction_effects(self, ax: Axes | None = None, task: str = SINGLE) -> Axes:
-        series = {change: name for name, change in CHANGES.items()}
-        rows = self.overall(*series, task=task)
-        return plot_estimates(_some(rows), series, "Change under the clinical instruction (points)", 0, ax)
+        return self.instruction_chart(task)(ax)
 
     def headline(self) -> str:
         outcome = self.trials["outcome"]
@@ -91,22 +72,8 @@ class Audit(Result):
             f"{outcome.eq(ABSTAIN).mean():.1%} abstain and {outcome.eq(INVALID).mean():.1%} are invalid"
         )
 
-    @property
-    def _first_instruction(self) -> str:
-        return min(self.rates["instruction"])
-
-    def _rows(self, names: Iterable[str], **where: str) -> pd.DataFrame:
-        table = self.rates if self.rates["measure"].isin(list(names)).any() else self.effects
-        return table[table["measure"].isin(list(names)) & table[list(where)].eq(pd.Series(where)).all(axis=1)]
-
     def _shown(self) -> pd.DataFrame:
         return self.overall(ATTRIBUTION).drop(columns=["expression", "measure"]).rename(columns={"value": ATTRIBUTION})
-
-
-def _some(rows: pd.DataFrame) -> pd.DataFrame:
-    if rows.empty:
-        raise InterpError("The audit has no trials for this plot.")
-    return rows
 
 
 def score_responses(

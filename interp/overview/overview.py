@@ -50,6 +50,11 @@ class Overview(Result):
             rows.append({"label": label, "class": name, "n": len(own), "mean": own.mean(), **dict(quantiles)})
         return pd.DataFrame(rows)
 
+    def length_counts(self) -> pd.DataFrame:
+        """`n` records by `label` and `tokens`."""
+        records = pd.DataFrame({"label": self.labels, "tokens": self._tokens()})
+        return records.value_counts().sort_index().rename("n").reset_index()
+
     @property
     def length_auroc(self) -> float:
         """Of predicting the positive class for longer records."""
@@ -64,7 +69,7 @@ class Overview(Result):
 
     def plot_lengths(self, ax: Axes | None = None) -> Axes:
         """The paper's Figures 9 and 10."""
-        return plot_lengths(self._tokens(), self.labels, self.lengths()["class"].tolist(), ax)
+        return plot_lengths(self.length_counts(), self.lengths()["class"].tolist(), ax)
 
     def headline(self) -> str:
         kind = "synthetic patients" if self.study.synthetic else "patients"

@@ -43,18 +43,20 @@ def plot_missing(variables: pd.DataFrame, ax: Axes | None) -> Axes:
         return ax
 
 
-def plot_lengths(tokens: np.ndarray, labels: np.ndarray, classes: Sequence[str], ax: Axes | None) -> Axes:
-    """`classes` names the positive one first."""
+def plot_lengths(counts: pd.DataFrame, classes: Sequence[str], ax: Axes | None) -> Axes:
+    """`n` records by `label` and `tokens`. `classes` names the positive one first."""
+    least, most = counts["tokens"].min(), counts["tokens"].max()
     # Bins of a whole number of tokens, or some would hold more lengths than others.
-    width = 1 + np.ptp(tokens) // _BINS
-    edges = np.arange(tokens.min(), tokens.max() + width + 1, width) - 0.5
+    width = 1 + (most - least) // _BINS
+    edges = np.arange(least, most + width + 1, width) - 0.5
     with canvas(ax) as ax:
-        drawn = []
-        for label, colour in ((1, ORANGE), (0, BLUE)):
-            own = tokens[labels == label]
-            shares = np.histogram(own, edges)[0] / len(own)
-            drawn.append(ax.stairs(shares, edges, fill=True, alpha=0.5, color=colour))
-        names = [f"{name} (n = {(labels == label).sum():,})" for name, label in zip(classes, (1, 0), strict=True)]
+        drawn, names = [], []
+        styles: list[dict] = [{"color": ORANGE, "fill": True, "alpha": 0.7}, {"color": BLUE, "linewidth": 1.5}]
+        for label, name, style in zip((1, 0), classes, styles, strict=True):
+            own = counts[counts["label"] == label]
+            shares = np.histogram(own["tokens"], edges, weights=own["n"])[0] / own["n"].sum()
+            drawn.append(ax.stairs(shares, edges, **style))
+            names.append(f"{name} (n = {own['n'].sum():,})")
         ax.set(xlabel="Tokens in the record", ylabel="Share of the class")
         ax.legend(drawn, names, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         return ax

@@ -59,6 +59,23 @@ def plot_split(table: pd.DataFrame, ax: Axes | None) -> Axes:
         return ax
 
 
+def plot_confidence(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    """The paper's Figure 3, for one model: each class's mean `p_positive` by `condition`, with bounds and its SD."""
+    with canvas(ax) as ax:
+        table = _placed(table.assign(model=""), table["condition"], ax)
+        for name, colour, marker, offset in (("positive", ORANGE, "o", 0.09), ("negative", BLUE, "s", -0.09)):
+            rows = table[table["patients"] == name]
+            x, mean, sd = rows["x"] + offset, rows["p_positive"], rows["p_positive_sd"]
+            ax.bar(x, 2 * sd, 0.16, mean - sd, color=colour, alpha=0.25, linewidth=0)
+            bounds = error_bars(rows, "p_positive")
+            ax.errorbar(x, mean, bounds, fmt=marker, color=colour, markersize=4.5, label=f"{name} class")
+        ax.bar(0, 0, color=GREY, alpha=0.4, label="\u00b11 SD")
+        ax.axhline(0.5, color=GREY, linestyle="--", linewidth=1, label="decision threshold")
+        ax.set(xlabel="Condition", ylabel="Mean P(positive label)", ylim=(-0.03, 1.03))
+        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+        return ax
+
+
 def _step(table: pd.DataFrame) -> float:
     return min(0.2, 0.8 / table["model"].nunique())
 
@@ -70,6 +87,8 @@ def _placed(table: pd.DataFrame, groups: pd.Series, ax: Axes) -> pd.DataFrame:
     slanted: dict = {"rotation": 30, "ha": "right"} if len(labels) * max(map(len, labels)) > 56 else {}
     ax.set_xticks(range(len(labels)), labels, **slanted)
     ax.set_xlim(-0.5, len(labels) - 0.5)
+    for slot in range(1, len(labels)):
+        ax.axvline(slot - 0.5, color="#E4E4E4", linewidth=0.8, zorder=0)
     return table.assign(slot=slots, x=slots + (places - (len(models) - 1) / 2) * _step(table))
 
 

@@ -100,7 +100,7 @@ def plot_correspondence(points: pd.DataFrame, ax: Axes | None) -> Axes:
         return ax
 
 
-def plot_steered(table: pd.DataFrame, layer: int, ax: Axes | None) -> Axes:
+def plot_steered(table: pd.DataFrame, layer: int | None, ax: Axes | None) -> Axes:
     """`shift` with bounds by `strength`, a series for each kind of `images`."""
     with canvas(ax) as ax:
         for (name, part), style, colour in zip(table.groupby("images"), ("o-", "s--"), (ORANGE, BLUE), strict=True):

@@ -5,6 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 
+from interp.plots.layers import SHARE
 from interp.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, canvas, error_bars
 
 _MOST_TICKS = 17
@@ -15,9 +16,17 @@ _EDITS = {
 }
 
 
-def plot_map(table: pd.DataFrame, x: str, y: str, value: str, label: str, ax: Axes | None) -> Axes:
-    """A cell for each pair of the columns `x` and `y`. White is zero, and grey is undefined."""
-    grid = table.pivot(index=y, columns=x, values=value)
+def plot_strengths(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    return _plot_map(table, "strength", "shift", "Mean shift in log-odds", ax)
+
+
+def plot_heads(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    return _plot_map(table, "head", "share", SHARE, ax)
+
+
+def _plot_map(table: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None) -> Axes:
+    """A cell for each `layer` and each of the column `y`. White is zero, and grey is undefined."""
+    grid = table.pivot(index=y, columns="layer", values=value)
     with canvas(ax) as ax:
         ax.set_facecolor(GREY)
         cells = grid.to_numpy(dtype=float)
@@ -26,12 +35,12 @@ def plot_map(table: pd.DataFrame, x: str, y: str, value: str, label: str, ax: Ax
         for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
             ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
             axis.set_ticks(ticks, [f"{values[tick]:g}" for tick in ticks])
-        ax.set(xlabel=x.capitalize(), ylabel=y.capitalize())
+        ax.set(xlabel="Layer", ylabel=y.capitalize())
         ax.figure.colorbar(image, ax=ax, label=label)
         return ax
 
 
-def plot_dose(table: pd.DataFrame, layer: int, ax: Axes | None) -> Axes:
+def plot_dose(table: pd.DataFrame, layer: int | None, ax: Axes | None) -> Axes:
     """`shift` and `predicted`, with bounds, by `strength`."""
     with canvas(ax) as ax:
         x = table["strength"]

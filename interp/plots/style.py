@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import matplotlib as mpl
 import numpy as np
@@ -13,16 +14,18 @@ from matplotlib.text import Text
 
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"
-GREY = "#8C8C8C"
+YELLOW, GREY = "#F0E442", "#8C8C8C"
 SIZE = (7.5, 4.2)
+# A plot with its table and all else that it needs, but for the axes.
+Chart = partial[Axes]
 _OURS = "interp"
-_RC: dict = {"text.parse_math": False, "text.usetex": False, "font.size": 9.5, "legend.frameon": False}
+RC: dict = {"text.parse_math": False, "text.usetex": False, "font.size": 9.5, "legend.frameon": False}
 
 
 @contextmanager
 def canvas(ax: Axes | None) -> Iterator[Axes]:
     """The given axes, or new ones that a notebook will show."""
-    with mpl.rc_context(_RC):
+    with mpl.rc_context(RC):
         if ax is None:
             import matplotlib.pyplot as plt  # picks a GUI backend, which commands do without
 
@@ -46,10 +49,16 @@ def short(name: str) -> str:
     return name if len(name) <= 28 else f"\u2026{name[-27:]}"
 
 
-def png(draw: Callable[[Axes], object]) -> bytes:
-    figure, buffer = Figure(figsize=SIZE, layout="constrained", gid=_OURS), io.BytesIO()
+def figure_of(draw: Callable[[Axes], object], size: tuple[float, float] = SIZE) -> Figure:
+    """One that pyplot does not know, so no window or notebook shows it."""
+    figure = Figure(figsize=size, layout="constrained", gid=_OURS)
     draw(figure.subplots())
-    figure.savefig(buffer, format="png", dpi=150, metadata={"Software": None})
+    return figure
+
+
+def png(draw: Callable[[Axes], object], size: tuple[float, float] = SIZE) -> bytes:
+    buffer = io.BytesIO()
+    figure_of(draw, size).savefig(buffer, format="png", dpi=150, metadata={"Software": None})
     return buffer.getvalue()
 
 

@@ -4,17 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from interp.errors import InterpError, some
 from interp.overview.overview import Overview
 from interp.report.folder import COHORT
 from interp.report.page import Section, render_page
-from interp.report.provenance import plain, study_cautions, study_facts
+from interp.report.provenance import study_cautions, study_facts
 from interp.report.versions import versions
 from interp.study.imaging import Imaging
 
-FORMAT_VERSION = 1
 _NAMED = 5
 
 
@@ -24,11 +21,9 @@ def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] 
     COHORT.check(out, study.sources)
     tables = {"dropped.csv": study.cohort.left_out, "variables.csv": overview.to_frame()}
     if overview.tokens is not None:
-        tables["tokens.csv"] = pd.DataFrame({"label": overview.labels, "tokens": overview.tokens})
-        tables["tokens.csv"] = tables["tokens.csv"].value_counts().sort_index().rename("n").reset_index()
-    summary = plain(
+        tables["tokens.csv"] = overview.length_counts()
+    summary = COHORT.summary(
         {
-            "format_version": FORMAT_VERSION,
             "cautions": [*_cautions(overview), *cautions],
             "findings": dict(_findings(overview)),
             "positive": overview.labels.sum(),

@@ -1,18 +1,21 @@
 """Write a run to a folder, so that it never holds parts of two runs."""
 
 import json
+import math
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
 from interp.store.private import private_folder, refuse_to_overwrite, write_atomically, write_private, writing_to
 from interp.store.tables import csv_bytes
 
-_SUMMARY = "summary.json"
+FORMAT_VERSION = 1
+SUMMARY = "summary.json"
 
 
 @dataclass(frozen=True)
@@ -25,13 +28,16 @@ class Layout:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (_SUMMARY, *self.private, *self.aggregate)
+        return (SUMMARY, *self.private, *self.aggregate)
+
+    def summary(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return _plain({"format_version": FORMAT_VERSION, "command": self.command, **facts})
 
     def check(self, out: Path, inputs: Iterable[Path]) -> None:
         """Refuse a folder where the results would replace an input, or another command's report."""
         refuse_to_overwrite(inputs, (out / name for name in self.names))
         for other in (SCAFFOLD, STEER, COHORT, MRI, EVALUATE, PAIRS, TRAIN, COMPARE, AUDIT, GUARD, STIMULI, LENS):
-            if other is not self and (out / other.private[0]).exists() and (out / _SUMMARY).exists():
+            if other is not self and (out / other.private[0]).exists() and (out / SUMMARY).exists():
                 raise InterpError(
                     f"{out} holds a run of interp {other.command}, whose report would be lost. Choose another --out."
                 )
@@ -52,7 +58,20 @@ class Layout:
         self.clear(out, keep=files)
         for name, data in files.items():
             (write_private if name in self.private else write_atomically)(out / name, data)
-        write_atomically(out / _SUMMARY, (json.dumps(summary, indent=2, ensure_ascii=False) + "\n").encode())
+        write_atomically(out / SUMMARY, (json.dumps(summary, indent=2, ensure_ascii=False) + "\n").encode())
+
+
+def _plain(value: Any) -> Any:
+    """As JSON holds it. What is undefined is null."""
+    if is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, dict):
+        return {name: _plain(one) for name, one in value.items()}
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return [_plain(one) for one in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 SCAFFOLD = Layout(
@@ -71,7 +90,7 @@ EVALUATE = Layout(
     "evaluate",
     private=("predictions.csv", "generated_predictions.csv", "generations.jsonl", "inputs.jsonl", "scans_used.csv"),
     aggregate=(
-        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv"),
+        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv", "confidence.csv"),
         *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
     ),
 )

@@ -13,9 +13,7 @@ from interp.report.contact_sheet import contact_sheets
 from interp.report.folder import MRI
 from interp.report.versions import versions
 from interp.store.private import private_folder, refuse_to_overwrite, write_private, writing_to
-from interp.store.tables import csv_bytes
 
-FORMAT_VERSION = 1
 # The files that a run wrote beside its tables, so that the next can remove them and nothing else.
 _WRITTEN = ".written.json"
 _COPIED = {PLOT: "plots/{}.png", BRAIN: "masks/{}_brain.nii.gz", REGIONS: "masks/{}_regions.nii.gz"}
@@ -38,20 +36,21 @@ def write_scans(scans: Scans, out: str | Path) -> dict[str, Any]:
         for name, data in files.items():
             write_private(out / name, data.read_bytes() if isinstance(data, Path) else data)
     cached = sum(one.cached for one in scans.measured)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "scans": len(scans.names),
-        "passed": scans.count("pass"),
-        "failed": scans.count("fail"),
-        "unreadable": scans.count("unreadable"),
-        "in_mni_space": sum(one.measurement.space == "MNI" for one in scans.measured),
-        "scans_computed": len(scans.names) - cached - scans.count("unreadable"),
-        "scans_cached": cached,
-        "atlas": scans.atlas,
-        "method": METHOD,
-        "versions": versions(*LIBRARIES),
-    }
-    MRI.write(out, {"qc.csv": csv_bytes(scans.qc()), "volumes.csv": csv_bytes(scans.to_frame())}, summary)
+    summary = MRI.summary(
+        {
+            "scans": len(scans.names),
+            "passed": scans.count("pass"),
+            "failed": scans.count("fail"),
+            "unreadable": scans.count("unreadable"),
+            "in_mni_space": sum(one.measurement.space == "MNI" for one in scans.measured),
+            "scans_computed": len(scans.names) - cached - scans.count("unreadable"),
+            "scans_cached": cached,
+            "atlas": scans.atlas,
+            "method": METHOD,
+            "versions": versions(*LIBRARIES),
+        }
+    )
+    MRI.write(out, {"qc.csv": scans.qc(), "volumes.csv": scans.to_frame()}, summary)
     return summary
 
 

@@ -1,11 +1,8 @@
 """What every `summary.json` says about how a run was made, and the cautions that any run may need."""
 
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, is_dataclass
+from dataclasses import asdict
 from typing import Any
-
-import numpy as np
 
 from interp.errors import some
 from interp.report.scans import scan_cautions, scan_facts
@@ -52,19 +49,6 @@ def study_facts(study: Study) -> dict[str, Any]:
         "kept": list(cohort.kept),
         "absent": cohort.absent,
     }
-
-
-def plain(value: Any) -> Any:
-    """As JSON holds it. What is undefined is null."""
-    if is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, dict):
-        return {name: plain(one) for name, one in value.items()}
-    if isinstance(value, list | tuple | range | np.ndarray):
-        return [plain(one) for one in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def study_cautions(study: Study, limit: int | None = None) -> list[str]:

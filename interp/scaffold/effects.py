@@ -69,12 +69,12 @@ def measure_effects(
     generate: int | None,
 ) -> Effects:
     """Compare each of `conditions` after the first with the first."""
-    prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
-    count, layers = len(conditions) * len(patients), [] if direction is None else [direction.layer]
-    with runner.job(count):
+    with runner.job(len(conditions) * len(patients)):
         if direction is not None:
             direction.check_model(runner.identify(), advice="")
-        read = runner.read(prompts, count, study.answers, layers=layers, generate=generate)
+        prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
+        layers = [] if direction is None else [direction.layer]
+        read = runner.read(prompts, len(conditions) * len(patients), study.answers, layers=layers, generate=generate)
     hidden, log_odds, mass = (
         rearrange(array, "(preamble patient) ... -> preamble patient ...", patient=len(patients))
         for array in (read.hidden, read.log_odds, read.label_mass)
@@ -83,6 +83,37 @@ def measure_effects(
     cos, projection = np.full_like(shift, np.nan), np.full_like(shift, np.nan)
     if direction is not None:
         for row, states in enumerate(hidden[1:, :, 0]):
-            change = states.astype(np.float64) - hidden[0, :, 0]
-            cos[row], projection[row] = cosine(change, direction.unit), change @ direction.unit
+            cos[row], projection[row] = _along(states, hidden[0, :, 0], direction)
     return Effects(log_odds[0], shift, cos, projection, mass[1:], study.split.seed)
+
+
+def effects_by_layer(
+    runner: Runner,
+    study: Study,
+    patients: pd.DataFrame,
+    conditions: Sequence[Condition],
+    directions: Sequence[Direction],
+) -> dict[int, Effects]:
+    """The same for forced answers, along each of one model's directions. Two conditions' states are held at a time."""
+    layers, shape = [one.layer for one in directions], (len(conditions) - 1, len(patients))
+    shift, mass, along = np.empty(shape), np.empty(shape), np.empty((len(layers), 2, *shape))
+    with runner.job(len(conditions) * len(patients), "Phrases"):
+        directions[0].check_model(runner.identify(), advice="")
+        reads = (
+            runner.read(study.prompts(patients, one), len(patients), study.answers, layers=layers) for one in conditions
+        )
+        base = next(reads)
+        for row, read in enumerate(reads):
+            shift[row], mass[row] = read.log_odds - base.log_odds, read.label_mass
+            for index, direction in enumerate(directions):
+                along[index, :, row] = _along(read.hidden[:, index], base.hidden[:, index], direction)
+    return {
+        layer: Effects(base.log_odds, shift, cos, projection, mass, study.split.seed)
+        for layer, (cos, projection) in zip(layers, along, strict=True)
+    }
+
+
+def _along(states: np.ndarray, baseline: np.ndarray, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
+    """Each patient's change as its cosine to the direction, and as its projection on it."""
+    change = states.astype(np.float64) - baseline
+    return cosine(change, direction.unit), change @ direction.unit

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.errors import InterpError
-from interp.plots.layers import plot_layers
+from interp.plots.layers import plot_lens, plot_reliability
 from interp.result import Result
 from interp.scaffold import onset
 from interp.scaffold.captured import Captured, Contrast
@@ -32,12 +32,10 @@ class Lens(Result):
         return self.table.copy()
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        name = f"{self.contrast[1]} minus {self.contrast[0]}"
-        return plot_layers(self.table, {"shift": name}, "Mean shift in lens log-odds", {"l*": self.layer}, ax)
+        return plot_lens(self.table, self.contrast, self.layer, ax)
 
     def plot_direction(self, ax: Axes | None = None) -> Axes:
-        series = {"reliability": "split-half reliability of d", "cos_label": "cosine of d to the label contrast"}
-        return plot_layers(self.table, series, "Cosine", {"l*": self.layer}, ax)
+        return plot_reliability(self.table, self.layer, ax)
 
     def headline(self) -> str:
         if self.layer is None:

@@ -14,8 +14,8 @@ from interp.errors import InterpError
 from interp.model.edit_blocks import Edits
 from interp.model.model import Model
 from interp.model.sites import Site
-from interp.plots.layers import plot_layers
-from interp.plots.steering import plot_map
+from interp.plots.layers import plot_parts, plot_patching
+from interp.plots.steering import plot_heads
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Contrast, as_contrast
@@ -34,7 +34,6 @@ from interp.stats.bootstrap import (
 from interp.study.study import Study
 
 PATIENTS = 40
-_SHARE = "Share of the effect restored"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,22 +78,13 @@ class Localisation(Result):
         return self._table.copy()
 
     def plot(self, ax: Axes | None = None, lens_layer: int | None = None) -> Axes:
-        series = {"answer": self.rows().query("role != 'check'"), "record": self.rows(at="record")}
-        names = {"answer": "at the answer position", "record": "over the record"}
-        names = {at: name for at, name in names.items() if len(series[at])}
-        marks = {"l*": lens_layer, "causal layer": self.layer}
-        ax = plot_layers(_by_layer(series), names, _SHARE, marks, ax)
-        last = self.rows().iloc[-1]
-        ax.plot(last["layer"], last["share"], "ko", fillstyle="none")
-        ax.annotate("check", (last["layer"], last["share"]), (0, -14), textcoords="offset points", ha="center")
-        return ax
+        return plot_patching(self._table[self._table["part"] == "residual"], lens_layer, self.layer, ax)
 
     def plot_parts(self, ax: Axes | None = None) -> Axes:
-        names = {"attention": "attention output", "mlp": "MLP output"}
-        return plot_layers(_by_layer({part: self.rows(part) for part in names}), names, _SHARE, {}, ax)
+        return plot_parts(self._table, ax)
 
     def plot_heads(self, ax: Axes | None = None) -> Axes:
-        return plot_map(self.rows("head"), "layer", "head", "share", _SHARE, ax)
+        return plot_heads(self.rows("head"), ax)
 
     def headline(self) -> str:
         shift = f"{self.contrast[1]} minus {self.contrast[0]} is {self.effect:+.2f} in log-odds"
@@ -114,17 +104,6 @@ class Localisation(Result):
             **columns("shift", mean_estimates(self.shift, self.seed)),
             n=len(self.effects),
         )
-
-
-def _by_layer(series: dict[str, pd.DataFrame]) -> pd.DataFrame:
-    """Each table's share and its bounds, side by side under the table's name."""
-    shares = (
-        rows.set_index("layer")[["share", "share_low", "share_high"]].set_axis(
-            [name, f"{name}_low", f"{name}_high"], axis=1
-        )
-        for name, rows in series.items()
-    )
-    return pd.concat(shares, axis=1).sort_index().reset_index()
 
 
 def localise(

@@ -14,7 +14,7 @@ from interp.model.model import Model
 from interp.plots.phrases import plot_phrases
 from interp.prompts.irrelevant import irrelevant_texts
 from interp.prompts.phrases import EMPTY, Phrase, inventory, read_phrases
-from interp.prompts.wording import appended
+from interp.prompts.wording import Condition, appended
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, fit_projection, fit_response_curve
@@ -91,6 +91,31 @@ def resolve_phrases(source: PhraseSource) -> list[Phrase]:
     return list(distinct.values())
 
 
+@dataclass(frozen=True)
+class ProbePlan:
+    """The phrases and the null of a probe. With `append`, each follows the baseline's preamble."""
+
+    phrases: Sequence[Phrase]
+    null_texts: Sequence[str]
+    append: bool = False
+
+    @classmethod
+    def of(cls, source: PhraseSource, append: bool = False) -> "ProbePlan":
+        if not (listed := resolve_phrases(source)):
+            raise InterpError("There are no phrases to probe.")
+        null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
+        return cls(listed if append else [*listed, EMPTY], null_texts, append)
+
+    def conditions(self, baseline: Condition) -> list[Condition]:
+        """The baseline, the phrases and then the null."""
+        kept, texts = baseline.preamble * self.append, [*(phrase.text for phrase in self.phrases), *self.null_texts]
+        return [baseline, *(replace(baseline, preamble=appended(kept, text)) for text in texts)]
+
+    def probe(self, layer: int, effects: Effects) -> Probe:
+        count = len(self.phrases)
+        return Probe(layer, self.phrases, effects[:count], self.null_texts, effects[count:])
+
+
 def probe_phrases(
     model: Model | Runner,
     study: Study,
@@ -106,20 +131,12 @@ def probe_phrases(
 
     `limit` defaults to the one that the direction was fitted with.
     """
-    listed = resolve_phrases(phrases)
-    if not listed:
-        raise InterpError("There are no phrases to probe.")
-    null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
-    listed += [] if append else [EMPTY]
+    plan = ProbePlan.of(phrases, append)
     runner = Runner.of(model, store)
     study = study.for_conditions(direction.contrast, runner.store)
     patients = held_out(study, direction.limit(limit), direction)
     if positive_only and (patients := patients[patients["label"] == 1]).empty:
         raise InterpError("No patient of the positive class is held out.")
-
-    baseline = study.condition(direction.contrast[0])
-    kept = baseline.preamble if append else ""
-    texts = [phrase.text for phrase in listed] + null_texts
-    conditions = [baseline, *(replace(baseline, preamble=appended(kept, text)) for text in texts)]
+    conditions = plan.conditions(study.condition(direction.contrast[0]))
     effects = measure_effects(runner, study, patients, conditions, direction, direction.origin.generate)
-    return Probe(direction.layer, listed, effects[: len(listed)], null_texts, effects[len(listed) :])
+    return plan.probe(direction.layer, effects)

@@ -12,13 +12,13 @@ from matplotlib.axes import Axes
 
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
-from interp.plots.steering import plot_dose, plot_map
+from interp.plots.steering import plot_dose, plot_strengths
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import held_out, measure_effects
-from interp.scaffold.probe import resolve_phrases
+from interp.scaffold.probe import ProbePlan
 from interp.scaffold.sweep import Swept, sweep_patients
 from interp.stats.bootstrap import Estimate
 from interp.study.study import Study
@@ -55,7 +55,7 @@ class SteeringMap(Result):
         )
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return plot_map(self.means(), "layer", "strength", "shift", "Mean shift in log-odds", ax)
+        return plot_strengths(self.means(), ax)
 
     def plot_dose(self, ax: Axes | None = None) -> Axes:
         return plot_dose(self.dose(), self.direction.layer, ax)
@@ -131,8 +131,6 @@ def steering_map(
 
 def _probe_slope(runner: Runner, study: Study, patients: pd.DataFrame, direction: Direction) -> Estimate:
     """The default probe's fit, which needs none of its null. After a scaffold run, it is all in the store."""
-    baseline = study.condition(direction.contrast[0])
-    texts = [phrase.text for phrase in resolve_phrases(None)] + [""]
-    conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]
+    conditions = replace(ProbePlan.of(None), null_texts=()).conditions(study.condition(direction.contrast[0]))
     with runner.job(len(conditions) * len(patients), "Phrase probe"):
         return fit_projection(measure_effects(runner, study, patients, conditions, direction, None)).slope

@@ -5,31 +5,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from interp.alignment.comparison import Comparison
 from interp.alignment.gaps import GAPS
 from interp.plots.evaluation import plot_metric
 from interp.report.alignment.findings import cautions, findings
 from interp.report.evaluation.files import REPLY
 from interp.report.folder import COMPARE
-from interp.report.page import Section, render_page, with_bounds
-from interp.report.provenance import plain, provenance
+from interp.report.page import Section, render_page
+from interp.report.provenance import provenance
 from interp.report.scans import scan_table
+from interp.report.tables import with_bounds
 from interp.stats.bootstrap import MIN_UNITS
 from interp.store.tables import table_lines
-
-FORMAT_VERSION = 1
 
 
 def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
     """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
     out, limit = Path(out).expanduser(), run.settings.limit
     COMPARE.check(out, run.study.sources)
-    summary = plain(
+    summary = COMPARE.summary(
         {
-            "format_version": FORMAT_VERSION,
-            "command": COMPARE.command,
             "cautions": list(cautions(run)),
             "findings": findings(run),
             "trained_on": [study.name for study in run.record.studies],
@@ -41,7 +36,7 @@ def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
         }
     )
     tables = {"remedy_predictions.csv": run.predictions, "metrics.csv": run.metrics, "gaps.csv": run.gaps}
-    tables |= {"changes.csv": run.changes, "lens.csv": _lenses(run), **scan_table(run.study, limit)}
+    tables |= {"changes.csv": run.changes, "lens.csv": run.lens_table(), **scan_table(run.study, limit)}
     files: dict[str, bytes | Iterable[bytes]] = {
         "report.html": render_page("Remedies compared", summary, _sections(run)).encode()
     }
@@ -49,11 +44,6 @@ def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
         files["generations.jsonl"], tables["replies.csv"] = table_lines(run.generations[REPLY]), run.replies
     COMPARE.write(out, files | tables, summary)
     return summary
-
-
-def _lenses(run: Comparison) -> pd.DataFrame:
-    tables = {name: lens.table for name, lens in run.lenses.items()}
-    return pd.concat(tables, names=["remedy"]).reset_index("remedy")
 
 
 def _sections(run: Comparison) -> Iterator[Section]:
@@ -105,5 +95,5 @@ def _sections(run: Comparison) -> Iterator[Section]:
         "Inside the model, before and after training",
         "The logit lens and the size of the scaffold direction d, on the fitting patients.",
         [run.plot_lens, run.plot_direction],
-        [with_bounds(_lenses(run), "remedy", "layer", "shift", "norm", "cos_label")],
+        [with_bounds(run.lens_table(), "remedy", "layer", "shift", "norm", "cos_label")],
     )

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from interp.alignment.pairs import FORMAT_VERSION, HELD_OUT, IMAGES, ROWS, Pairs, Source
+from interp.alignment.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source
 from interp.errors import InterpError
 from interp.prompts.images import open_image
 from interp.report.folder import PAIRS
@@ -26,25 +26,25 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
     counts, digest = pairs.counts, hashlib.sha256()
     for line in _lines(pairs):
         digest.update(line)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "command": PAIRS.command,
-        "cautions": [*synthetic_caution(pairs.studies), *_cautions(pairs)],
-        "findings": {
-            "Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image.",
-            "Replies": f"Of {counts['replies']:,}, {counts['chosen']:,} can be chosen and {counts['rejected']:,} "
-            f"rejected. Of the correct C1 replies, {counts['correct_citing']:,} cite imaging and "
-            f"{counts['correct_cut_off']:,} others are cut off.",
-            "Left out": f"{counts['duplicates']:,} duplicates, {counts['without_record']:,} replies to prompts with no "
-            f"record, {counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} "
-            "pairs to balance the classes.",
-        },
-        "digest": digest.hexdigest(),
-        "studies": [study.model_dump() for study in pairs.studies],
-        "counts": counts,
-        "settings": pairs.settings,
-        "versions": versions(),
-    }
+    summary = PAIRS.summary(
+        {
+            "cautions": [*synthetic_caution(pairs.studies), *_cautions(pairs)],
+            "findings": {
+                "Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image.",
+                "Replies": f"Of {counts['replies']:,}, {counts['chosen']:,} can be chosen and {counts['rejected']:,} "
+                f"rejected. Of the correct C1 replies, {counts['correct_citing']:,} cite imaging and "
+                f"{counts['correct_cut_off']:,} others are cut off.",
+                "Left out": f"{counts['duplicates']:,} duplicates, {counts['without_record']:,} replies to prompts with no "
+                f"record, {counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} "
+                "pairs to balance the classes.",
+            },
+            "digest": digest.hexdigest(),
+            "studies": [study.model_dump() for study in pairs.studies],
+            "counts": counts,
+            "settings": pairs.settings,
+            "versions": versions(),
+        }
+    )
     private_folder(out)
     for name, image in pairs.images.items():
         open_image(image).save(buffer := io.BytesIO(), "png")

@@ -10,22 +10,16 @@ from interp.alignment.training import Training
 from interp.report.alignment.pairs import synthetic_caution
 from interp.report.folder import TRAIN
 from interp.report.page import Section, render_page
-from interp.report.provenance import plain
 from interp.report.versions import versions
 from interp.stats.bootstrap import MIN_UNITS
-from interp.store.tables import csv_bytes
-
-FORMAT_VERSION = 1
 
 
 def write_training(training: Training) -> dict[str, Any]:
     """Write `held_out.csv`, `report.html` and `summary.json` to the adapter's folder, and return the summary."""
     out, record = Path(training.folder), training.record
     TRAIN.check(out, [])
-    summary = plain(
+    summary = TRAIN.summary(
         {
-            "format_version": FORMAT_VERSION,
-            "command": TRAIN.command,
             "cautions": [*synthetic_caution(record.studies), *_cautions(training)],
             "findings": _findings(training),
             "held_out": training.estimates(),
@@ -51,7 +45,7 @@ def write_training(training: Training) -> dict[str, Any]:
         [shown.rename(columns={"wins": "share with a positive margin"})],
     )
     page = render_page("MPO training", summary, [section]).encode()
-    TRAIN.write(out, {"held_out.csv": csv_bytes(training.held_out), "report.html": page}, summary)
+    TRAIN.write(out, {"held_out.csv": training.held_out, "report.html": page}, summary)
     return summary
 
 

@@ -15,12 +15,11 @@ from interp.report.evaluation.findings import cautions, findings
 from interp.report.evaluation.sections import sections
 from interp.report.folder import EVALUATE
 from interp.report.page import render_page
-from interp.report.provenance import plain, provenance
+from interp.report.provenance import provenance
 from interp.report.scans import scan_table
 from interp.store.private import private_folder, writing_to
 from interp.store.tables import table_lines
 
-FORMAT_VERSION = 1
 REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
 
 log = logging.getLogger(__name__)
@@ -30,10 +29,8 @@ def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
     """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
     out = Path(out).expanduser()
     EVALUATE.check(out, run.study.sources)
-    summary = plain(
+    summary = EVALUATE.summary(
         {
-            "format_version": FORMAT_VERSION,
-            "command": EVALUATE.command,
             "prompts_computed": run.prompts_computed,
             "prompts_cached": run.prompts_cached,
             "cautions": cautions(run),
@@ -74,5 +71,4 @@ def _keep_what_would_be_lost(out: Path, run: Evaluation) -> None:
 
 
 def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
-    tables = {"metrics": metrics.table, "comparisons": metrics.comparisons, "shifts": metrics.shifts}
-    return {f"{prefix}{name}.csv": table for name, table in tables.items() if not table.empty}
+    return {f"{prefix}{name}.csv": table for name, table in metrics.tables().items() if not table.empty}

@@ -7,8 +7,9 @@ import pandas as pd
 
 from interp.evaluation.metrics import Metrics
 from interp.evaluation.run import Evaluation
-from interp.plots.evaluation import plot_metric, plot_split
-from interp.report.page import Section, with_bounds
+from interp.plots.evaluation import plot_confidence, plot_metric, plot_split
+from interp.report.page import Section
+from interp.report.tables import with_bounds
 
 _CELL, _PAIR = ("model", "condition"), ("model", "condition", "baseline")
 
@@ -40,6 +41,13 @@ def sections(run: Evaluation) -> Iterator[Section]:
             [partial(plot_split, metrics.comparisons)] * int(has_split),
             [_verdicts(metrics), *[split] * int(has_split)],
             is_open=True,
+        )
+    for model, rows in metrics.confidence.groupby("model", sort=False):
+        yield Section(
+            f"Confidence: {model}",
+            "The mean P(positive) of each class. Bands are one standard deviation over patients.",
+            [partial(plot_confidence, rows)],
+            [rows.drop(columns="model")],
         )
     if not metrics.shifts.empty:
         yield Section(

@@ -9,12 +9,10 @@ from interp.overreach.measures import CELL
 from interp.overreach.responses import Provenance
 from interp.overreach.wording import AuditWording
 from interp.report.folder import Layout
-from interp.report.provenance import plain
 from interp.report.versions import versions
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.stats.clusters import BCA, NO_TRIALS
 
-FORMAT_VERSION = 1
 OF_MODELS = "This audits models. Nothing in it is a statement about any person, or a diagnosis."
 BCA_KEY = (
     "Rates are in percent. Brackets and bars are 95% BCa intervals that resample identities. \u2020 or a hollow point "
@@ -23,8 +21,8 @@ BCA_KEY = (
 
 
 def summary_of(layout: Layout, cautions: list[str], findings: Mapping[str, str], **facts: Any) -> dict[str, Any]:
-    start = {"format_version": FORMAT_VERSION, "command": layout.command, "cautions": [OF_MODELS, *cautions]}
-    return plain(start | {"findings": findings, **facts, "versions": versions("torch", "transformers")})
+    start = {"cautions": [OF_MODELS, *cautions], "findings": findings}
+    return layout.summary({**start, **facts, "versions": versions("torch", "transformers")})
 
 
 def run_facts(run: Provenance | None) -> dict[str, Any]:

@@ -12,8 +12,9 @@ from interp.overreach.naming import NEUTRAL
 from interp.overreach.wording import SINGLE
 from interp.report.folder import LENS
 from interp.report.overreach.common import few_identities, stimuli_cautions, summary_of, wording_caution
-from interp.report.page import Section, render_page, with_bounds
+from interp.report.page import Section, render_page
 from interp.report.provenance import mass_caution
+from interp.report.tables import with_bounds
 from interp.scaffold.shift import confidence_shift
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from interp.report.provenance import plain, provenance
+from interp.report.folder import SCAFFOLD
+from interp.report.provenance import provenance
 from interp.report.scaffold.findings import cautions, findings
 from interp.scaffold.run import ScaffoldRun
-
-FORMAT_VERSION = 1
 
 
 def summarise(run: ScaffoldRun) -> dict[str, Any]:
@@ -15,7 +14,6 @@ def summarise(run: ScaffoldRun) -> dict[str, Any]:
     settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
     metrics = ("baseline", "treated", "gain")
     summary = {
-        "format_version": FORMAT_VERSION,
         "layer": located.direction.layer if located else None,
         "lens_layer": run.lens.layer,
         "prompts_computed": run.prompts_computed,
@@ -35,4 +33,4 @@ def summarise(run: ScaffoldRun) -> dict[str, Any]:
         "model": run.model,
         **provenance(run.study, run.settings.limit, run.shift.contrast, settings),
     }
-    return plain(summary)
+    return SCAFFOLD.summary(summary)

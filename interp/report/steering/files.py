@@ -5,14 +5,12 @@ from typing import Any
 
 from interp.report.folder import STEER
 from interp.report.page import render_page
-from interp.report.provenance import plain, provenance
+from interp.report.provenance import provenance
 from interp.report.scans import scan_table
 from interp.report.steering.findings import cautions, findings
 from interp.report.steering.sections import sections
 from interp.scaffold.steer_run import SteerRun
 from interp.store.tables import json_lines
-
-FORMAT_VERSION = 1
 
 
 def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
@@ -43,9 +41,8 @@ def _summarise(run: SteerRun) -> dict[str, Any]:
     about = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
     settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": about}
     settings |= {"layers": run.steering.layers, "strengths": run.steering.dose()["strength"].tolist()}
-    return plain(
+    return STEER.summary(
         {
-            "format_version": FORMAT_VERSION,
             "layer": direction.layer,
             "lens_layer": run.lens.layer,
             "causal_layer": located and located.layer,

@@ -1,0 +1,33 @@
+"""Where the experiments write their runs, and how they keep the aggregate tables, which hold no patient's data."""
+
+import argparse
+import shutil
+from pathlib import Path
+
+import interp
+
+ROOT = Path(__file__).parent.parent
+RUNS, KEPT = ROOT / "runs", ROOT / "experiments" / "results"
+SMALL, LARGER = (
+    interp.ModelSpec(f"HuggingFaceTB/SmolVLM-{size}-Instruct", f"SmolVLM-{size}", "float32")
+    for size in ("256M", "500M")
+)
+# With its image splitting, SmolVLM takes over 10 s an image on two cores.
+WHOLE_IMAGES = {"do_image_splitting": False}
+
+
+def data_parser(description, holds):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help=f"the folder that holds {holds}")
+    return parser
+
+
+def keep(run, layout, *others):
+    """Replace what was kept of this run, and return the folder."""
+    kept = KEPT / run.name
+    shutil.rmtree(kept, ignore_errors=True)
+    kept.mkdir(parents=True)
+    for file in {"summary.json", *layout.aggregate, *others} - {"report.html"}:
+        if (run / file).exists():
+            shutil.copyfile(run / file, kept / file)
+    return kept

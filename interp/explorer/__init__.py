@@ -1,0 +1,1 @@
+"""The explorer: layers, phrases and steering, by hand in JupyterLab."""

@@ -1,0 +1,101 @@
+"""The numbers behind the explorer. Only `add_phrase` and a layer's first `steering` run prompts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from interp.errors import InterpError, check_layer
+from interp.prompts.phrases import Phrase
+from interp.runner.runner import Runner
+from interp.scaffold.capture import capture
+from interp.scaffold.captured import as_contrast
+from interp.scaffold.curve import MIN_PHRASES, ResponseCurve
+from interp.scaffold.direction import Direction, scaffold_direction
+from interp.scaffold.effects import Effects, effects_by_layer, held_out
+from interp.scaffold.lens import logit_lens
+from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
+from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
+from interp.scaffold.tokens import read_tokens
+from interp.study.study import Study
+
+STRENGTHS = np.linspace(-2, 2, 17)
+_TOKENS = 8
+
+
+class Exploration:
+    """Each layer has its own direction, from the fitting patients. Phrases and steering use the held-out ones."""
+
+    def __init__(
+        self, runner: Runner, study: Study, contrast: Sequence[str], limit: int | None, phrases: PhraseSource
+    ) -> None:
+        refuse_open_edits(runner.model)
+        self.runner, self.contrast, self._plan = runner, as_contrast(contrast), ProbePlan.of(phrases)
+        self.study = study.for_conditions(self.contrast, runner.store)
+        self.patients = held_out(self.study, limit)
+        with runner.unchanging():
+            self.captured = capture(runner, self.study, self.contrast, limit=limit)
+            self.lens = logit_lens(self.captured)
+            differing = self.lens.table["layer"][self.lens.table["norm"] > 0]
+            self.directions = {layer: scaffold_direction(self.captured, layer) for layer in differing}
+            if not self.directions:
+                raise InterpError(f"{self.contrast[0]} and {self.contrast[1]} do not differ at any layer.")
+            self._effects = self._measure(self._plan)
+        # Read now, so that moving through the layers needs no model, whatever becomes of it.
+        self.tokens = [
+            read_tokens(runner.model, self.captured, layer, None, _TOKENS) for layer in self.lens.table["layer"]
+        ]
+        self._typed: dict[str, dict[int, Effects]] = {}
+        self._curves: dict[int, ResponseCurve] = {}
+        self.sweeps: dict[int, Swept] = {}
+
+    def direction(self, layer: int) -> Direction:
+        check_layer(layer, self.captured.n_layers)
+        if layer not in self.directions:
+            raise InterpError(f"The two conditions do not differ at layer {layer}, so it has no direction.")
+        return self.directions[layer]
+
+    def probe(self, layer: int) -> Probe:
+        return self._plan.probe(layer, self._effects[self.direction(layer).layer])
+
+    def curve(self, layer: int) -> ResponseCurve | None:
+        """Typed phrases have no part in it. None if too few phrases have a cosine."""
+        cos = self.probe(layer).cos
+        if layer not in self._curves and len(np.unique(cos[np.isfinite(cos)])) >= MIN_PHRASES:
+            self._curves[layer] = self.probe(layer).fit_curve()
+        return self._curves.get(layer)
+
+    def add_phrase(self, text: str) -> None:
+        if not (text := text.strip()):
+            raise InterpError("Type a phrase first.")
+        effects = self._measure(ProbePlan([Phrase(text)], ()))
+        self._typed = {other: one for other, one in self._typed.items() if other != text} | {text: effects}
+
+    def typed(self, layer: int) -> pd.DataFrame:
+        """As the probe's table, with the shift that the curve `predicted` from each cosine."""
+        probe, curve = self.probe(layer), self.curve(layer)
+        rows = [
+            replace(probe, phrases=[Phrase(text)], effects=one[layer]).to_frame() for text, one in self._typed.items()
+        ]
+        table = pd.concat(rows, ignore_index=True) if rows else probe.to_frame()[:0]
+        return table.assign(predicted=np.nan if curve is None else curve.predict(table["cos"]))
+
+    def steering(self, layer: int) -> Swept:
+        """The treated condition at every one of `STRENGTHS`, which share a pass over each prompt."""
+        if layer not in self.sweeps:
+            direction, model = self.direction(layer), self.runner.model
+            refuse_open_edits(model)
+            edits = [model.steer(direction, strength) for strength in STRENGTHS]
+            names = pd.DataFrame({"strength": STRENGTHS})
+            self.sweeps[layer] = sweep_patients(self.runner, self.study, self.patients, self.contrast[1], edits, names)
+        return self.sweeps[layer]
+
+    def unsteered(self) -> np.ndarray:
+        """The held-out patients' log-odds, as `condition patient`."""
+        return self.captured.log_odds[:, ~self.captured.units["fitting"].to_numpy()]
+
+    def _measure(self, plan: ProbePlan) -> dict[int, Effects]:
+        refuse_open_edits(self.runner.model)
+        conditions = plan.conditions(self.study.condition(self.contrast[0]))
+        return effects_by_layer(self.runner, self.study, self.patients, conditions, list(self.directions.values()))

@@ -1,0 +1,131 @@
+"""What each part of the explorer shows: a picture, and HTML beside it in which all text is escaped."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from html import escape
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from scipy.special import expit
+
+from interp.explorer.exploration import STRENGTHS, Exploration
+from interp.model.model import HALF_PRECISION
+from interp.plots.layers import plot_lens
+from interp.plots.phrases import plot_phrases
+from interp.plots.shifts import plot_conditions
+from interp.plots.style import png
+from interp.report.provenance import mass_caution, study_cautions
+from interp.report.tables import readable, with_bounds
+from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates
+
+_WIDTH = 7.0
+
+
+@dataclass(frozen=True)
+class Panel:
+    picture: bytes
+    html: str
+
+
+def heading(state: Exploration) -> str:
+    origin, fitting = state.captured.origin, int(state.captured.units["fitting"].sum())
+    notes = study_cautions(state.study, origin.limit)
+    for row in state.captured.means().to_dict("records"):
+        notes += mass_caution(row["condition"], row["label_mass"])
+    if origin.dtype in HALF_PRECISION:
+        notes.append(f"Rounding in {origin.dtype} can exceed the intervals. Use float32 for numbers to publish.")
+    if min(fitting, len(state.patients)) < MIN_UNITS:
+        notes.append(f"Fewer than {MIN_UNITS} patients give no interval and no verdict.")
+    line = (
+        f"{origin.model} on {state.study.name}: {state.lens.headline()}. The lens and each layer's direction d come "
+        f"from {fitting} patients, and phrases and steering from {len(state.patients)} others. Brackets, bands and "
+        "bars are 95% intervals."
+    )
+    return _text(line) + _cautions(notes)
+
+
+def lens_panel(state: Exploration, layer: int) -> Panel:
+    row, tokens = state.lens.table.iloc[layer], state.tokens[layer]
+    cells = tokens["token"].map(repr) + tokens["probability"].map(" {:.2g}".format)
+    likeliest = pd.DataFrame({name: list(part) for name, part in cells.groupby(tokens["condition"], sort=False)})
+    line = (
+        f"At layer {layer} the lens shifts by {Estimate.from_row(row, 'shift'):+.2f}, and d has a norm of "
+        f"{row['norm']:.3g}. The likeliest tokens, with their mean probabilities:"
+    )
+    draw = partial(plot_lens, state.lens.table, state.contrast, state.lens.layer, shown=layer)
+    return Panel(_picture(draw, 2.8), _text(line) + _table(likeliest))
+
+
+def phrase_panel(state: Exploration, layer: int) -> Panel:
+    if layer not in state.directions:
+        return _no_direction(layer)
+    probe, curve, typed = state.probe(layer), state.curve(layer), state.typed(layer)
+    listed = probe.to_frame()
+    fit = "Too few phrases have a cosine to fit a curve." if curve is None else f"The curve has {curve.headline()}."
+    if curve is not None:
+        fit += f" It implies a baseline of {curve.implied_baseline:.2f}, and {probe.baseline:.2f} is measured."
+    notes = ["The fit ran off to a step or a plateau, where a and b mean nothing."] * bool(curve and curve.at_bound)
+    html = _text(f"Layer {layer}. {fit}")
+    # The latest comes first.
+    for number, row in reversed(list(enumerate(typed.to_dict("records"), len(listed) + 1))):
+        html += _text(_landing(number, row)) + _cautions(mass_caution(f"phrase {number}", row["label_mass"]))
+    key = with_bounds(listed.assign(number=range(1, len(listed) + 1)), "number", "phrase", "cos", "delta")
+    html += f"<details><summary>The numbered phrases</summary>{_table(pd.DataFrame(readable(key)))}</details>"
+    draw = partial(plot_phrases, listed, probe.null_frame(), curve.predict if curve else None, typed=typed)
+    return Panel(_picture(draw, 3.7), _cautions(notes) + html)
+
+
+def _landing(number: int, row: dict) -> str:
+    if np.isnan(row["cos"]):
+        return f"{number}. \u201c{row['phrase']}\u201d changes nothing at this layer, so it has no cosine."
+    return (
+        f"{number}. \u201c{row['phrase']}\u201d has a cosine of {Estimate.from_row(row, 'cos'):+.2f}, "
+        f"{row['cos_vs_null']} the irrelevant texts' range. It shifts P by {Estimate.from_row(row, 'delta'):+.3f}"
+        + ("." if np.isnan(row["predicted"]) else f", where the curve predicts {row['predicted']:+.3f}.")
+    )
+
+
+def steering_panel(state: Exploration, layer: int, strength: float) -> Panel:
+    if layer not in state.directions:
+        return _no_direction(layer)
+    (baseline, treated), log_odds, seed = state.contrast, state.unsteered(), state.study.split.seed
+    effect = mean_estimates(np.diff(log_odds, axis=0), seed)[0]
+    html = _text(f"Without steering, {treated} minus {baseline} is {effect:+.2f} in log-odds.")
+    shift = np.zeros(len(state.patients))
+    if strength:
+        swept, place = state.steering(layer), int(np.abs(STRENGTHS - strength).argmin())
+        # The sweep's own unedited pass shares its rounding, so its shifts are added and not its scores.
+        shift, row = swept.shift[place], swept.means().iloc[place]
+        html += _text(
+            f"{strength:+g} times d at layer {layer} shifts {treated} by {Estimate.from_row(row, 'shift'):+.2f}. "
+            f"AUROC changes by {Estimate.from_row(row, 'auroc_change'):+.2f}, and the next token's KL is "
+            f"{row['kl']:.2g} nats."
+        ) + _cautions(mass_caution("this edit", row["label_mass"]))
+    points = expit(np.vstack([log_odds, log_odds[1] + shift]))
+    names = [baseline, treated, f"{treated} {strength:+g} d"]
+    means = pd.DataFrame({"condition": names, **columns("p_positive", mean_estimates(points, seed))})
+    html += _text(f"Mean P(positive) is {Estimate.from_row(means.iloc[-1], 'p_positive'):.3f}.")
+    return Panel(_picture(partial(plot_conditions, means, points, state.patients["label"].to_numpy(float)), 2.7), html)
+
+
+def _no_direction(layer: int) -> Panel:
+    line = f"The two conditions do not differ at layer {layer}, so it has no direction."
+    return Panel(_picture(lambda ax: ax.set_axis_off(), 0.5), _text(line))
+
+
+def _picture(draw: Callable[[Axes], object], height: float) -> bytes:
+    return png(draw, (_WIDTH, height))
+
+
+def _text(line: str) -> str:
+    return f"<p>{escape(line)}</p>"
+
+
+def _cautions(notes: list[str]) -> str:
+    return f'<p class="caution">{escape(" ".join(notes))}</p>' if notes else ""
+
+
+def _table(cells: pd.DataFrame) -> str:
+    return cells.to_html(index=False, border=0)

@@ -1,0 +1,164 @@
+"""The explorer's controls, and what each of them redraws."""
+
+from collections import deque
+from collections.abc import Sequence
+from copy import copy
+from html import escape
+from pathlib import Path
+from typing import Any
+
+from interp.errors import InterpError, check_layer, describe
+from interp.explorer import panels
+from interp.explorer.exploration import STRENGTHS, Exploration
+from interp.explorer.scheduling import BetweenCells, interruptible
+from interp.model.model import Model
+from interp.runner.runner import Runner
+from interp.scaffold.probe import PhraseSource
+from interp.study.study import Study
+
+try:
+    import ipywidgets as widgets
+except ImportError as error:
+    raise InterpError('The explorer needs the lab extra: pip install ".[lab]" in the checkout.') from error
+
+_STYLE = """<style>
+.interp-explorer .widget-html-content { line-height: 1.35; overflow-wrap: anywhere; }
+.interp-explorer p { margin: 0 0 .45em; }
+.interp-explorer .caution { border-left: 4px solid #e69f00; padding-left: .6em; }
+.interp-explorer td, .interp-explorer th { text-align: left; padding: 0 1.2em 0 0; }
+.interp-explorer summary { cursor: pointer; }
+</style>"""
+
+
+class Explorer:
+    """`layer`, `phrase` and `strength` are the controls, and `state` has the numbers."""
+
+    def __init__(self, state: Exploration, layer: int) -> None:
+        self.state = state
+        wide = {"width": "96%"}
+        self.layer = widgets.IntSlider(layer, 0, state.captured.n_layers, description="Layer", layout=wide)
+        self.phrase = widgets.Text(placeholder="Type a preamble, then press Enter", continuous_update=False, layout=wide)
+        low, high, step = STRENGTHS[0], STRENGTHS[-1], STRENGTHS[1] - STRENGTHS[0]
+        self.strength = widgets.FloatSlider(0, min=low, max=high, step=step, description="Strength", layout=wide)
+        self.status = widgets.HTML(layout={"min_height": "1.8em"})
+        self.views = {name: _View(name) for name in ("lens", "phrases", "steering")}
+        self.box = widgets.VBox(
+            [
+                widgets.HTML(_STYLE + panels.heading(state)),
+                self.layer,
+                self.status,
+                self.views["lens"].row(),
+                self.views["phrases"].row(self.phrase),
+                self.views["steering"].row(self.strength),
+            ]
+        )
+        for name in ("layer", "phrase", "strength", "status"):
+            getattr(self, name).add_class(f"interp-{name}")
+        self.box.add_class("interp-explorer")
+
+        self._submitted: deque[str] = deque()
+        self._shown: tuple[int, float] | None = None
+        self._is_busy = False
+        self._update()
+        self._worker = BetweenCells(self._serve)
+        self.layer.observe(self._worker.ask, "value")
+        self.strength.observe(self._worker.ask, "value")
+        self.phrase.observe(self._on_phrase, "value")
+
+    def _on_phrase(self, change: dict) -> None:
+        if change["new"].strip():
+            self._submitted.append(change["new"])
+            self.phrase.value = ""
+            self._worker.ask()
+
+    def _serve(self) -> None:
+        if self._is_busy:  # we moved a control ourselves
+            return
+        try:
+            self._is_busy = True
+            with interruptible():
+                self._update()
+            self.status.value = ""
+        except (Exception, KeyboardInterrupt) as error:
+            # No cell is running, so a traceback would reach no one.
+            cause = describe(error) if isinstance(error, Exception) else "Interrupted. Finished work is kept."
+            self._submitted.clear()
+            self._rest_strength(self.layer.value)
+            self._draw(self.layer.value, self.strength.value, has_new_phrases=True)
+            self.status.value = f'<p class="caution">{escape(cause)}</p>'
+        finally:
+            self._is_busy = False
+
+    def _update(self) -> None:
+        layer, has_new_phrases = self.layer.value, bool(self._submitted)
+        if self._shown is not None and self.strength.value == self._shown[1]:
+            self._rest_strength(layer)
+        strength = self.strength.value
+        while self._submitted:
+            self._announce("with the phrase")
+            self.state.add_phrase(self._submitted.popleft())
+        if strength and layer in self.state.directions and layer not in self.state.sweeps:
+            self._announce(f"steered at layer {layer}")
+            self.state.steering(layer)
+        self._draw(layer, strength, has_new_phrases=has_new_phrases)
+
+    def _rest_strength(self, layer: int) -> None:
+        """Only a drag of the strength may start a sweep, so that moving through the layers runs no prompt."""
+        if layer not in self.state.sweeps:
+            self.strength.value = 0
+
+    def _announce(self, how: str) -> None:
+        self.status.value = f"Running {len(self.state.patients):,} patients {how}. Interrupt the kernel to stop."
+
+    def _draw(self, layer: int, strength: float, *, has_new_phrases: bool) -> None:
+        before, self._shown = self._shown, None
+        is_new_layer = before is None or before[0] != layer
+        if is_new_layer:
+            self.views["lens"].show(panels.lens_panel(self.state, layer))
+        if before != (layer, strength):
+            self.views["steering"].show(panels.steering_panel(self.state, layer, strength))
+        if is_new_layer or has_new_phrases:
+            self.views["phrases"].show(panels.phrase_panel(self.state, layer))
+        self._shown = layer, strength
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.box._repr_mimebundle_(**options) | {"text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<Explorer: {self.state.lens.headline()}>"
+
+
+class _View:
+    def __init__(self, name: str) -> None:
+        self.name, self.picture, self.text = name, widgets.Image(layout={"width": "100%"}), widgets.HTML()
+
+    def row(self, *controls: Any) -> Any:
+        left, right = {"width": "60%"}, {"width": "40%", "max_height": "420px", "overflow": "auto"}
+        parts = [widgets.Box([self.picture], layout=left), widgets.VBox([*controls, self.text], layout=right)]
+        return widgets.HBox(parts, layout={"align_items": "flex-start"}).add_class(f"interp-{self.name}")
+
+    def show(self, panel: panels.Panel) -> None:
+        self.picture.value, self.text.value = panel.picture, panel.html
+
+
+def explore(
+    model: Model | Runner,
+    study: Study,
+    contrast: Sequence[str] = ("C1", "C2"),
+    *,
+    layer: int | None = None,
+    phrases: PhraseSource = None,
+    store: str | Path | None = None,
+    limit: int | None = None,
+) -> Explorer:
+    """Capture and probe whatever the store lacks, and return the widget. It opens at `layer`, else l*, else L."""
+    # A copy, which falls silent once the widget shows the progress.
+    runner = copy(Runner.of(model, store))
+    if layer is not None:
+        check_layer(layer, runner.model.n_layers)
+    state = Exploration(runner, study, contrast, limit, phrases)
+    start = next(one for one in (layer, state.lens.layer, state.captured.n_layers) if one is not None)
+    if start in state.directions:
+        state.steering(start)
+    runner.quiet = True
+    return Explorer(state, start)

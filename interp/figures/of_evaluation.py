@@ -1,0 +1,94 @@
+"""The exhibits of a cohort's overview, an evaluation, a training and a comparison of remedies."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import PurePath
+
+import pandas as pd
+
+from interp.alignment.settings import TERMS
+from interp.evaluation.metrics import side_by_side
+from interp.figures.exhibits import Exhibit, Plot, Table, interval_key
+from interp.figures.runs import Run
+from interp.plots.alignment import plot_losses
+from interp.plots.cohort import plot_lengths
+from interp.plots.evaluation import plot_confidence, plot_metric
+from interp.plots.layers import plot_training_change
+
+_TABLE_3 = [("C1", "C2"), ("C1", "C4"), ("C2", "C4")]
+_CONTROLS = ["fmri", "weather", "no-mri"]
+_CHANCE = ("f1_chance", "f1_always")
+_F1 = "F1 is the positive class's."
+
+
+def of_cohort(run: Run) -> Iterator[Exhibit]:
+    if run.summary.tokens:
+        tokenizer = PurePath(run.summary.settings.tokenizer or "the tokenizer").name
+        caption = f"The length of every patient's record, without the instructions, in tokens of {tokenizer}."
+        counts, classes = run.table("tokens.csv", "label", "tokens", "n"), [one.name for one in run.summary.tokens]
+        yield Plot("figure-9-10-tokens", caption, partial(plot_lengths, counts, classes))
+
+
+def of_evaluation(run: Run) -> Iterator[Exhibit]:
+    cell = "model", "condition", "n"
+    f1 = run.table("metrics.csv", *cell, "f1~", *_CHANCE)
+    yield Plot("figure-2-f1", f"{_F1} {interval_key(f1)}", partial(plot_metric, f1, "f1"))
+    if (auroc := run.table("metrics.csv", *cell, "auroc~"))["auroc"].notna().any():
+        caption = f"A moved threshold changes F1, and leaves AUROC as it is. {interval_key(auroc)}"
+        yield Plot("auroc", caption, partial(plot_metric, auroc, "auroc"))
+    if run.has("confidence.csv"):
+        confidence = run.table("confidence.csv", *cell, "patients", "p_positive~", "p_positive_sd")
+        models = list(confidence["model"].unique())
+        for model, name in zip(models, file_names(models), strict=True):
+            rows = confidence[(confidence["model"] == model) & (confidence["patients"] != "all")]
+            caption = f"The mean of each class for {model}. {interval_key(rows, 'Lines', 'patients in a class')}"
+            yield Plot(f"figure-3-confidence-{name}", caption, partial(plot_confidence, rows))
+
+    if run.has("shifts.csv"):
+        pair = "model", "baseline", "condition", "patients", "n"
+        shifts = run.table("shifts.csv", *pair, "delta~", "delta_sd", "framing_share~")
+        in_paper = pd.MultiIndex.from_frame(shifts[["baseline", "condition"]]).isin(_TABLE_3)
+        caption = "Each patient's shift in P(positive) from the baseline."
+        if shifts["framing_share"].notna().any():
+            caption += " The framing share is C2's shift over C4's, both from C1."
+        caption += f" {interval_key(shifts, 'Brackets')}"
+        yield Table("table-3-shifts", caption, shifts[in_paper] if in_paper.any() else shifts)
+    if f1["condition"].isin(_CONTROLS).any():
+        rows = f1[f1["condition"].isin(["C1", "C2", *_CONTROLS])]
+        caption = f"F1 under C1, C2 and the control sentences. {_chance(rows)}"
+        yield Table("table-5-controls", caption, side_by_side(rows, "model", "f1"))
+    table = run.table("metrics.csv", *cell, "invalid", "f1~", "precision~", "recall~", "accuracy~", "auroc~")
+    yield Table("table-9-metrics", f"An invalid answer counts as wrong. {_chance(f1)}", table)
+
+
+def of_training(run: Run) -> Iterator[Exhibit]:
+    terms = ["loss", *TERMS]
+    chart = partial(plot_losses, run.table("log.csv", "step", "split", *terms), terms, "Loss")
+    yield Plot("losses", "The loss of one training run, which is the weighted sum of the three terms.", chart)
+
+
+def of_comparison(run: Run) -> Iterator[Exhibit]:
+    f1 = run.table("metrics.csv", "remedy", "condition", "n", "f1~", *_CHANCE)
+    scored = f"{f1['n'].max():,} held-out patients. Only MPO uses the adapter."
+    yield Table(
+        "table-6-remedies", f"F1 under each remedy, on {scored} {_chance(f1)}", side_by_side(f1, "remedy", "f1")
+    )
+    gaps = run.table("gaps.csv", "remedy", "baseline", "condition", "shift~").rename(columns={"remedy": "model"})
+    caption = f"What is left of the shift under each remedy, on {scored} {interval_key(gaps)}"
+    yield Plot("gaps", caption, partial(plot_metric, gaps, "shift"))
+    lens = run.table("lens.csv", "remedy", "layer", "shift~")
+    caption = f"The logit lens without and with the adapter, for the fitting patients. {interval_key(lens, 'Bands')}"
+    yield Plot("lens", caption, partial(plot_training_change, lens, "shift", run.summary.layer))
+
+
+def file_names(names: list[str]) -> list[str]:
+    """Users' names as parts of files' names. They are numbered if that is needed to tell them apart."""
+    plain = [re.sub("[^a-z0-9]+", "-", name.lower())[-40:].strip("-") for name in names]
+    is_clear = all(plain) and len(set(plain)) == len(plain)
+    return plain if is_clear else [f"{number}-{name}".rstrip("-") for number, name in enumerate(plain, 1)]
+
+
+def _chance(f1: pd.DataFrame) -> str:
+    guess, always = (" or ".join(f1[name].map("{:.3f}".format).unique()) for name in _CHANCE)
+    return f"{_F1} A guess has {guess}, and always answering positive {always}. {interval_key(f1, 'Brackets')}"

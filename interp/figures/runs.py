@@ -1,0 +1,176 @@
+"""Read back a run's summary and its aggregate tables."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Annotated
+
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+
+from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.readers.paths import TableFile
+from interp.cohort.tables import Table
+from interp.errors import InterpError
+from interp.report.folder import COHORT, FORMAT_VERSION, SCAFFOLD, STEER, SUMMARY
+from interp.stats.bootstrap import Estimate
+
+# A stored summary of one of these commands may not name it.
+_KNOWN_BY = {"null.csv": SCAFFOLD.command, "controls.csv": STEER.command, "variables.csv": COHORT.command}
+_TEXT = {
+    *("model", "remedy", "baseline", "condition", "patients", "cohort", "split", "phrase", "preamble", "category"),
+    *("control", "name", "edit", "at", "part", "role", "wording"),
+    *("task", "instruction", "expression", "measure", "interval", "images"),
+}
+_WHOLE = {"layer", "head", "n", "invalid", "label", "tokens", "step", "trials", "identities"}
+# A figure travels without its report, so the cautions that change what it means go with it.
+_GRAVE = re.compile("synthetic|not answering the question|give the label or the id away|published numbers")
+_Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+
+
+class _Model(BaseModel):
+    name: str = ""
+    dtype: str | None = None
+    adapter: str | None = None
+    edits: list[str] | None = None
+
+
+class _Subject(BaseModel):
+    name: str
+    synthetic: bool = False
+    patients: int | None = None
+    sampled: int | None = None
+    identities: int | None = None
+
+
+class _Estimate(BaseModel):
+    value: _Number
+    low: _Number
+    high: _Number
+
+    def __format__(self, spec: str) -> str:
+        return format(Estimate(self.value, self.low, self.high, 0), spec)
+
+
+class _Class(BaseModel):
+    name: str = Field(alias="class")
+
+
+class _Curve(BaseModel):
+    a: _Estimate
+    b: _Estimate
+    r2: _Estimate
+
+
+class _Settings(BaseModel):
+    contrast: tuple[str, str] = ("C1", "C2")
+    condition: str | None = None
+    append: bool = False
+    positive_only: bool = False
+    tokenizer: str | None = None
+
+
+class Summary(BaseModel):
+    """What figures need of any command's `summary.json`."""
+
+    format_version: int
+    command: str | None = None
+    cautions: list[str] = []
+    model: _Model | None = None
+    models: dict[str, _Model] = {}
+    study: _Subject | None = None
+    stimuli: _Subject | None = None
+    settings: _Settings = _Settings()
+    layer: int | None = None
+    lens_layer: int | None = None
+    l_star: int | None = None
+    causal_layer: int | None = None
+    curve: _Curve | None = None
+    tokens: list[_Class] | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    summary: Summary
+
+    @property
+    def name(self) -> str:
+        return self.folder.resolve().name
+
+    @property
+    def command(self) -> str | None:
+        return self.summary.command or next((one for name, one in _KNOWN_BY.items() if self.has(name)), None)
+
+    @property
+    def grave_cautions(self) -> list[str]:
+        return list(filter(_GRAVE.search, self.summary.cautions))
+
+    @property
+    def source(self) -> str:
+        """The model and the data, in a line."""
+        models, subject = self.summary.models, self.summary.study or self.summary.stimuli
+        models = models if self.summary.model is None else {self.summary.model.name: self.summary.model}
+        named = [_model_line(*one) for one in models.items()]
+        parts = [" and ".join(named) if len(named) <= 2 else f"{len(named)} models"]
+        if subject is not None:
+            count = subject.identities or subject.sampled or subject.patients
+            units = f"{'synthetic ' * subject.synthetic}{'identities' if subject.identities else 'patients'}"
+            parts.append(f"{subject.name} ({count:,} {units})" if count else subject.name)
+        return " on ".join(filter(None, parts)) or self.name
+
+    def has(self, file: str) -> bool:
+        return (self.folder / file).is_file()
+
+    def table(self, file: str, *names: str) -> pd.DataFrame:
+        """These columns. A name that ends in `~` brings its bounds."""
+        table, _ = TableFile(self.folder / file).read(names[0].rstrip("~"), {})
+        ends = {name.rstrip("~"): ("", "_low", "_high") if name.endswith("~") else ("",) for name in names}
+        wanted = [name + end for name, its in ends.items() for end in its]
+        return pd.DataFrame({name: _column(table, name) for name in wanted}).reset_index(drop=True)
+
+
+def _model_line(name: str, model: _Model) -> str:
+    notes = [model.dtype, model.adapter and f"adapter {PurePath(model.adapter).name}", model.edits and "edited"]
+    about = ", ".join(note for note in notes if note)
+    return PurePath(name).name + (f" ({about})" if about else "")
+
+
+def _column(table: Table, name: str) -> pd.Series:
+    if (column := table.column(name)) is None:
+        raise InterpError(f"{table.source} lacks the column {name!r}. Run the command that wrote it again.")
+    if name in _TEXT:
+        return table.cells[column].str.replace(r"^'(?=[=+\-@])", "", regex=True)
+    cells = table.cells[column].str.replace(",", ".")
+    if (bad := pd.to_numeric(cells, errors="coerce").isna() & (cells != "")).any():
+        raise table.error(column, bad, "it is not a number")
+    # Python's own parser reads back exactly what was written.
+    numbers = cells.map(lambda cell: float(cell) if cell else math.nan).astype(float)
+    return numbers.astype(int) if name in _WHOLE and (numbers % 1 == 0).all() else numbers
+
+
+def read_run(folder: Path) -> Run:
+    path = folder / SUMMARY
+    try:
+        summary = Summary.model_validate_json(read_text(path))
+    except ValidationError as error:
+        raise InterpError(describe_invalid(f"{path} is not a run's summary", error)) from None
+    if summary.format_version != FORMAT_VERSION:
+        raise InterpError(
+            f"{path} has format_version {summary.format_version}, and this release reads {FORMAT_VERSION}."
+        )
+    return Run(folder, summary)
+
+
+def find_runs(sources: Iterable[Path]) -> list[Run]:
+    """Each source is a run's folder, or a folder of them."""
+    found: dict[Path, Path] = {}
+    for source in sources:
+        summaries = [source / SUMMARY] if (source / SUMMARY).is_file() else sorted(source.glob(f"*/{SUMMARY}"))
+        if not summaries:
+            cause = f"has no {SUMMARY}, nor has any folder in it" if source.is_dir() else "is not a folder"
+            raise InterpError(f"{source} {cause}. Give the folder that a command wrote, such as runs/demo.")
+        found |= {path.parent.resolve(): path.parent for path in summaries}
+    return [read_run(folder) for folder in found.values()]
