@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import xxhash
 from torch import Tensor
 
-from interp.model.fingerprint import tensor_bytes
+from interp.model.fingerprint import hash_tensor
 from interp.model.sites import Placed
 
 PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
@@ -56,8 +56,7 @@ class Encoded:
         digest = xxhash.xxh3_128(f"{task} {len(self)}".encode())
         digest.update(self.ids.astype("<i4").tobytes())
         for name, value in sorted(self.extra.items()):
-            digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
-            digest.update(tensor_bytes(value))
+            hash_tensor(digest, name, value)
         for edit in self.edits:
             digest.update(f"edit {edit.digest} {len(edit.positions)}".encode())
             digest.update(edit.positions.astype("<i4").tobytes())

@@ -112,7 +112,7 @@ class Endpoint:
     def ask(self, body: dict[str, Any]) -> Written:
         """A reply may be empty. A request that fails even after the client's retries is an error, not a reply."""
         for _ in range(_ASKS_IF_EMPTY):
-            if (reply := self._ask_once(body)).text.strip() or reply.cut_off:
+            if not is_empty(reply := self._ask_once(body)):
                 break
         return reply
 
@@ -142,6 +142,11 @@ class Endpoint:
         except (openai.APIError, AttributeError, KeyError, TypeError, ValueError):
             cause = "did not answer with a chat completion. Check that the address ends in /v1."
         raise InterpError(f"The endpoint {self._host} {cause} Finished replies are kept.")
+
+
+def is_empty(reply: Written) -> bool:
+    """One that was cut off is not: the server may have spent its tokens on reasoning that it does not show."""
+    return not (reply.text.strip() or reply.cut_off)
 
 
 def _text_of(message: Any) -> str:

@@ -19,6 +19,11 @@ def tensor_bytes(tensor: Tensor) -> memoryview:
     return tensor.detach().contiguous().reshape(-1).view(torch.uint8).cpu().numpy().data
 
 
+def hash_tensor(digest: xxhash.xxh3_128, name: str, tensor: Tensor) -> None:
+    digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+    digest.update(tensor_bytes(tensor))
+
+
 def fingerprint(net: Any) -> str:
     """Reads every weight on every call. Nothing cheaper notices all edits in place, and it runs at GB/s."""
     digest = xxhash.xxh3_128(json.dumps(_settings(net.config.to_dict()), sort_keys=True, default=str).encode())
@@ -28,8 +33,7 @@ def fingerprint(net: Any) -> str:
         offloaded = any(parameter.is_meta for parameter in module.parameters(recurse=False))
         with align_module_device(module, "cpu") if offloaded else nullcontext():
             for field, tensor in _stored_tensors(module):
-                digest.update(f"{name}.{field} {tensor.dtype} {tuple(tensor.shape)}".encode())
-                digest.update(tensor_bytes(tensor))
+                hash_tensor(digest, f"{name}.{field}", tensor)
     return digest.hexdigest()
 
 

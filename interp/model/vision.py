@@ -13,7 +13,7 @@ from torch import Tensor
 
 from interp.model.anatomy import Anatomy
 from interp.model.encoded import PER_TOKEN
-from interp.model.fingerprint import tensor_bytes
+from interp.model.fingerprint import hash_tensor
 
 _METHOD = "get_image_features"
 _MAX_BYTES = 2**29
@@ -60,8 +60,7 @@ def _digest(arguments: Mapping[str, Any]) -> str:
         if value is None or name in _PASSED_ALONG:
             continue
         if isinstance(value, Tensor):
-            digest.update(f"{name} {value.dtype} {tuple(value.shape)}".encode())
-            digest.update(tensor_bytes(value))
+            hash_tensor(digest, name, value)
         else:
             digest.update(f"{name} {value!r}".encode())
     return digest.hexdigest()

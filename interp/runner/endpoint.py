@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from interp.errors import InterpError
-from interp.model.endpoint import Endpoint, digest
+from interp.model.endpoint import Endpoint, digest, is_empty
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import REASONING_STARTS, Written, after_reasoning
@@ -77,7 +77,7 @@ class EndpointRunner(Tally):
                 if (reply := future.result()) is None:
                     continue
                 # An empty reply may be the server's fault, so the next run asks again.
-                if reply.text.strip() or reply.cut_off:
+                if not is_empty(reply):
                     unsaved[futures[future]] = _entry(reply)
                 if unsaved and time.monotonic() - saved_at > _SECONDS_PER_SHARD:
                     store.put(unsaved)

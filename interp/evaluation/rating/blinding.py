@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 from interp.errors import InterpError
 from interp.evaluation.run_folder import Input, Trace
 from interp.prompts.drawing import landscape
+from interp.prompts.wording import DRAWING
 
 # A shorter id, such as 54, cannot be told from an age or a score.
 _SHORTEST_ID = 5
@@ -40,7 +41,7 @@ def _without_id(text: str, subject: str) -> str:
 
 
 def _open(source: str, place: str) -> Image.Image:
-    if source == "drawing":
+    if source == DRAWING:
         return landscape().convert("RGBA")
     try:
         with Image.open(source) as image:
