@@ -35,7 +35,7 @@ class Chat:
         self._image_token = getattr(anatomy.net.config, "image_token_id", None)
         self._forks: dict[Answers, tuple[Fork, list[int]]] = {}
         if self.takes_images and not processor.chat_template:
-            raise InterpError("The model's processor has no chat template, so there is no way to prompt it.")
+            raise InterpError("The model's processor has no chat template. Use its instruction-tuned checkpoint.")
         self._in_parts = self._roles_taking_parts()
         control = [
             token.content
@@ -107,7 +107,7 @@ class Chat:
         """The positions of the image's tokens, or of those that overlap a named span. No `answers`, no opening."""
         if name == IMAGE:
             if not (pictured := encoded.ids == self._image_token).any():
-                raise InterpError("An edit is over the image, but a prompt has none.")
+                raise InterpError("An edit is over the image, but a prompt has none. Use a condition with an image.")
             return np.flatnonzero(pictured)
         if name not in prompt.spans:
             known = ", ".join([ANSWER, EVERYWHERE, IMAGE, *prompt.spans])
@@ -217,7 +217,7 @@ class Chat:
 
     def _tokenise(self, prompt: Prompt, reply: str | None) -> dict[str, Tensor]:
         if prompt.images and not self.takes_images:
-            raise InterpError("A prompt has an image, but the model reads text only.")
+            raise InterpError("A prompt has an image, but the model reads text only. Use a vision-language model.")
         text = self._render(prompt, reply)
         if not self.processor.chat_template:
             return dict(self.tokenizer(text, return_tensors="pt", verbose=False))

@@ -108,7 +108,10 @@ def _to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, l
     tokens, reply = output[0, start:].tolist(), output[0, len(prompt) :].tolist()
     depth = len(anatomy.blocks) + 1
     if len(seen) != depth * len(reply):
-        raise InterpError("The model's generation settings do not run one forward pass per token.")
+        raise InterpError(
+            "The model's generation settings do not run one forward pass per token. Turn off guidance and assisted "
+            "decoding in its generation_config."
+        )
 
     finished = reply[-1] in end_tokens(anatomy)
     text = chat.decode(tokens[:-1] if finished else tokens)
