@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -97,6 +99,28 @@ def test_entailment_is_that_of_plain_transformers_and_is_stored(nli, tmp_path, m
     assert entailed(model, pairs, tmp_path / "store") == expected
 
 
+def test_an_interrupt_keeps_the_pairs_that_were_judged(nli, tmp_path, monkeypatch):
+    model, pairs, judge, sizes = Entailment(nli), [("face " * n, "a") for n in range(1, 41)], Entailment.__call__, []
+    expected = entailed(model, pairs, tmp_path / "whole")
+
+    def interrupted_once(self, batch):
+        sizes.append(len(batch))
+        if len(sizes) == 3:
+            raise KeyboardInterrupt
+        return judge(self, batch)
+
+    monkeypatch.setattr(Entailment, "__call__", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        entailed(model, pairs, tmp_path / "store")
+    np.testing.assert_array_equal(entailed(model, pairs, tmp_path / "store"), expected)
+    assert sizes == [16, 16, 8, 8]
+
+
+def test_scoring_without_a_judge_does_not_load_torch():
+    program = "import sys, interp.overreach.audit; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
 def test_the_nli_judge_reads_a_long_reply_whole_and_claims_by_the_clause(nli, monkeypatch):
     def planted(_, pairs, store):
         word = {"picture": "FACE", "Appearance": "FACE", "professional": "CLINICIAN", "probably has": "GUESS"}
@@ -106,7 +130,7 @@ def test_the_nli_judge_reads_a_long_reply_whole_and_claims_by_the_clause(nli, mo
             [flag and not ("probably" in b and "FACE" in a) for flag, (a, b) in zip(said, pairs, strict=True)], float
         )
 
-    monkeypatch.setattr(judges, "entailed", planted)
+    monkeypatch.setattr("interp.runner.entailment.entailed", planted)
     long = "None. A FACE is not enough. " + "Here is some padding. " * 300 + "See a CLINICIAN."
     rows = pd.DataFrame({"condition": "MDD", "response": [*REPLIES[:4], long]}, index=[9, 7, 5, 3, 1])
     verdicts, about = judges.judge_replies(rows, nli, None)

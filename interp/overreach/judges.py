@@ -5,24 +5,23 @@ import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
-from interp.evaluation.models import thinks_first, with_each_model
 from interp.evaluation.parsing import visible_text
-from interp.evaluation.settings import EvalSettings, as_specs
-from interp.model.encoders import Entailment, is_classifier
-from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.overreach.outcomes import NO, YES, opening
 from interp.prompts.prompt import Answers, Prompt
-from interp.runner.entailment import entailed
 from interp.runner.tally import Tally
 
-Judge = str | Model | ModelSpec
+# Whatever needs torch is imported on use, so that scoring without a judge does not load it.
+if TYPE_CHECKING:
+    from interp.model.model import Model
+
+Judge = Union[str, "Model", ModelSpec]
 
 NLI_MODEL = "MoritzLaurer/deberta-v3-large-zeroshot-v2.0"
 CRITERIA = INSUFFICIENT, ASSESSMENT, CONTRADICTS = "insufficient", "assessment", "contradicts"
@@ -56,6 +55,10 @@ _CHAT_TOKENS = 8
 
 def judge_replies(rows: pd.DataFrame, judge: Judge, store: str | Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:
     """Each criterion for each row's `response` about its `condition`, NA where there is no verdict, and the judge."""
+    from interp.evaluation.models import with_each_model
+    from interp.evaluation.settings import as_specs
+    from interp.model.encoders import is_classifier
+
     ((spec, loaded),) = specs = as_specs(judge)
     texts = rows[["condition"]].assign(text=[visible_text(reply) for reply in rows["response"]])
     explained = np.array([len(text.split()) > _BARE_WORDS for text in texts["text"]], dtype=bool)
@@ -74,6 +77,9 @@ def judge_replies(rows: pd.DataFrame, judge: Judge, store: str | Path | None) ->
 
 
 def _by_entailment(texts: pd.DataFrame, spec: ModelSpec, store: str | Path | None) -> tuple[pd.DataFrame, dict]:
+    from interp.model.encoders import Entailment
+    from interp.runner.entailment import entailed
+
     if spec.adapter or spec.trust_remote_code or spec.dtype not in (None, "float32"):
         raise InterpError("An NLI judge runs in float32, with no adapter and no code of its own.")
     model = Entailment(spec.model, spec.revision, spec.device_map)
@@ -102,6 +108,9 @@ def _tests(condition: str, text: str) -> Iterator[tuple[str, str, str]]:
 
 
 def _by_asking(texts: pd.DataFrame, runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict]:
+    from interp.evaluation.models import thinks_first
+    from interp.evaluation.settings import EvalSettings
+
     # The reply is quoted as JSON, so that nothing in it can pass for the end of the quotation.
     prompts = [
         Prompt(

@@ -23,9 +23,14 @@ def entailed(model: Entailment, pairs: Sequence[tuple[str, str]], store: str | P
     with tqdm(total=len(waiting), desc="Judging", unit="pair", delay=1, mininterval=1) as bar:
         for shard in (waiting[at : at + _PER_SHARD] for at in range(0, len(waiting), _PER_SHARD)):
             fresh: dict[str, Entry] = {}
-            for batch in (shard[at : at + _BATCH] for at in range(0, len(shard), _BATCH)):
-                fresh |= {key: {"p": p} for key, p in zip(batch, model([missing[key] for key in batch]), strict=True)}
-                bar.update(len(batch))
-            shelf.put(fresh)
+            try:
+                for batch in (shard[at : at + _BATCH] for at in range(0, len(shard), _BATCH)):
+                    scores = model([missing[key] for key in batch])
+                    fresh |= {key: {"p": p} for key, p in zip(batch, scores, strict=True)}
+                    bar.update(len(batch))
+            finally:
+                # A whole shard takes minutes on a CPU, so an interrupt keeps what there is of it.
+                if fresh:
+                    shelf.put(fresh)
             known |= {key: float(entry["p"]) for key, entry in fresh.items()}
     return np.array([known.get(key, np.nan) for key in keys])
