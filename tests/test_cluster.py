@@ -4,6 +4,7 @@ import os
 import signal
 from contextlib import suppress
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,29 @@ def test_faults_are_one_line(started, tmp_path, monkeypatch):
             list(cluster.spread(max, 1, [2], tmp_path))
     with pytest.raises(InterpError, match="Cannot connect to Ray"):
         interp.Cluster(f"127.0.0.1:{free_port()}")
+
+
+def test_a_failed_handshake_is_not_repeated(started, monkeypatch):
+    """A real one takes 40 s to fail, and Ray would make 20."""
+    handshake = Mock(side_effect=OSError)
+    monkeypatch.setattr("ray._private.node.GcsClient", handshake)
+    with pytest.raises(InterpError, match="the address that ray start printed"):
+        interp.Cluster(started[0])
+    assert handshake.call_count == 1 and "RAY_gcs_server_port_wait_time_s" not in os.environ
+
+
+def test_a_pool_works_after_an_interrupt_as_a_result_arrives(started, tmp_path, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    with interp.Cluster(started[0]):
+        workers = pool.Pool(int, tmp_path, lambda: 1, 1, 0)
+        assert list(workers.map(max, [2])) == [(0, 2)]
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("ray.get", interrupt)
+            list(workers.map(max, [3]))
+        assert list(workers.map(max, [4])) == [(0, 4)]
+        workers.close()
 
 
 def test_evaluate_with_a_worker_and_then_its_node_killed(run, started, model_folder, monkeypatch, caplog):

@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,10 @@ from urllib.parse import urlsplit
 
 from interp.errors import InterpError, first_line
 from interp.runner.pool import Pool
+
+# Ray reads its number of tries at a handshake from this. Each takes 40 s on a port that is no head's, and it makes 20.
+_TRIES = "RAY_gcs_server_port_wait_time_s"
+_ADVICE = "Check that the cluster runs, and give the address that ray start printed."
 
 
 class Cluster:
@@ -23,7 +27,7 @@ class Cluster:
 
     def __init__(self, address: str, *, gpus: float | None = None, cpus: int | None = None) -> None:
         if not (gpus or 0) >= 0 or (cpus is not None and cpus < 1):
-            raise InterpError("A worker takes at least one CPU, and no fewer than no GPUs.")
+            raise InterpError("A worker needs 1 or more CPUs, and 0 or more GPUs.")
         try:
             import ray
         except ImportError as error:
@@ -34,9 +38,12 @@ class Cluster:
             _check_reachable(address)
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
             try:
-                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                with _one_handshake():
+                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-                raise InterpError(f"Cannot connect to Ray at {address}: {first_line(error)}") from None
+                raise InterpError(
+                    f"Cannot connect to Ray at {address}: {first_line(error).rstrip('.')}. {_ADVICE}"
+                ) from None
 
     def pool(self, setup: Callable[[], Any], store: Path, gpus: float | None = None) -> Pool:
         """Workers for a model. Each holds what `setup` returns."""
@@ -86,7 +93,19 @@ def _check_reachable(address: str) -> None:
     except ValueError:
         raise InterpError("A Ray address is auto, or the HOST:PORT of a cluster from ray start.") from None
     except OSError as error:
-        raise InterpError(f"Cannot connect to Ray at {address}: {error.strerror or error}.") from None
+        raise InterpError(f"Cannot connect to Ray at {address}: {error.strerror or error}. {_ADVICE}") from None
+
+
+@contextmanager
+def _one_handshake() -> Iterator[None]:
+    """The variable is put back, since a head that this process started later would take it for its time to start."""
+    is_ours = _TRIES not in os.environ
+    try:
+        os.environ.setdefault(_TRIES, "1")
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop(_TRIES, None)
 
 
 def _nodes() -> list[dict[str, float]]:

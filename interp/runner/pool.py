@@ -30,7 +30,7 @@ class _Failure:
 class _Worker:
     def start(self, setup: Callable[[], Any], marker: Path, release: str) -> _Failure | None:
         if version("interp") != release:
-            return _Failure(f"A worker has interp {version('interp')}, and this is {release}.")
+            return _Failure(f"A worker has interp {version('interp')}, not {release}. Install one release everywhere.")
         if not marker.exists():
             return _Failure(f"A worker cannot see the store {marker.parent}. Use a folder that all nodes share.")
         self._state = _guarded(setup)
@@ -95,8 +95,8 @@ class Pool:
                 if task:
                     yield task[0], result
         finally:
-            # After an interrupt, what the workers are at is of no use to the next call.
-            if busy:
+            # After an interrupt, the next call has no use for a worker that is busy, or that has not been put back.
+            if len(self._idle) + len(self._starting) < len(self._workers):
                 self.close()
 
     def close(self) -> None:
@@ -112,7 +112,10 @@ class Pool:
 
         if not (capacity := self.capacity()):
             needs = f"{self._needs['num_cpus']} CPUs and {self._needs['num_gpus']:g} GPUs"
-            raise InterpError(f"No node of the Ray cluster can hold a worker with {needs}. Finished work is kept.")
+            raise InterpError(
+                f"No node of the Ray cluster can hold a worker with {needs}. Finished work is kept: add a node, or "
+                "give each worker fewer."
+            )
         if not self._marker.exists():
             private_folder(self._marker.parent)
             write_atomically(self._marker, b"")
