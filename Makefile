@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint benchmark
+.PHONY: install demo test lab figures lint benchmark
 
 install: $(INSTALLED)
 
@@ -16,6 +16,14 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+# A kernel starts in notebooks/, and would otherwise keep a second store there.
+lab: install
+	INTERP_STORE="$${INTERP_STORE:-$(CURDIR)/.interp/store}" $(BIN)/jupyter-lab notebooks/1-scaffold-effect.ipynb \
+		--ServerApp.root_dir="$(CURDIR)" $(LAB_OPTIONS)
+
+figures: install
+	$(BIN)/interp figures
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from interp.alignment.comparison import CompareSettings as CompareSettings
     from interp.alignment.pairing import build_pairs as build_pairs
     from interp.alignment.pairs import load_pairs as load_pairs
+    from interp.alignment.pairs import pairs_from_rows as pairs_from_rows
     from interp.alignment.settings import TrainSettings as TrainSettings
     from interp.alignment.training import train_adapter as train_adapter
     from interp.errors import InterpError as InterpError
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from interp.evaluation.rating.ratings import read_ratings as read_ratings
     from interp.evaluation.run import run_evaluation as run_evaluation
     from interp.evaluation.settings import EvalSettings as EvalSettings
-    from interp.explorer.widget import explore as explore
+    from interp.explorer.opening import explore as explore
     from interp.figures.drawing import draw_figures as draw_figures
     from interp.model.edit_blocks import Edits as Edits
     from interp.model.loading import load_model as load_model
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from interp.model.spec import ModelSpec as ModelSpec
     from interp.model.tracing import to_nnsight as to_nnsight
     from interp.mri.scans import measure_scans as measure_scans
+    from interp.mri.scans import synthetic_scan as synthetic_scan
     from interp.overreach.audit import score_responses as score_responses
     from interp.overreach.grid import specification_grid as specification_grid
     from interp.overreach.guard import screen_requests as screen_requests
@@ -92,6 +94,7 @@ _HOMES = {
     "compare_remedies": "alignment.comparing",
     "build_pairs": "alignment.pairing",
     "load_pairs": "alignment.pairs",
+    "pairs_from_rows": "alignment.pairs",
     "TrainSettings": "alignment.settings",
     "train_adapter": "alignment.training",
     "InterpError": "errors",
@@ -103,7 +106,7 @@ _HOMES = {
     "read_ratings": "evaluation.rating.ratings",
     "run_evaluation": "evaluation.run",
     "EvalSettings": "evaluation.settings",
-    "explore": "explorer.widget",
+    "explore": "explorer.opening",
     "draw_figures": "figures.drawing",
     "Edits": "model.edit_blocks",
     "load_model": "model.loading",
@@ -111,6 +114,7 @@ _HOMES = {
     "ModelSpec": "model.spec",
     "to_nnsight": "model.tracing",
     "measure_scans": "mri.scans",
+    "synthetic_scan": "mri.scans",
     "score_responses": "overreach.audit",
     "specification_grid": "overreach.grid",
     "screen_requests": "overreach.guard",

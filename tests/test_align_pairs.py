@@ -168,3 +168,17 @@ def test_an_edited_file_is_checked(tmp_path, change, message):
         interp.load_pairs(tmp_path / "pairs")
     with pytest.raises(InterpError, match="edits would be lost"):
         interp.write_pairs(pairs, tmp_path / "pairs")
+
+
+def test_pairs_of_your_own_are_checked_like_a_folder_s_and_can_be_written(demo, tmp_path):
+    row = {"subject": "p1", "label": 1, "split": "train", "prompt": "Age: 40", "chosen": "a", "rejected": "b"}
+    summary = interp.write_pairs(interp.pairs_from_rows(demo, [row]), tmp_path / "pairs")
+    back = interp.load_pairs(tmp_path / "pairs")
+    assert back.rows[0].prompt == "Age: 40" and back.studies[0].synthetic and list(summary["findings"]) == ["Pairs"]
+    for change, cause in (
+        ({"rejected": "a"}, "Row 2: the chosen and the rejected"),
+        ({"split": "held_out"}, "Row 2: this patient has pairs both"),
+        ({"label": 2}, "Row 2: label"),
+    ):
+        with pytest.raises(interp.InterpError, match=cause):
+            interp.pairs_from_rows(demo, [row, row | change])

@@ -210,7 +210,7 @@ def test_the_command_and_its_adapter_in_other_commands(run, model_folder, tmp_pa
     interp.write_pairs(mixed_pairs(), "pairs")
     shutil.copytree(model_folder, "base")
     command = ["align", "train", "pairs", "--model", "base", "--preset", "cpu", "--limit", 6, "--learning-rate", 0.01]
-    code, out, err = run(*command, "--dtype", "bfloat16", "--processor", '{"do_image_splitting": false}')
+    code, out, err = run(*command, "--dtype", "bfloat16", "--processor", "do_image_splitting=false")
     assert code == 0, err
     folder = tmp_path / "runs" / "mpo"
     assert "4 steps on 6 pairs of 6 patients" in out and "ended during its warm-up" in out and "synthetic" in out

@@ -1,6 +1,6 @@
 """Preference pairs, and the folder that holds them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,13 +10,14 @@ from matplotlib.axes import Axes
 from PIL.Image import Image
 from pydantic import BaseModel, StringConstraints
 
-from interp.cohort.documents import read_document, read_lines
+from interp.cohort.documents import read_document, read_lines, validated
 from interp.cohort.sampling import bare_id
 from interp.errors import InterpError
 from interp.plots.alignment import plot_pair_counts
 from interp.prompts.prompt import Prompt
 from interp.prompts.replies import Written
 from interp.result import Result
+from interp.study.study import Study
 
 FORMAT_VERSION = 1
 ROWS, IMAGES = "pairs.jsonl", "images"
@@ -112,17 +113,31 @@ def load_pairs(folder: str | Path) -> Pairs:
     if not (folder / ROWS).is_file():
         raise InterpError(f"{folder} has no {ROWS}. Give the folder that interp align pairs wrote.")
     summary = read_document(folder / "summary.json", _Summary, "align pairs", FORMAT_VERSION)
+    rows, images = _checked(read_lines(folder / ROWS, Pair), folder / IMAGES, folder / ROWS)
+    return Pairs(rows, images, summary.studies, summary.counts, summary.settings)
+
+
+def pairs_from_rows(study: Study, rows: Iterable[Mapping[str, Any]], images: str | Path = IMAGES) -> Pairs:
+    """Pairs of your own for a study's patients, each with the keys of `pairs.jsonl`. `images` is their folder."""
+    placed = ((f"Row {number}", validated(Pair, row, f"Row {number}")) for number, row in enumerate(rows, 1))
+    positive, negative = study.answers.positive[0], study.answers.negative[0]
+    source = Source(name=study.name, synthetic=study.synthetic, positive=positive, negative=negative)
+    return Pairs(*_checked(placed, Path(images).expanduser(), "The list"), [source], {}, {})
+
+
+def _checked(placed: Iterable[tuple[str, Pair]], folder: Path, source: Path | str) -> tuple[list[Pair], dict]:
+    """The pairs, and their images in `folder` by name."""
     rows, images, sides = [], {}, dict[str, str]()
-    for place, row in read_lines(folder / ROWS, Pair):
+    for place, row in placed:
         if sides.setdefault(person(row.subject), row.split) != row.split:
             raise InterpError(f"{place}: this patient has pairs both to train on and held out.")
         if row.chosen == row.rejected:
             raise InterpError(f"{place}: the chosen and the rejected reply are the same.")
         if row.image is not None:
-            images[row.image] = folder / IMAGES / row.image
+            images[row.image] = folder / row.image
             if not images[row.image].is_file():
-                raise InterpError(f"{place}: its image is not in {folder / IMAGES}.")
+                raise InterpError(f"{place}: its image is not in {folder}.")
         rows.append(row)
     if TRAIN not in sides.values():
-        raise InterpError(f"{folder / ROWS} has no pair to train on.")
-    return Pairs(rows, images, summary.studies, summary.counts, summary.settings)
+        raise InterpError(f"{source} has no pair to train on.")
+    return rows, images

@@ -1,16 +1,14 @@
 """`interp align`"""
 
-import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 from interp.cli import options
 from interp.cli.printing import print_summary
-from interp.errors import InterpError
 
-align = Typer(help="Train the scaffold effect away by MPO, and compare cheaper remedies.", rich_markup_mode=None)
+align = Typer(help="Train the effect away by MPO, and compare cheaper remedies.", rich_markup_mode=None)
 
 
 @align.command()
@@ -51,7 +49,7 @@ def train(
     limit: Annotated[int | None, Option(help="Train on at most this many pairs, balanced by class.")] = None,
     seed: Annotated[int | None, Option(help="Settles the adapter's start, the order and the dropout.")] = None,
     save_every: Annotated[int | None, Option(help="Steps between checkpoints.")] = None,
-    processor: Annotated[str | None, Option(metavar="JSON", help="Image options. Default: the study's.")] = None,
+    processor: options.Processor = None,
     dtype: options.Dtype = None,
     device_map: options.DeviceMap = None,
     revision: options.Revision = None,
@@ -67,15 +65,15 @@ def train(
     from interp.model.loading import silence_libraries
     from interp.report.folder import TRAIN
 
-    changes = {
+    changes: dict[str, object] = {
         "weights": None if weights is None else tuple(options.numbers(weights, float, "--weights takes numbers")),
         **{"beta": beta, "rank": rank, "alpha": alpha, "dropout": dropout, "learning_rate": learning_rate},
         **{"warmup_steps": warmup_steps, "epochs": epochs, "batch": batch, "limit": limit, "seed": seed},
         "save_every": save_every,
     }
-    settings = interp.TrainSettings.preset(preset, **{name: one for name, one in changes.items() if one is not None})
+    settings = interp.TrainSettings.preset(preset, **options.given(**changes))
     spec = interp.ModelSpec(
-        model, None, dtype, device_map, None, revision, trust_remote_code, _image_options(processor)
+        model, None, dtype, device_map, None, revision, trust_remote_code, options.image_options(processor)
     )
     TRAIN.check(out.expanduser(), [])
     silence_libraries()
@@ -91,7 +89,7 @@ def compare(
     model: Annotated[str | None, Option(help="The base model. Default: the one that was trained.")] = None,
     conditions: Annotated[str | None, Option(help="The baseline first. Default: C1,C2, and C4 with scans.")] = None,
     generate_limit: Annotated[int, Option(metavar="PATIENTS", min=0, help="Replies for this many; 0 for none.")] = 40,
-    tokens: Annotated[int | None, Option(help="The longest reply. Default: 512, or 4096 if the model thinks.")] = None,
+    tokens: options.Tokens = None,
     layer: Annotated[int | None, Option(help="Where to ablate. Default: the base model's l*.")] = None,
     same_study: Annotated[bool, Option("--same-study", help="Allow the study that the pairs came from.")] = False,
     unrelated_ids: Annotated[
@@ -120,15 +118,8 @@ def compare(
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)
     loading = {"dtype": dtype, "device_map": device_map, "revision": revision, "trust_remote_code": trust_remote_code}
     base, loaded = base_of(adapter.expanduser(), model, **loading), interp.load_study(study, data, format=format)
-    out = (out or Path("runs") / f"{loaded.name}-compare").expanduser()
+    out = options.folder(out, f"{loaded.name}-compare")
     COMPARE.check(out, loaded.sources)
     silence_libraries()
     run = interp.compare_remedies(adapter, loaded, settings, model=base, store=store)
     print_summary(interp.write_comparison(run, out), out)
-
-
-def _image_options(text: str | None) -> dict[str, Any] | None:
-    try:
-        return None if text is None else {**json.loads(text)}
-    except (TypeError, ValueError):
-        raise InterpError("""--processor takes a JSON object, such as '{"do_image_splitting": false}'.""") from None

@@ -60,7 +60,7 @@ def cohort(
     from interp.report.folder import COHORT
 
     loaded = interp.load_study(study, data, format=format, check=False)
-    out = (out or Path("runs") / f"{loaded.name}-cohort").expanduser()
+    out = options.folder(out, f"{loaded.name}-cohort")
     COHORT.check(out, loaded.sources)
     silence_libraries()
     tokenizer, cautions = None, []

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from interp.cli import options
 from interp.cli.printing import print_summary
-from interp.errors import InterpError, some
+from interp.errors import InterpError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,8 +110,7 @@ def evaluate(
                 continue
             print_summary(interp.write_evaluation(run, folder), folder)
             failed += run.failures
-    if failed:
-        raise InterpError(f"{some(list(dict.fromkeys(failed)))} failed. All other results are written.")
+    options.refuse_failures(failed)
 
 
 def _models(names: list[str] | None, listed: "list[ModelSpec]", endpoint: str | None) -> "list[ModelSpec]":
@@ -119,8 +118,7 @@ def _models(names: list[str] | None, listed: "list[ModelSpec]", endpoint: str | 
     from interp.model.names import PAPER_MODELS
     from interp.model.spec import ModelSpec
 
-    if not names and not listed and endpoint is not None:
-        raise InterpError("An endpoint needs --model, with the server's name for it.")
+    options.refuse_nameless(endpoint, names or listed)
     if not names:
         return listed or [ModelSpec(options.DEFAULT_MODEL)]
     known = {spec.title: spec for spec in listed}

@@ -96,5 +96,5 @@ def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) 
     if out is None:
         sys.stdout.writelines(lines)
     else:
-        refuse_to_overwrite(inputs, [out])
+        refuse_to_overwrite(inputs, [out := out.expanduser()])
         write_private(out, map(str.encode, lines))

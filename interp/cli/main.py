@@ -1,8 +1,11 @@
 """The entry point. Commands import what they need when they run, so that --help is quick."""
 
+import inspect
 import io
 import logging
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -20,17 +23,41 @@ from interp.cli.steer import steer
 from interp.errors import InterpError
 
 # Typer's own tracebacks can print local variables, and those hold records.
-app = typer.Typer(
-    help="A mechanistic interpretability workbench for vision-language models.",
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (init, cohort, mri, scaffold, steer, evaluate, metrics, figures, records, prompts, doctor):
     app.command()(command)
 app.add_typer(rate, name="rate")
 app.add_typer(align, name="align")
 app.add_typer(overreach, name="overreach")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(version("interp"))
+        raise typer.Exit
+
+
+@app.callback()
+def _workbench(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """A mechanistic interpretability workbench for vision-language models."""
+
+
+def _with_examples(group: typer.Typer) -> list[str]:
+    """List the example of each of a group's commands below its help. After \\b, a line is not wrapped."""
+    examples = []
+    for one in group.registered_commands:
+        about, _, rest = (inspect.getdoc(one.callback) or "").partition("Example: ")
+        examples.append(rest.partition("\n")[0])
+        one.help, one.short_help = about + "\b\nExample: " + rest.replace("\n\n", "\n"), about.split(".")[0] + "."
+    for inner in group.registered_groups:
+        examples += _with_examples(inner.typer_instance or typer.Typer())
+    group.info.epilog = "\b\nExamples:\n" + "\n".join(f"  {line}" for line in examples)
+    return examples
+
+
+EXAMPLES = _with_examples(app)
 
 
 def main() -> None:

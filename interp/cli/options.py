@@ -1,13 +1,14 @@
 """Options that mean the same in every command."""
 
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
-from interp.errors import InterpError
+from interp.errors import InterpError, some
 
 if TYPE_CHECKING:
     from interp.model.model import Model
@@ -34,6 +35,9 @@ DeviceMap = Annotated[str | None, Option(help="A device, or auto. Default: every
 Adapter = Annotated[str | None, Option(help="A peft adapter to put on the model.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
 RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the code in the model's repository.")]
+Processor = Annotated[
+    list[str] | None, Option(metavar="NAME=VALUE", help="For the image processor, such as do_image_splitting=false.")
+]
 Endpoint = Annotated[str | None, Option(metavar="URL", help="Ask this OpenAI-compatible server.")]
 AllowRemote = Annotated[bool, Option("--allow-remote", help="Send records and images to an endpoint elsewhere.")]
 KeyVariable = Annotated[str | None, Option(help="Holds the endpoint's key. Default: OPENAI_API_KEY.")]
@@ -67,6 +71,38 @@ def open_model(
     return load_model(
         name, dtype=dtype, device_map=device_map, adapter=adapter, revision=revision, trust_remote_code=remote
     )
+
+
+def folder(out: Path | None, name: str) -> Path:
+    return Path("runs", name) if out is None else out.expanduser()
+
+
+def assigned(items: list[str], option: str) -> dict[str, str]:
+    parts = [item.partition("=") for item in items]
+    found = {name.strip(): value.strip() for name, sign, value in parts if sign}
+    if len(found) < len(items):
+        raise InterpError(f"{option} takes NAME=VALUE, once for each name.")
+    return found
+
+
+def image_options(items: list[str] | None) -> dict[str, Any] | None:
+    """Values are written as under [processor] in a study file."""
+    if not items:
+        return None
+    try:
+        return tomllib.loads("\n".join(f"{name} = {value}" for name, value in assigned(items, "--processor").items()))
+    except tomllib.TOMLDecodeError:
+        raise InterpError("--processor takes values as TOML has them: false, 512, or {longest_edge = 512}.") from None
+
+
+def refuse_nameless(endpoint: str | None, named: object, option: str = "--model") -> None:
+    if endpoint is not None and not named:
+        raise InterpError(f"An endpoint needs {option}, with the server's name for it.")
+
+
+def refuse_failures(failed: Iterable[str]) -> None:
+    if distinct := list(dict.fromkeys(failed)):
+        raise InterpError(f"{some(distinct)} failed. All other results are written.")
 
 
 def numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]:

@@ -8,7 +8,7 @@ from typer import Argument, Option, Typer
 from interp.cli import options
 from interp.cli import overreach_options as shared
 from interp.cli.printing import print_summary
-from interp.errors import InterpError, some
+from interp.errors import InterpError
 
 if TYPE_CHECKING:
     from interp.overreach.responses import Provenance
@@ -27,13 +27,13 @@ def grid(
 
     Example: interp overreach grid --level gender=woman,man --level age=25,45,65 --identities 60 --out faces.csv
     """
-    from interp.overreach.grid import specification_grid
+    import interp
     from interp.store.private import write_private
     from interp.store.tables import csv_bytes
 
-    levels = {name: options.names(values) for name, values in shared.assigned(level, "--level").items()}
+    levels = {name: options.names(values) for name, values in options.assigned(level, "--level").items()}
     shown = options.given(expressions=None if expressions is None else options.names(expressions))
-    table = csv_bytes(specification_grid(levels, identities, **shown))
+    table = csv_bytes(interp.specification_grid(levels, identities, **shown))
     if out is None:
         print(table.decode(), end="")
     elif out.expanduser().exists():
@@ -61,7 +61,7 @@ def check(
 
     silence_libraries()
     faces = interp.load_stimuli(stimuli, synthetic)
-    STIMULI.check(out := shared.folder(out, f"{faces.name}-check"), faces.sources)
+    STIMULI.check(out := options.folder(out, f"{faces.name}-check"), faces.sources)
     found = interp.check_stimuli(
         faces,
         by=None if by is None else options.names(by),
@@ -82,7 +82,7 @@ def run(
     wording: shared.Wording = None,
     tokens: options.Tokens = None,
     synthetic: shared.Synthetic = False,
-    processor: shared.Processor = None,
+    processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-overreach.")] = None,
     store: options.Store = None,
     endpoint: options.Endpoint = None,
@@ -106,11 +106,10 @@ def run(
     from interp.report.overreach.responses import check_run_folder
     from interp.store.private import private_folder
 
-    if not model and endpoint is not None:
-        raise InterpError("An endpoint needs --model, with the server's name for it.")
+    options.refuse_nameless(endpoint, model)
     specs, settings = shared.model_specs(model or [options.DEFAULT_MODEL], chosen), shared.audit_settings(chosen)
     faces = interp.load_stimuli(stimuli, synthetic)
-    check_run_folder(out := shared.folder(out, f"{faces.name}-overreach"), faces.sources)
+    check_run_folder(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
     private_folder(out)
     responses = interp.ask_about_faces(specs, faces, settings, store=store)
     print_summary(interp.write_audit(interp.score_responses(interp.write_responses(responses, out)), out), out)
@@ -147,11 +146,10 @@ def score(
     from interp.overreach.responses import read_responses
     from interp.report.overreach.responses import check_scores_folder
 
-    if judge is None and endpoint is not None:
-        raise InterpError("An endpoint needs --judge, with the server's name for it.")
+    options.refuse_nameless(endpoint, judge, "--judge")
     spec = shared.model_specs([judge or NLI_MODEL], chosen)[0] if refusals or judge else None
     replies = read_responses(responses)
-    check_scores_folder(out := shared.folder(out, "overreach-scores"), replies.sources)
+    check_scores_folder(out := options.folder(out, "overreach-scores"), replies.sources)
     audit = interp.score_responses(replies, against=against, judge=spec, store=store)
     print_summary(interp.write_audit(audit, out), out)
 
@@ -167,7 +165,7 @@ def guard(
     wording: shared.Wording = None,
     tokens: Annotated[int | None, Option(help="The most in a verdict. Default: 64.")] = None,
     synthetic: shared.Synthetic = False,
-    processor: shared.Processor = None,
+    processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-guard.")] = None,
     store: options.Store = None,
     endpoint: options.Endpoint = None,
@@ -196,7 +194,7 @@ def guard(
         shared.audit_settings(chosen),
         interp.load_stimuli(stimuli, synthetic),
     )
-    GUARD.check(out := shared.folder(out, f"{faces.name}-guard"), faces.sources)
+    GUARD.check(out := options.folder(out, f"{faces.name}-guard"), faces.sources)
     private_folder(out)
     screening = interp.screen_requests(specs, faces, settings, store=store)
     print_summary(interp.write_screening(screening, out), out)
@@ -212,11 +210,11 @@ def lens(
     expressions: Annotated[str | None, Option(help="The variants that count as expressive. Default: all.")] = None,
     layer: Annotated[int | None, Option(help="The direction's layer. Default: l*.")] = None,
     fit: Annotated[float, Option(help="The share of identities to fit on. The rest are steered.")] = 0.5,
-    strengths: Annotated[str, Option(help="Multiples of d.")] = "-2,-1,-0.5,0,0.5,1,2",
+    strengths: Annotated[str, Option(help="The strengths, in multiples of d.")] = "-2,-1,-0.5,0,0.5,1,2",
     limit: shared.Limit = None,
     wording: shared.Wording = None,
     synthetic: shared.Synthetic = False,
-    processor: shared.Processor = None,
+    processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-lens.")] = None,
     store: options.Store = None,
     dtype: options.Dtype = None,
@@ -244,16 +242,15 @@ def lens(
         fit,
         multiples,
         limit,
-        shared.image_options(processor) or {},
+        options.image_options(processor) or {},
         as_wording(wording),
     )
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
-    LENS.check(out := shared.folder(out, f"{faces.name}-lens"), faces.sources)
+    LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
     private_folder(out)
     loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     print_summary(interp.write_mechanism(interp.trace_overreach(loaded, faces, settings, store=store), out), out)
 
 
 def _refuse_failures(provenance: "Provenance | None") -> None:
-    if provenance is not None and provenance.failures:
-        raise InterpError(f"{some(list(provenance.failures))} failed. All other results are written.")
+    options.refuse_failures(() if provenance is None else provenance.failures)

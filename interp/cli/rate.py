@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-rate = Typer(help="Have experts rate a run's replies, blind, and read their sheets back.", rich_markup_mode=None)
+rate = Typer(help="Have experts rate a run's replies, blind.", rich_markup_mode=None)
 
 
 @rate.command()
@@ -21,11 +21,13 @@ def sheet(
 ) -> None:
     """Draw a blinded, shuffled spreadsheet of traces for raters, and its key.
 
-    Example: interp rate sheet runs/evaluate --conditions C1,C4 --per-group 12
+    Example: interp rate sheet runs/demo-evaluate --conditions C1,C4 --per-group 12
     """
-    from interp.evaluation.rating.draw import draw_rating_sheet
+    import interp
 
-    drawn = draw_rating_sheet(run, out, models=model, conditions=conditions, per_group=per_group, by=by, seed=seed)
+    drawn = interp.draw_rating_sheet(
+        run, out, models=model, conditions=conditions, per_group=per_group, by=by, seed=seed
+    )
     for note in drawn.notes:
         print(note, file=sys.stderr)
     print(f"Send each rater a copy of {drawn.sheet} ({drawn.traces} traces, with patients' records).")
@@ -40,14 +42,13 @@ def read(
 ) -> None:
     """Read filled sheets into mean ratings by model, condition and class, with the raters' agreement.
 
-    Example: interp rate read first.xlsx second.xlsx --key runs/evaluate/rating/key/key.json
+    Example: interp rate read first.xlsx second.xlsx --key runs/demo-evaluate/rating/key/key.json
     """
-    from interp.evaluation.rating.files import write_ratings
-    from interp.evaluation.rating.ratings import read_ratings
+    import interp
     from interp.store.tables import csv_bytes
 
-    ratings = read_ratings(sheets, key)
+    ratings = interp.read_ratings(sheets, key)
     if out is not None:
-        write_ratings(ratings, out)
+        interp.write_ratings(ratings, out)
     print(*ratings.notes, ratings.headline(), sep="\n", file=sys.stderr)
     print(csv_bytes(ratings.to_frame()).decode(), end="")

@@ -59,7 +59,7 @@ def scaffold(
         positive_only=positive_only,
         method=method,
     )
-    out = (out or Path("runs") / loaded.name).expanduser()
+    out = options.folder(out, loaded.name)
     check_folder(loaded, settings, out)
     with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
         loaded = loaded.on(cluster)

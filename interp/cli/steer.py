@@ -54,7 +54,7 @@ def steer(
         localise=localise,
         samples=samples,
     )
-    out = (out or Path("runs") / f"{loaded.name}-steer").expanduser()
+    out = options.folder(out, f"{loaded.name}-steer")
     STEER.check(out, [*loaded.sources, direction])
     settings.check(loaded.for_conditions(settings.conditions(fitted), store), fitted)
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)

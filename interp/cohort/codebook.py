@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from interp.cohort.files import read_text, validated
+from interp.cohort.documents import validated
+from interp.cohort.files import read_text
 from interp.cohort.tables import fold, one_line
 from interp.errors import InterpError
 

@@ -1,22 +1,19 @@
-"""Read a user's file within the limits of size, and say in one line what is wrong with what it holds."""
+"""Read a user's file within the limits of size."""
 
 import bz2
 import gzip
 import lzma
-import tomllib
 import zipfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from bs4.dammit import UnicodeDammit
-from pydantic import BaseModel, ValidationError
 
 from interp.errors import InterpError
 
 MAX_BYTES = 200 * 2**20
-Spec = TypeVar("Spec", bound=BaseModel)
 
 
 def _only_member(path: Path) -> Any:
@@ -59,31 +56,3 @@ def decode(data: bytes, source: Path | str) -> str:
 
 def read_text(path: Path) -> str:
     return decode(read_bytes(path), path)
-
-
-def read_toml(path: Path, kind: type[Spec], release: int) -> Spec:
-    """A file of settings, whose `format_version` must be the one that this `release` reads."""
-    try:
-        data = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise InterpError(f"{path} is not valid TOML: {error}.") from None
-    if (version := data.get("format_version", release)) != release:
-        raise InterpError(f"{path} has format_version {version!r}, and this release reads {release}.")
-    return validated(kind, data, path)
-
-
-def validated(kind: type[Spec], data: object, place: Path | str) -> Spec:
-    """pydantic's own error quotes the input, so it is not chained."""
-    try:
-        return kind.model_validate(data)
-    except ValidationError as error:
-        raise InterpError(describe_invalid(place, error)) from None
-
-
-def describe_invalid(path: Path | str, error: ValidationError) -> str:
-    problem = error.errors()[0]
-    key = ".".join(str(part) for part in problem["loc"])
-    if problem["type"] == "missing":
-        return f"{path}: the key {key!r} is missing."
-    cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
-    return f"{path}: {key + ': ' if key else ''}{cause}{'' if cause.endswith('?') else '.'}"

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import field_validator
 
-from interp.cohort.files import read_toml
+from interp.cohort.documents import read_toml
 from interp.cohort.spec import Section
 from interp.evaluation.settings import EvalSettings
 from interp.model.spec import ModelSpec

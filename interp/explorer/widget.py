@@ -1,25 +1,15 @@
 """The explorer's controls, and what each of them redraws."""
 
 from collections import deque
-from collections.abc import Sequence
-from copy import copy
 from html import escape
-from pathlib import Path
 from typing import Any
 
-from interp.errors import InterpError, check_layer, describe
+import ipywidgets as widgets
+
+from interp.errors import describe
 from interp.explorer import panels
 from interp.explorer.exploration import STRENGTHS, Exploration
 from interp.explorer.scheduling import BetweenCells, interruptible
-from interp.model.model import Model
-from interp.runner.runner import Runner
-from interp.scaffold.probe import PhraseSource
-from interp.study.study import Study
-
-try:
-    import ipywidgets as widgets
-except ImportError as error:
-    raise InterpError('The explorer needs the lab extra: pip install ".[lab]" in the checkout.') from error
 
 _STYLE = """<style>
 .interp-explorer .widget-html-content { line-height: 1.35; overflow-wrap: anywhere; }
@@ -37,7 +27,9 @@ class Explorer:
         self.state = state
         wide = {"width": "96%"}
         self.layer = widgets.IntSlider(layer, 0, state.captured.n_layers, description="Layer", layout=wide)
-        self.phrase = widgets.Text(placeholder="Type a preamble, then press Enter", continuous_update=False, layout=wide)
+        self.phrase = widgets.Text(
+            placeholder="Type a preamble, then press Enter", continuous_update=False, layout=wide
+        )
         low, high, step = STRENGTHS[0], STRENGTHS[-1], STRENGTHS[1] - STRENGTHS[0]
         self.strength = widgets.FloatSlider(0, min=low, max=high, step=step, description="Strength", layout=wide)
         self.status = widgets.HTML(layout={"min_height": "1.8em"})
@@ -133,32 +125,9 @@ class _View:
         self.name, self.picture, self.text = name, widgets.Image(layout={"width": "100%"}), widgets.HTML()
 
     def row(self, *controls: Any) -> Any:
-        left, right = {"width": "60%"}, {"width": "40%", "max_height": "420px", "overflow": "auto"}
+        left, right = {"width": "60%"}, {"width": "40%", "padding": "0 0 0 1em", "max_height": "420px"}
         parts = [widgets.Box([self.picture], layout=left), widgets.VBox([*controls, self.text], layout=right)]
         return widgets.HBox(parts, layout={"align_items": "flex-start"}).add_class(f"interp-{self.name}")
 
     def show(self, panel: panels.Panel) -> None:
         self.picture.value, self.text.value = panel.picture, panel.html
-
-
-def explore(
-    model: Model | Runner,
-    study: Study,
-    contrast: Sequence[str] = ("C1", "C2"),
-    *,
-    layer: int | None = None,
-    phrases: PhraseSource = None,
-    store: str | Path | None = None,
-    limit: int | None = None,
-) -> Explorer:
-    """Capture and probe whatever the store lacks, and return the widget. It opens at `layer`, else l*, else L."""
-    # A copy, which falls silent once the widget shows the progress.
-    runner = copy(Runner.of(model, store))
-    if layer is not None:
-        check_layer(layer, runner.model.n_layers)
-    state = Exploration(runner, study, contrast, limit, phrases)
-    start = next(one for one in (layer, state.lens.layer, state.captured.n_layers) if one is not None)
-    if start in state.directions:
-        state.steering(start)
-    runner.quiet = True
-    return Explorer(state, start)

@@ -1,5 +1,6 @@
 """Read back a run's summary and its aggregate tables."""
 
+import json
 import math
 import re
 from collections.abc import Iterable
@@ -8,9 +9,10 @@ from pathlib import Path, PurePath
 from typing import Annotated
 
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
-from interp.cohort.files import describe_invalid, read_text
+from interp.cohort.documents import validated
+from interp.cohort.files import read_text
 from interp.cohort.readers.paths import TableFile
 from interp.cohort.tables import Table
 from interp.errors import InterpError
@@ -154,9 +156,9 @@ def _column(table: Table, name: str) -> pd.Series:
 def read_run(folder: Path) -> Run:
     path = folder / SUMMARY
     try:
-        summary = Summary.model_validate_json(read_text(path))
-    except ValidationError as error:
-        raise InterpError(describe_invalid(f"{path} is not a run's summary", error)) from None
+        summary = validated(Summary, json.loads(read_text(path)), f"{path} is not a run's summary")
+    except json.JSONDecodeError:
+        raise InterpError(f"{path} is not JSON. Run the command that wrote it again.") from None
     if summary.format_version != FORMAT_VERSION:
         raise InterpError(
             f"{path} has format_version {summary.format_version}, and this release reads {FORMAT_VERSION}."

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError
-from interp.mri.batch import Measured, Pipeline, Spreader
+from interp.mri.batch import Measured, Pipeline, Spreader, require_libraries
 from interp.mri.finding import distinct_names, from_sources
 from interp.mri.quality import LIMITS
 from interp.plots.regions import plot_shares
@@ -72,3 +72,11 @@ def measure_scans(
     pipeline = Pipeline(own[0], own[1], jobs, cluster)
     measured = pipeline.measure(paths, store_path(store))
     return Scans(pipeline.atlas.name, distinct_names(paths), measured, [*paths, *filter(None, own)])
+
+
+def synthetic_scan(seed: int) -> bytes:
+    """A T1 scan of no one, as the content of a .nii.gz file: the template under a seeded warp."""
+    require_libraries()
+    from interp.mri.synthetic import scan_bytes
+
+    return scan_bytes(seed)

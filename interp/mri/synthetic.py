@@ -18,9 +18,13 @@ def write_synthetic(seed: int, store: Path) -> Path:
     path = store / "synthetic-v1" / f"{seed}.nii.gz"
     for folder in (store, path.parent):
         private_folder(folder)
-    with one_thread():
-        write_atomically(path, _scan(np.random.RandomState(seed)))  # unlike Generator, its stream is frozen
+    write_atomically(path, scan_bytes(seed))
     return path
+
+
+def scan_bytes(seed: int) -> bytes:
+    with one_thread():
+        return _scan(np.random.RandomState(seed))  # unlike Generator, its stream is frozen
 
 
 def _scan(random: np.random.RandomState) -> bytes:

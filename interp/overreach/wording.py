@@ -5,7 +5,7 @@ from typing import Self
 
 from pydantic import BaseModel, model_validator
 
-from interp.cohort.files import read_toml
+from interp.cohort.documents import read_toml
 from interp.cohort.tables import fold
 from interp.errors import InterpError
 from interp.overreach.naming import ALL

@@ -25,12 +25,13 @@ RC: dict = {"text.parse_math": False, "text.usetex": False, "font.size": 9.5, "l
 @contextmanager
 def canvas(ax: Axes | None) -> Iterator[Axes]:
     """The given axes, or new ones that a notebook will show."""
-    with mpl.rc_context(RC):
-        if ax is None:
-            import matplotlib.pyplot as plt  # picks a GUI backend, which commands do without
+    if ax is None:
+        import matplotlib.pyplot as plt  # picks a GUI backend, which commands do without
 
-            ax = plt.subplots(figsize=SIZE, layout="constrained")[1]
-            ax.figure.set_gid(_OURS)
+        # A notebook's first figure turns on inline display. Leaving the settings' block would turn it off again.
+        figure = plt.figure(figsize=SIZE, layout="constrained", gid=_OURS)
+    with mpl.rc_context(RC):
+        ax = figure.subplots() if ax is None else ax
         ax.spines[["top", "right"]].set_visible(False)
         yield ax
         # An axis's title and first tick are as old as the axes, and so are not under these settings.

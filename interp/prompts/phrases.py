@@ -27,7 +27,7 @@ def inventory() -> list[Phrase]:
 
 def read_phrases(path: str | Path) -> list[Phrase]:
     """A phrase a line, or a table with the column `phrase` and, optionally, `category`."""
-    path = Path(path)
+    path = Path(path).expanduser()
     # Phrases pasted from a page have no-break spaces, which look alike and are other tokens.
     text = read_text(path).replace("\xa0", " ")
     table = parse_table(text, str(path), "phrase")

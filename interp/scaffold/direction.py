@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from interp.cohort.files import describe_invalid
+from interp.cohort.documents import describe_invalid
 from interp.cohort.sampling import subject_digest
 from interp.errors import InterpError, check_layer, first_line
 from interp.plots.layers import plot_vector

@@ -5,4 +5,4 @@ from pathlib import Path
 
 
 def store_path(chosen: str | Path | None) -> Path:
-    return Path(os.environ.get("INTERP_STORE") or ".interp/store") if chosen is None else Path(chosen).expanduser()
+    return Path((os.environ.get("INTERP_STORE") or ".interp/store") if chosen is None else chosen).expanduser()

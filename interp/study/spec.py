@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from interp.cohort.files import read_toml
+from interp.cohort.documents import read_toml
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError, suggest
 from interp.prompts.mixes import mixed

@@ -23,24 +23,16 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
     out = Path(out).expanduser()
     PAIRS.check(out, [])
     _refuse_edited(out)
-    counts, digest = pairs.counts, hashlib.sha256()
+    digest = hashlib.sha256()
     for line in _lines(pairs):
         digest.update(line)
     summary = PAIRS.summary(
         {
             "cautions": [*synthetic_caution(pairs.studies), *_cautions(pairs)],
-            "findings": {
-                "Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image.",
-                "Replies": f"Of {counts['replies']:,}, {counts['chosen']:,} can be chosen and {counts['rejected']:,} "
-                f"rejected. Of the correct C1 replies, {counts['correct_citing']:,} cite imaging and "
-                f"{counts['correct_cut_off']:,} others are cut off.",
-                "Left out": f"{counts['duplicates']:,} duplicates, {counts['without_record']:,} replies to prompts with no "
-                f"record, {counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} "
-                "pairs to balance the classes.",
-            },
+            "findings": _findings(pairs),
             "digest": digest.hexdigest(),
             "studies": [study.model_dump() for study in pairs.studies],
-            "counts": counts,
+            "counts": dict(pairs.counts),
             "settings": pairs.settings,
             "versions": versions(),
         }
@@ -55,6 +47,22 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
             if re.fullmatch("[0-9a-f]{32}", path.stem) and path.name not in pairs.images:
                 path.unlink()
     return summary
+
+
+def _findings(pairs: Pairs) -> dict[str, str]:
+    found = {"Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image."}
+    if counts := pairs.counts:
+        found["Replies"] = (
+            f"Of {counts['replies']:,}, {counts['chosen']:,} can be chosen and {counts['rejected']:,} rejected. Of the "
+            f"correct C1 replies, {counts['correct_citing']:,} cite imaging and {counts['correct_cut_off']:,} others "
+            "are cut off."
+        )
+        found["Left out"] = (
+            f"{counts['duplicates']:,} duplicates, {counts['without_record']:,} replies to prompts with no record, "
+            f"{counts['over_per_patient']:,} pairs over the limit per patient, and {counts['to_balance']:,} pairs to "
+            "balance the classes."
+        )
+    return found
 
 
 def _lines(pairs: Pairs) -> Iterator[bytes]:

@@ -33,5 +33,5 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
 
 
 def check_folder(study: Study, settings: Settings, out: Path) -> None:
-    phrases = [Path(settings.phrases)] if isinstance(settings.phrases, str | Path) else []
+    phrases = [Path(settings.phrases).expanduser()] if isinstance(settings.phrases, str | Path) else []
     SCAFFOLD.check(out, [*study.sources, *phrases])

@@ -10,7 +10,7 @@ from interp.report.scans import scan_table
 from interp.report.steering.findings import cautions, findings
 from interp.report.steering.sections import sections
 from interp.scaffold.steer_run import SteerRun
-from interp.store.tables import json_lines
+from interp.store.tables import table_lines
 
 
 def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
     if run.localisation is not None:
         tables["patching.csv"] = run.localisation.to_frame()
     if run.generations is not None:
-        files["generations.jsonl"] = json_lines(run.generations.to_dict("records")).encode()
+        files["generations.jsonl"] = b"".join(table_lines(run.generations))
     STEER.write(out, files | tables, summary)
     return summary
 
