@@ -1,31 +1,14 @@
 """What all commands have in common."""
 
 import re
-import shlex
 import subprocess
 import sys
 from collections import defaultdict
 
 import pytest
-import typer
 
-from interp.cli.main import EXAMPLES, app
-
-
-def leaves(group, path=()):
-    for name, command in group.commands.items():
-        yield from leaves(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
-
-
-COMMANDS = dict(leaves(typer.main.get_command(app)))
-
-
-def parse(line):
-    """Raises if the line names no command, or has options that the command does not take."""
-    words = shlex.split(line, comments=True)[1:]
-    (path,) = [path for path in COMMANDS if tuple(words[: len(path)]) == path]
-    COMMANDS[path].make_context(path[-1], words[len(path) :])
-    return path
+from interp.cli.main import EXAMPLES
+from tests.support.commands import COMMANDS, parse
 
 
 def test_the_help_has_an_example_of_every_command_that_parses(run):
@@ -46,7 +29,7 @@ def test_an_option_has_help_and_one_kind_of_value_in_every_command(run):
     for path, command in COMMANDS.items():
         assert all(one.help for one in command.params)
         for name, kind in re.findall(r"(?m)^  (--[\w-]+) (\S+)", run(*path, "--help")[1]):
-            kinds[name].add(kind)
+            kinds[name].add(re.sub(r"list\[(.*)\]", r"\1", kind))
     assert kinds["--limit"] == {"<int>"} and {name: found for name, found in kinds.items() if len(found) > 1} == {}
 
 

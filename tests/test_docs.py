@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import shutil
 from pathlib import Path
 
@@ -11,16 +12,56 @@ import pytest
 import interp
 from interp.overreach.wording import as_wording
 from tests.support.cohorts import write_study
+from tests.support.commands import COMMANDS, parse
 from tests.support.pairs import both, write_evaluation
 from tests.support.reference import noise_image
 from tests.support.scans import save, small
 
 DOCS = Path(__file__).parent.parent / "docs"
+PAGES = ["../README.md", *sorted(path.name for path in DOCS.glob("*.md"))]
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").replace(".venv/bin/", "").splitlines()
+    return [line for line in lines if line.startswith("interp ")]
+
+
+def test_every_command_in_the_manual_parses_and_every_command_is_there():
+    shown = {parse(line) for page in PAGES for line in commands(page)}
+    assert shown == set(COMMANDS)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any("demo" in line for line in commands(page))])
+def test_the_commands_that_need_no_files_of_yours_run(page, run, model_folder):
+    small = {"--model": model_folder, "--limit": 4, "--layer": 2, "--tokens": 2, "--localise": 0, "--samples": 0}
+    for line in (line for line in commands(page) if "demo" in line):
+        taken = {name for one in COMMANDS[parse(line)].params for name in one.opts} & set(small)
+        code, _, complaint = run(*shlex.split(line, comments=True)[1:], *(f"{name}={small[name]}" for name in taken))
+        assert code == 0, complaint
+    if page == "figures.md":
+        exec(blocks(page, "python")[0], names := {})
+        assert Path("paper/figures/demo/lens.pdf") in names["files"]
+
+
+@pytest.mark.parametrize("page", [*PAGES, "../CHANGELOG.md"])
+def test_every_link_leads_to_a_file_and_a_heading(page):
+    for link in re.findall(r"\]\(([^)\s]+)\)", (DOCS / page).read_text(encoding="utf-8")):
+        file, _, anchor = link.partition("#")
+        target = (DOCS / page).parent / file if file else DOCS / page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text(encoding="utf-8"))
+            assert anchor in [re.sub(r"[^\w -]", "", one.lower()).replace(" ", "-") for one in headings], link
+
+
+def test_the_notebooks_page(model_folder):
+    exec(blocks("notebooks.md", "python")[0].replace(MODEL, model_folder.as_posix()), names := {})
+    assert len(names["explorer"].state.steering(2).units) == 4
 
 
 def test_the_api_page(model_folder, tmp_path, monkeypatch):

@@ -85,7 +85,7 @@ def train(
 @align.command()
 def compare(
     study: options.StudyName,
-    adapter: Annotated[Path, Option(help="A folder written by interp align train.")],
+    adapter: Annotated[str, Option(help="A folder written by interp align train.")],
     model: Annotated[str | None, Option(help="The base model. Default: the one that was trained.")] = None,
     conditions: Annotated[str | None, Option(help="The baseline first. Default: C1,C2, and C4 with scans.")] = None,
     generate_limit: Annotated[int, Option(metavar="PATIENTS", min=0, help="Replies for this many; 0 for none.")] = 40,
@@ -117,7 +117,7 @@ def compare(
     names = None if conditions is None else options.names(conditions)
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)
     loading = {"dtype": dtype, "device_map": device_map, "revision": revision, "trust_remote_code": trust_remote_code}
-    base, loaded = base_of(adapter.expanduser(), model, **loading), interp.load_study(study, data, format=format)
+    base, loaded = base_of(Path(adapter).expanduser(), model, **loading), interp.load_study(study, data, format=format)
     out = options.folder(out, f"{loaded.name}-compare")
     COMPARE.check(out, loaded.sources)
     silence_libraries()

@@ -27,7 +27,9 @@ def evaluate(
     conditions: Annotated[str | None, Option(help="The baseline first. Default: all that the study can run.")] = None,
     mode: Annotated[str | None, Option(help="forced, generated or both. Default: forced.")] = None,
     tokens: options.Tokens = None,
-    generate_limit: Annotated[int | None, Option(help="Generate replies for this many of the patients.")] = None,
+    generate_limit: Annotated[
+        int | None, Option(metavar="PATIENTS", help="Replies for this many. Default: all.")
+    ] = None,
     thinking: Annotated[bool | None, Option(help="Score after the model's reasoning. Default: if it reasons.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count prompts and tokens, and estimate the time.")] = False,
     data: options.Data = None,

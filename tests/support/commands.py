@@ -1,11 +1,13 @@
 """Run commands as users do, in a folder with a small study of their own."""
 
 import json
+import shlex
 import sys
 
 import pytest
+import typer
 
-from interp.cli.main import main
+from interp.cli.main import app, main
 from tests.support.reference import noise_image
 
 STUDY = """
@@ -50,3 +52,19 @@ def run(monkeypatch, capsys, tmp_path):
 
 def summary(folder):
     return json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail)
+
+
+def leaves(group, path=()):
+    for name, command in group.commands.items():
+        yield from leaves(command, (*path, name)) if hasattr(command, "commands") else [((*path, name), command)]
+
+
+COMMANDS = dict(leaves(typer.main.get_command(app)))
+
+
+def parse(line):
+    """Raises if the line names no command, or has options that the command does not take."""
+    words = shlex.split(line, comments=True)[1:]
+    (path,) = [path for path in COMMANDS if tuple(words[: len(path)]) == path]
+    COMMANDS[path].make_context(path[-1], words[len(path) :])
+    return path
