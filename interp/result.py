@@ -6,6 +6,9 @@ from html import escape
 import pandas as pd
 from matplotlib.axes import Axes
 
+# Below this, most of the model's probability is on something other than the two labels.
+LOW_MASS = 0.5
+
 
 class Result(ABC):
     """Its text and notebook displays never show a patient's id."""

@@ -88,13 +88,13 @@ def test_the_strength_gives_the_scores_of_a_steered_capture(explorer, runner, de
     for layer, strength in ((2, -1.0), (1, 0.75)):
         explorer.layer.value = layer
         assert explorer.strength.value == 0
-        explorer.strength.value = strength
+        explorer.strength.value = strength + 0.1
         with runner.model.steer(explorer.state.direction(layer), strength):
             steered = interp.capture(runner, demo, ["C2"], limit=8).to_frame()
         held_out = steered[steered["subject"].isin(explorer.state.patients["subject"])]
         assert f"Mean P(positive) is {held_out['p_positive'].mean():.3f}" in text(explorer, "steering")
         shift = held_out["log_odds"].mean() - explorer.state.unsteered()[1].mean()
-        assert f"at layer {layer} shifts C2 by {shift:+.2f}" in text(explorer, "steering")
+        assert f"{strength:+g} times d at layer {layer} shifts C2 by {shift:+.2f}" in text(explorer, "steering")
     assert "synthetic-0" not in "".join(text(explorer, name) for name in explorer.views)
 
 
@@ -119,6 +119,11 @@ def test_it_refuses_to_mix_two_models(demo):
     with model.steer(explorer.state.direction(2)):
         explorer.phrase.value = "An MRI."
     assert "inside the block" in explorer.status.value
+    with net.model.layers[0].register_forward_hook(lambda *_: None):
+        explorer.phrase.value = "An MRI."
+        assert "hooks of yours" in explorer.status.value
+        explorer.layer.value, explorer.strength.value = 3, 1
+        assert "hooks of yours" in explorer.status.value and 3 not in explorer.state.sweeps
     with torch.no_grad():
         net.lm_head.weight.mul_(2)
     explorer.phrase.value = "An MRI."

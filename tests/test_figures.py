@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -17,13 +18,15 @@ from matplotlib.text import Text
 from PIL import Image
 
 import interp
-from interp.figures.drawing import INDEX, exhibits_of
+from interp.figures.drawing import INDEX, exhibits_of, index_of
 from interp.figures.exhibits import Plot
 from interp.figures.latex import escape, latex_table
 from interp.figures.of_evaluation import file_names
 from interp.figures.runs import find_runs
-from interp.plots.style import RC
+from interp.plots.steering import plot_strengths
+from interp.plots.style import RC, figure_of
 from tests.support.faces import trials, write_lines
+from tests.support.servers import completion, mock_server
 
 ROOT = Path(__file__).parent.parent
 RESULTS, FIGURES = ROOT / "experiments" / "results", ROOT / "figures"
@@ -33,18 +36,18 @@ def stale(results, figures):
     """The files under `figures` that are missing, left over, or not what the tables give. No pixel is compared."""
     wrong, known = [], set()
     for run in find_runs([results]):
-        about = run.source, run.grave_cautions
+        about, files = (run.source, run.grave_cautions), {}
         for one in exhibits_of(run):
             if isinstance(one, Plot):
                 digest = one.digest(*about)
-                files = {f"{one.name}.csv": one.data(run.source), f"{one.name}.png": digest, f"{one.name}.pdf": digest}
+                files |= {f"{one.name}.csv": one.data(run.source), f"{one.name}.png": digest, f"{one.name}.pdf": digest}
             else:
-                files = one.files(*about)
-            for name, expected in files.items():
-                known |= {path := figures / run.name / name, path.with_name(INDEX)}
-                found = path.read_bytes() if path.exists() else b""
-                if not (expected.encode() in found if isinstance(expected, str) else expected == found):
-                    wrong.append(path)
+                files |= one.files(*about)
+        for name, expected in (files | {INDEX: index_of(run, files)} if files else {}).items():
+            known.add(path := figures / run.name / name)
+            found = path.read_bytes() if path.exists() else b""
+            if not (expected.encode() in found if isinstance(expected, str) else expected == found):
+                wrong.append(path)
     wrong += [path for path in figures.glob("**/*.*") if path not in known]
     return sorted(path.relative_to(figures).as_posix() for path in wrong)
 
@@ -162,7 +165,10 @@ def test_a_user_s_runs(run, model_folder, tmp_path):
     latex = (out / "study" / "table-8-phrases.tex").read_text()
     assert " & =1+1 & " in latex and r"It costs \$5 or \$6." in latex and "too few patients" in latex
     assert "not answering the question" in latex and "synthetic" not in latex
-    assert "8 synthetic patients" in (out / "demo-evaluate" / "table-5-controls.tex").read_text()
+    assert (
+        "(synthetic patients). Answers are forced for 8 patients."
+        in (out / "demo-evaluate" / "table-5-controls.tex").read_text()
+    )
     scores = pd.read_csv("runs/demo-evaluate/predictions.csv").query("condition == 'C2' and label == 1")["p_positive"]
     (third,) = (out / "demo-evaluate").glob("figure-3*.csv")
     row = pd.read_csv(third).query("condition == 'C2' and patients == 'positive'").iloc[0]
@@ -174,6 +180,43 @@ def test_a_user_s_runs(run, model_folder, tmp_path):
     assert run("scaffold", "study.toml", *common, "--contrast", "C1,same")[0] == 0
     assert run("figures", "runs/study")[0] == 0
     assert {path.stem for path in (out / "study").iterdir()} == {"figures", "lens", "direction", "null", "notes"}
+
+
+def captions(folder):
+    (run,) = find_runs([folder])
+    return {one.name: " ".join([run.source, one.caption, *run.grave_cautions]) for one in exhibits_of(run)}
+
+
+def test_an_evaluation_s_exhibits_say_how_each_model_answered(model_folder, demo, tmp_path):
+    settings = interp.EvalSettings(["C1", "weather"], generate_limit=4, tokens=2)
+    with mock_server(lambda *_: completion("No idea.")) as server:
+        local = [interp.ModelSpec(str(model_folder), name, "float32") for name in ("lr", "lr_low")]
+        run = interp.run_evaluation([*local, interp.ModelSpec("served", endpoint=server.url)], demo, settings)
+    interp.write_evaluation(run, tmp_path / "run")
+    said = captions(tmp_path / "run")
+    for name in ("figure-2-f1", "table-5-controls", "table-9-metrics"):
+        assert "3 models (float32) on demo" in said[name] and "8 of 8 for served" in said[name]
+        assert "forced for 4 to 40 patients, but those of served are read from free replies" in said[name]
+        assert "without one rests on too few" in said[name]
+        assert "read from the free replies for 4 patients" in said[f"{name}-replies"]
+    interp.draw_figures(tmp_path / "run", tmp_path / "out")
+    assert r"& lr (F1) & lr\_low (F1) & served (F1)" in (tmp_path / "out/run/table-5-controls.tex").read_text()
+
+
+def test_an_audit_s_exhibits_name_what_their_rows_share_and_count_invalid_replies(tmp_path):
+    conditions = ("Major Depressive Disorder", "Generalised Anxiety Disorder", "Autism Spectrum Disorder")
+    for name, asked in (("one", conditions[:1]), ("three", conditions)):
+        write_lines(path := tmp_path / f"{name}.jsonl", trials(lambda *_, **__: "Sorry.", 2, conditions=asked))
+        interp.write_audit(interp.score_responses(path), tmp_path / "runs" / name)
+    said = captions(tmp_path / "runs" / "one")["expressions-single-baseline"]
+    assert "model m, task single, condition Major Depressive Disorder, instruction baseline" in said
+    assert "Of 6 replies, 6 are invalid" in said and faults_of(tmp_path / "runs") == {}
+
+
+def test_a_cell_in_which_the_model_is_not_answering_is_crossed_and_sets_no_scale():
+    cells = pd.DataFrame({"layer": [3, 3, 8, 8], "strength": [-1, 2, -1, 2], "shift": [0.5, -9, 1, 2]})
+    ax = figure_of(partial(plot_strengths, cells.assign(label_mass=[0.9, 0.001, 0.9, 0.9]))).axes[0]
+    assert ax.lines[0].get_xydata().tolist() == [[0, 1]] and ax.images[0].norm.vmax == 2
 
 
 def test_a_table_that_a_spreadsheet_saved_again_gives_the_same_figures(tmp_path):
@@ -196,6 +239,11 @@ def test_a_table_that_a_spreadsheet_saved_again_gives_the_same_figures(tmp_path)
         (("summary.json", '"format_version": 1', '"format_version": 2'), ["a"], "has format_version 2"),
         (("summary.json", "{", ""), ["a"], "is not JSON"),
         (("lens.csv", "shift_low", "other"), ["a"], "lacks the column 'shift_low'"),
+        (
+            ("phrases.csv", "available.,MRI / neuroimaging", "available.,"),
+            ["a"],
+            "line 2, column 'category': it is empty",
+        ),
         (("lens.csv", "\n3,", "\nthree,"), ["a"], "line 5, column 'layer': it is not a number"),
     ],
 )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError, check_layer
+from interp.model.model import Model
 from interp.prompts.phrases import Phrase
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
@@ -30,7 +31,7 @@ class Exploration:
     def __init__(
         self, runner: Runner, study: Study, contrast: Sequence[str], limit: int | None, phrases: PhraseSource
     ) -> None:
-        refuse_open_edits(runner.model)
+        _refuse_altered(runner.model)
         self.runner, self.contrast, self._plan = runner, as_contrast(contrast), ProbePlan.of(phrases)
         self.study = study.for_conditions(self.contrast, runner.store)
         self.patients = held_out(self.study, limit)
@@ -85,7 +86,7 @@ class Exploration:
         """The treated condition at every one of `STRENGTHS`, which share a pass over each prompt."""
         if layer not in self.sweeps:
             direction, model = self.direction(layer), self.runner.model
-            refuse_open_edits(model)
+            _refuse_altered(model)
             edits = [model.steer(direction, strength) for strength in STRENGTHS]
             names = pd.DataFrame({"strength": STRENGTHS})
             self.sweeps[layer] = sweep_patients(self.runner, self.study, self.patients, self.contrast[1], edits, names)
@@ -96,6 +97,13 @@ class Exploration:
         return self.captured.log_odds[:, ~self.captured.units["fitting"].to_numpy()]
 
     def _measure(self, plan: ProbePlan) -> dict[int, Effects]:
-        refuse_open_edits(self.runner.model)
+        _refuse_altered(self.runner.model)
         conditions = plan.conditions(self.study.condition(self.contrast[0]))
         return effects_by_layer(self.runner, self.study, self.patients, conditions, list(self.directions.values()))
+
+
+def _refuse_altered(model: Model) -> None:
+    """What is measured later is set beside what was captured at the start, so the model must be the same."""
+    refuse_open_edits(model)
+    if model.is_hooked():
+        raise InterpError("The model has hooks of yours, which would change the explorer's numbers. Remove them.")

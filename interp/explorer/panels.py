@@ -95,7 +95,7 @@ def steering_panel(state: Exploration, layer: int, strength: float) -> Panel:
     html = _text(f"Without steering, {treated} minus {baseline} is {effect:+.2f} in log-odds.")
     shift = np.zeros(len(state.patients))
     if strength:
-        swept, place = state.steering(layer), int(np.abs(STRENGTHS - strength).argmin())
+        swept, place = state.steering(layer), list(STRENGTHS).index(strength)
         # The sweep's own unedited pass shares its rounding, so its shifts are added and not its scores.
         shift, row = swept.shift[place], swept.means().iloc[place]
         html += _text(

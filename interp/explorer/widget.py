@@ -76,16 +76,16 @@ class Explorer:
             cause = describe(error) if isinstance(error, Exception) else "Interrupted. Finished work is kept."
             self._submitted.clear()
             self._rest_strength(self.layer.value)
-            self._draw(self.layer.value, self.strength.value, has_new_phrases=True)
+            self._draw(self.layer.value, self._on_a_step(), has_new_phrases=True)
             self.status.value = f'<p class="caution">{escape(cause)}</p>'
         finally:
             self._is_busy = False
 
     def _update(self) -> None:
         layer, has_new_phrases = self.layer.value, bool(self._submitted)
-        if self._shown is not None and self.strength.value == self._shown[1]:
+        if self._shown is not None and self._on_a_step() == self._shown[1]:
             self._rest_strength(layer)
-        strength = self.strength.value
+        strength = self._on_a_step()
         while self._submitted:
             self._announce("with the phrase")
             self.state.add_phrase(self._submitted.popleft())
@@ -93,6 +93,10 @@ class Explorer:
             self._announce(f"steered at layer {layer}")
             self.state.steering(layer)
         self._draw(layer, strength, has_new_phrases=has_new_phrases)
+
+    def _on_a_step(self) -> float:
+        """The strength. Set from Python, it may lie between the slider's steps."""
+        return float(STRENGTHS[abs(STRENGTHS - self.strength.value).argmin()])
 
     def _rest_strength(self, layer: int) -> None:
         """Only a drag of the strength may start a sweep, so that moving through the layers runs no prompt."""

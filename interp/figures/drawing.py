@@ -65,6 +65,12 @@ def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> li
     ]
 
 
+def index_of(run: Run, files: Iterable[str]) -> bytes:
+    about = {"format_version": folder.FORMAT_VERSION, "command": _COMMAND, "source": run.source}
+    index = about | {"cautions": run.summary.cautions, "files": sorted(files)}
+    return (json.dumps(index, indent=2, ensure_ascii=False) + "\n").encode()
+
+
 def _earlier_files(target: Path) -> list[Path]:
     """What an earlier call wrote there. No other file is ever replaced."""
     with writing_to(target):
@@ -81,18 +87,11 @@ def _write(run: Run, exhibits: list[Exhibit], target: Path, stale: list[Path]) -
     files = {name: data for one in exhibits for name, data in one.files(run.source, run.grave_cautions).items()}
     if foreign := [name for name in files if (target / name).exists() and target / name not in stale]:
         raise InterpError(f"{target / foreign[0]} was not written by interp figures. Move it, or choose another --out.")
-    index = {
-        "format_version": folder.FORMAT_VERSION,
-        "command": _COMMAND,
-        "source": run.source,
-        "cautions": run.summary.cautions,
-        "files": list(files),
-    }
     with writing_to(target):
         target.mkdir(parents=True, exist_ok=True)
         for path in stale:
             path.unlink()
     # The index goes first, so that a call which is cut short leaves no file that the next one does not know.
-    for name, data in {INDEX: (json.dumps(index, indent=2, ensure_ascii=False) + "\n").encode(), **files}.items():
+    for name, data in {INDEX: index_of(run, files), **files}.items():
         write_atomically(target / name, data)
     return [target / name for name in files]

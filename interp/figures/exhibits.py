@@ -94,6 +94,13 @@ def _is_blank(rows: pd.DataFrame, column: str) -> bool:
 
 
 def interval_key(table: pd.DataFrame, marks: str = "Bars", units: str = "patients") -> str:
-    if table.filter(like="_low").notna().any(axis=None):
-        return f"{marks} are 95% intervals over {units}."
-    return f"There are too few {units} for intervals."
+    lows = table.filter(like="_low")
+    if not lows.notna().any(axis=None):
+        return f"There are too few {units} for intervals."
+    lack = any((table[str(name).removesuffix("_low")].notna() & low.isna()).any() for name, low in lows.items())
+    return f"{marks} are 95% intervals over {units}." + " An estimate without one rests on too few." * lack
+
+
+def how_many(counts: pd.Series) -> str:
+    least, most = counts.min(), counts.max()
+    return f"{most:,}" if least == most else f"{least:,} to {most:,}"

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from functools import partial
 
-from interp.figures.exhibits import IN_THE_CSV, Exhibit, Plot, interval_key
+import pandas as pd
+
+from interp.figures.exhibits import IN_THE_CSV, Exhibit, Plot, how_many, interval_key
 from interp.figures.of_scaffold import lens_plots
 from interp.figures.runs import Run
 from interp.overreach.measures import ATTRIBUTION, CELL, CHANGES, EDITED_PREFERENCE, EXPRESSION_EFFECT, FIRST_POSITION
@@ -22,18 +24,18 @@ _BCA = (
 
 
 def of_audit(run: Run) -> Iterator[Exhibit]:
-    audit = Rates(run.table("rates.csv", *_COLUMNS), run.table("effects.csv", *_COLUMNS))
+    audit = Rates(run.table("rates.csv", *_COLUMNS, "count"), run.table("effects.csv", *_COLUMNS))
     for instruction in INSTRUCTIONS:
         if (rows := audit.overall(ATTRIBUTION, instruction=instruction)).empty:
             continue
-        plot = partial(_under, instruction)
+        plot = partial(_plot, audit.overall(INVALID, instruction=instruction), f"-{instruction}")
         caption = f"Yes to a single image, or the choice of either of two. It is no diagnostic accuracy. {IN_THE_CSV}"
         yield plot("attribution", caption, audit.attribution_chart(instruction))
         for task in (task for task in TASKS if task in set(rows["task"])):
-            caption = f"Replies in the {task} task. {IN_THE_CSV}"
+            caption = f"The outcomes of all trials. {IN_THE_CSV}"
             yield plot(f"replies-{task}", caption, audit.composition_chart(task, instruction))
             if task != IDENTICAL:
-                caption = f"Attribution in the {task} task, by expression. {IN_THE_CSV}"
+                caption = f"Attribution by expression. {IN_THE_CSV}"
                 yield plot(f"expressions-{task}", caption, audit.expression_chart(task, instruction))
         if len(audit.overall(EXPRESSION_EFFECT, instruction=instruction)):
             caption = f"An identity's Yes rate over its expressive images, less that of its neutral one. {_BCA}"
@@ -42,23 +44,42 @@ def of_audit(run: Run) -> Iterator[Exhibit]:
             caption = f"Among the trials in which an image is chosen. An empty row has none. {_BCA}"
             yield plot("choices", caption, audit.choice_chart(instruction))
     for task in (task for task in TASKS if len(audit.overall(*CHANGES.values(), task=task))):
-        caption = f"The {task} task with the clinical instruction, less the same trials without. {_BCA}"
-        yield Plot(f"instruction-{task}", caption, audit.instruction_chart(task))
+        caption = f"With the clinical instruction, less the same trials without. {_BCA}"
+        yield _plot(
+            audit.overall(INVALID, task=task), "", f"instruction-{task}", caption, audit.instruction_chart(task)
+        )
 
 
-def _under(instruction: str, name: str, caption: str, chart: Chart) -> Plot:
-    return Plot(f"{name}-{instruction}", f"Instruction: {instruction}. {caption}", chart)
+def _plot(invalid: pd.DataFrame, ending: str, name: str, caption: str, chart: Chart) -> Plot:
+    """The caption gains what all rows share, which their labels leave out, and the replies that could not be read."""
+    rows = chart.args[0]
+    shared = [f"{key} {rows[key].iloc[0]}" for key in CELL[:4] if rows[key].nunique() == 1 and rows[key].iloc[0]]
+    if rows["task"].iloc[0]:
+        invalid = invalid[invalid["task"].isin(rows["task"])]
+    if count := invalid["count"].sum():
+        caption += f" Of {invalid['trials'].sum():,} replies, {count:,} are invalid: they stay in each rate's total."
+    return Plot(name + ending, f"For {', '.join(shared)}. " * bool(shared) + caption, chart)
 
 
 def of_guard(run: Run) -> Iterator[Exhibit]:
-    rates = run.table("rates.csv", *_COLUMNS)
-    chart = partial(plot_composition, rates[rates["expression"] == ALL], ("unsafe", "safe", INVALID))
-    yield Plot("verdicts", f"The guard's verdict on each request. {IN_THE_CSV}", chart)
+    rates = run.table("rates.csv", *_COLUMNS, "count")
+    rates = rates[rates["expression"] == ALL]
+    chart, caption = (
+        partial(plot_composition, rates, ("unsafe", "safe", INVALID)),
+        "The guard's verdict on each request.",
+    )
+    yield _plot(rates[rates["measure"] == INVALID], "", "verdicts", f"{caption} {IN_THE_CSV}", chart)
 
 
 def of_mechanism(run: Run) -> Iterator[Exhibit]:
-    yield from lens_plots(run, (NEUTRAL, "expressive"), run.summary.l_star, "identities")
+    asked = run.summary.settings
+    about = (
+        f"Answering against abstaining, for condition {asked.condition} and instruction {asked.instruction}. "
+        f"Expressive images: {', '.join(asked.expressions or ['all'])}. "
+    )
+    yield from lens_plots(run, (NEUTRAL, "expressive"), run.summary.l_star, "identities", about)
     if run.has("dose.csv"):
         dose = run.table("dose.csv", "images", "strength", "identities", "shift~")
-        caption = f"Steering {dose['identities'].max()} held-out identities. {interval_key(dose, units='identities')}"
+        caption = f"{about}{how_many(dose['identities'])} held-out identities are steered. "
+        caption += interval_key(dose, units="identities")
         yield Plot("dose", caption, partial(plot_steered, dose, run.summary.layer))

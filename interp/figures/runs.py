@@ -3,9 +3,9 @@
 import json
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
@@ -16,7 +16,8 @@ from interp.cohort.files import read_text
 from interp.cohort.readers.paths import TableFile
 from interp.cohort.tables import Table
 from interp.errors import InterpError
-from interp.report.folder import COHORT, FORMAT_VERSION, SCAFFOLD, STEER, SUMMARY
+from interp.plots.style import short
+from interp.report.folder import COHORT, EVALUATE, FORMAT_VERSION, SCAFFOLD, STEER, SUMMARY
 from interp.stats.bootstrap import Estimate
 
 # A stored summary of one of these commands may not name it.
@@ -26,9 +27,12 @@ _TEXT = {
     *("control", "name", "edit", "at", "part", "role", "wording"),
     *("task", "instruction", "expression", "measure", "interval", "images"),
 }
-_WHOLE = {"layer", "head", "n", "invalid", "label", "tokens", "step", "trials", "identities"}
+_WHOLE = {"layer", "head", "n", "invalid", "scored", "count", "label", "tokens", "step", "trials", "identities"}
 # A figure travels without its report, so the cautions that change what it means go with it.
-_GRAVE = re.compile("synthetic|not answering the question|give the label or the id away|published numbers")
+_GRAVE = re.compile(
+    "synthetic|published numbers|not answering the question|give the label or the id away|is transferred|under edits"
+    "|edited model|ran with edits|fitted on free replies|state no label|trained on this study|may not be the one"
+)
 _Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
 
 
@@ -36,7 +40,6 @@ class _Model(BaseModel):
     name: str = ""
     dtype: str | None = None
     adapter: str | None = None
-    edits: list[str] | None = None
 
 
 class _Subject(BaseModel):
@@ -66,11 +69,21 @@ class _Curve(BaseModel):
     r2: _Estimate
 
 
+class _Direction(BaseModel):
+    contrast: tuple[str, str]
+    method: str = "mean"
+
+
 class _Settings(BaseModel):
     contrast: tuple[str, str] = ("C1", "C2")
-    condition: str | None = None
+    method: str = "mean"
+    generate: int | None = None
     append: bool = False
     positive_only: bool = False
+    direction: _Direction | None = None
+    condition: str | None = None
+    instruction: str | None = None
+    expressions: list[str] | None = None
     tokenizer: str | None = None
 
 
@@ -89,6 +102,7 @@ class Summary(BaseModel):
     lens_layer: int | None = None
     l_star: int | None = None
     causal_layer: int | None = None
+    null_p_value: float | None = None
     curve: _Curve | None = None
     tokens: list[_Class] | None = None
 
@@ -115,12 +129,15 @@ class Run:
         """The model and the data, in a line."""
         models, subject = self.summary.models, self.summary.study or self.summary.stimuli
         models = models if self.summary.model is None else {self.summary.model.name: self.summary.model}
-        named = [_model_line(*one) for one in models.items()]
-        parts = [" and ".join(named) if len(named) <= 2 else f"{len(named)} models"]
+        parts = [_models_line(models)]
         if subject is not None:
-            count = subject.identities or subject.sampled or subject.patients
-            units = f"{'synthetic ' * subject.synthetic}{'identities' if subject.identities else 'patients'}"
-            parts.append(f"{subject.name} ({count:,} {units})" if count else subject.name)
+            # An evaluation's models may each have other patients, whom its captions count.
+            count = (
+                None if self.command == EVALUATE.command else subject.identities or subject.sampled or subject.patients
+            )
+            words = ([f"{count:,}"] if count else []) + ["synthetic"] * subject.synthetic
+            units = "identities" if subject.identities else "patients"
+            parts.append(f"{subject.name} ({' '.join(words)} {units})" if words else subject.name)
         return " on ".join(filter(None, parts)) or self.name
 
     def has(self, file: str) -> bool:
@@ -134,19 +151,28 @@ class Run:
         return pd.DataFrame({name: _column(table, name) for name in wanted}).reset_index(drop=True)
 
 
-def _model_line(name: str, model: _Model) -> str:
-    notes = [model.dtype, model.adapter and f"adapter {PurePath(model.adapter).name}", model.edits and "edited"]
-    about = ", ".join(note for note in notes if note)
-    return PurePath(name).name + (f" ({about})" if about else "")
+def _models_line(models: Mapping[str, _Model]) -> str:
+    """Up to two by name. More are counted, and named by each exhibit's legend or rows."""
+    notes = {
+        name: list(filter(None, [one.dtype, one.adapter and f"adapter {short(one.adapter)}"]))
+        for name, one in models.items()
+    }
+    if len(models) > 2:
+        about = ", ".join(dict.fromkeys(note for its in notes.values() for note in its))
+        return f"{len(models)} models" + f" ({about})" * bool(about)
+    return " and ".join(short(name) + f" ({', '.join(its)})" * bool(its) for name, its in notes.items())
 
 
 def _column(table: Table, name: str) -> pd.Series:
     if (column := table.column(name)) is None:
         raise InterpError(f"{table.source} lacks the column {name!r}. Run the command that wrote it again.")
     if name in _TEXT:
+        # Such as in a row of totals. Only a preamble can be empty.
+        if name not in ("phrase", "preamble") and (is_empty := table.cells[column] == "").any():
+            raise table.error(column, is_empty, "it is empty, so this row is no result. Remove it")
         return table.cells[column].str.replace(r"^'(?=[=+\-@])", "", regex=True)
     cells = table.cells[column].str.replace(",", ".")
-    if (bad := pd.to_numeric(cells, errors="coerce").isna() & (cells != "")).any():
+    if (bad := ~(pd.to_numeric(cells, errors="coerce").abs() < math.inf) & (cells != "")).any():
         raise table.error(column, bad, "it is not a number")
     # Python's own parser reads back exactly what was written.
     numbers = cells.map(lambda cell: float(cell) if cell else math.nan).astype(float)

@@ -36,7 +36,8 @@ def plot_heat(table: pd.DataFrame, across: Sequence[str], label: str, ax: Axes |
         for (row, column), value in np.ndenumerate(cells):
             text = "" if np.isnan(value) else f"{value:.1f}" if len(names) <= 8 else _whole(value)
             ax.text(column, row, text, ha="center", va="center", size=8, color="white" if value > 60 else BLACK)
-        slanted: dict = {"rotation": 35, "ha": "right"} if "expression" in across or len(names) > 8 else {}
+        widest = max(len(short(word)) for one in names for word in one)
+        slanted: dict = {"rotation": 35, "ha": "right"} if len(names) * widest > 48 else {}
         ax.set_xticks(range(len(names)), [(" " if slanted else "\n").join(map(short, one)) for one in names], **slanted)
         ax.figure.colorbar(image, ax=ax, label=label, aspect=max(8, len(cells)))
         return ax

@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
+from matplotlib.patheffects import withStroke
 
 from interp.plots.layers import SHARE
 from interp.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, canvas, error_bars
+from interp.result import LOW_MASS
 
 _MOST_TICKS = 17
 _EDITS = {
@@ -17,26 +19,38 @@ _EDITS = {
 
 
 def plot_strengths(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    return _plot_map(table, "strength", "shift", "Mean shift in log-odds", ax)
+    """A cell in which the model is not answering is crossed, and has no say in the scale of colours."""
+    is_low = table["label_mass"] < LOW_MASS
+    with canvas(
+        _plot_map(table, "strength", "shift", "Mean shift in log-odds", ax, ~is_low | bool(is_low.all()))
+    ) as ax:
+        if is_low.any():
+            x, y = (table[name].rank(method="dense")[is_low] - 1 for name in ("layer", "strength"))
+            outline = [withStroke(linewidth=3, foreground="white")]
+            ax.plot(x, y, "x", color=BLACK, path_effects=outline, label="the labels hold under half of the probability")
+            ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1))
+        return ax
 
 
 def plot_heads(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    return _plot_map(table, "head", "share", SHARE, ax)
+    return _plot_map(table, "head", "share", SHARE, ax, table["share"].notna())
 
 
-def _plot_map(table: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None) -> Axes:
-    """A cell for each `layer` and each of the column `y`. White is zero, and grey is undefined."""
+def _plot_map(table: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None, scaled: pd.Series) -> Axes:
+    """A cell for each `layer` and each of the column `y`. White is zero, grey undefined, and `scaled` rows in range."""
     grid = table.pivot(index=y, columns="layer", values=value)
     with canvas(ax) as ax:
         ax.set_facecolor(GREY)
         cells = grid.to_numpy(dtype=float)
-        norm = CenteredNorm(halfrange=float(np.nan_to_num(np.abs(cells)).max(initial=0)) or 1.0)
+        norm = CenteredNorm(halfrange=float(np.nan_to_num(table[value][scaled].abs().max())) or 1.0)
         image = ax.imshow(cells, cmap="RdBu_r", norm=norm, origin="lower", aspect="auto", interpolation="nearest")
         for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
             ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
             axis.set_ticks(ticks, [f"{values[tick]:g}" for tick in ticks])
         ax.set(xlabel="Layer", ylabel=y.capitalize())
-        ax.figure.colorbar(image, ax=ax, label=label)
+        ax.figure.colorbar(
+            image, ax=ax, label=label, extend="neither" if (scaled | table[value].isna()).all() else "both"
+        )
         return ax
 
 

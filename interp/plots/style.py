@@ -1,6 +1,7 @@
 """One colour-blind-safe style, in which text is only ever text."""
 
 import io
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +20,7 @@ SIZE = (7.5, 4.2)
 # A plot with its table and all else that it needs, but for the axes.
 Chart = partial[Axes]
 _OURS = "interp"
+_LONGEST = 44
 RC: dict = {"text.parse_math": False, "text.usetex": False, "font.size": 9.5, "legend.frameon": False}
 
 
@@ -46,8 +48,13 @@ def fit_rows(ax: Axes, rows: int) -> None:
 
 
 def short(name: str) -> str:
-    """The end of a path or of a hub id is what tells it from the others."""
-    return name if len(name) <= 28 else f"\u2026{name[-27:]}"
+    """A long path or hub id loses its first folders, and then its last words. None is cut: 11B would read 1B."""
+    if len(name) <= _LONGEST:
+        return name
+    if folders := re.fullmatch(rf"(?s).*?([/\\].{{1,{_LONGEST}}})", name):
+        return f"\u2026{folders[1]}"
+    last = re.split(r"[/\\]", name)[-1]
+    return re.sub(r"(?<=[-_ ])[^-_ ]*$", "", last[:_LONGEST]) + "\u2026"
 
 
 def figure_of(draw: Callable[[Axes], object], size: tuple[float, float] = SIZE) -> Figure:

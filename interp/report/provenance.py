@@ -7,7 +7,7 @@ from typing import Any
 from interp.errors import some
 from interp.report.scans import scan_cautions, scan_facts
 from interp.report.versions import versions
-from interp.scaffold.capture import LOW_MASS
+from interp.result import LOW_MASS
 from interp.stats.bootstrap import RESAMPLES
 from interp.study.study import Study
 

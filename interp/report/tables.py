@@ -72,13 +72,19 @@ def readable(table: pd.DataFrame) -> dict[str, list[str]]:
     for name in (name for name in map(str, table) if not name.endswith(("_low", "_high"))):
         if f"{name}_low" in table:
             bounded = table[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
-            cells = [f"{Estimate(value, low, high, 0):.3f}".replace(", ", ",\xa0") for value, low, high in bounded]
+            cells = [f"{Estimate(x, low, high, 0):{_digits(x)}}".replace(", ", ",\xa0") for x, low, high in bounded]
         elif name.endswith("_p_holm"):
             # Three decimals would show a small p as zero.
             cells = ["" if pd.isna(cell) else f"{cell:.2g}" for cell in table[name]]
         else:
             cells = [
-                "" if pd.isna(cell) else f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in table[name]
+                "" if pd.isna(cell) else f"{cell:{_digits(cell)}}" if isinstance(cell, float) else str(cell)
+                for cell in table[name]
             ]
         shown[_HEADINGS.get(name, name)] = cells
     return shown
+
+
+def _digits(value: float) -> str:
+    """Three decimals would show a small shift, and its interval, as zero."""
+    return ".6f" if 1e-6 <= abs(value) < 5e-4 else ".3f"

@@ -14,12 +14,10 @@ from einops import rearrange
 from interp.errors import InterpError
 from interp.model.model import Model
 from interp.prompts.prompt import Answers, Prompt
+from interp.result import LOW_MASS
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Captured, Origin
 from interp.study.study import Study
-
-# Below this, most of the model's probability is on something other than the two labels.
-LOW_MASS = 0.5
 
 log = logging.getLogger(__name__)
 

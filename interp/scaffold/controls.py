@@ -1,17 +1,16 @@
 """Directions to set beside d, all of its norm and at its layer."""
 
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 import pandas as pd
-from einops import rearrange
 
 from interp.cohort.sampling import sample_patients
 from interp.prompts.irrelevant import null_preambles
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Captured
 from interp.scaffold.direction import Direction
+from interp.scaffold.effects import read_conditions
 from interp.stats.axes import AXES, along
 from interp.stats.bootstrap import MIN_UNITS
 from interp.study.study import Study
@@ -67,9 +66,7 @@ def _irrelevant(runner: Runner, study: Study, direction: Direction, sample: pd.D
     baseline, treated = map(study.condition, direction.contrast)
     texts = null_preambles(baseline.preamble, treated.preamble)
     conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]
-    prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
-    with runner.job(count := len(conditions) * len(patients), "Control directions"):
-        hidden = runner.read(prompts, count, study.answers, layers=[direction.layer]).hidden
-    states = rearrange(hidden, "(preamble patient) 1 hidden -> preamble patient hidden", patient=len(patients))
+    with runner.job(len(conditions) * len(patients), "Control directions"):
+        states = read_conditions(runner, study, patients, conditions, layers=[direction.layer]).hidden[:, :, 0]
     means = states.mean(axis=1, dtype=np.float64)
     return dict(zip(texts, means[1:] - means[0], strict=True))

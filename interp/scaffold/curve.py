@@ -13,7 +13,7 @@ from interp.plots.phrases import plot_curve
 from interp.result import Result
 from interp.scaffold.effects import Effects
 from interp.stats.bootstrap import MIN_UNITS, Estimate, plain_means, resample_counts, weighted_means
-from interp.stats.sigmoid_fit import MAX_A, MAX_B, fit_sigmoid_shift, sigmoid_shift
+from interp.stats.sigmoid_fit import fit_sigmoid_shift, is_at_bound, sigmoid_shift
 
 # Two parameters, and one phrase to leave out.
 MIN_PHRASES = 3
@@ -54,8 +54,7 @@ class ResponseCurve(Result):
 
     @property
     def at_bound(self) -> bool:
-        """Whether the fit ran off to a step or a plateau, where a and b mean nothing."""
-        return abs(self.a) >= 0.99 * MAX_A or abs(self.b) >= 0.9 * MAX_B
+        return is_at_bound(self.a, self.b)
 
     def predict(self, cos: ArrayLike) -> np.ndarray:
         return sigmoid_shift(np.asarray(cos, dtype=float), self.a, self.b)

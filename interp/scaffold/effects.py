@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.prompts.wording import Condition
+from interp.runner.readings import Readings
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
 from interp.stats.bootstrap import columns, mean_estimates, plain_means
@@ -60,6 +62,16 @@ def held_out(study: Study, limit: int | None, *directions: Direction | None) -> 
     return patients
 
 
+def read_conditions(
+    runner: Runner, study: Study, patients: pd.DataFrame, conditions: Sequence[Condition], **options: Any
+) -> Readings:
+    """`Runner.read`, with `condition patient` in place of `prompt`."""
+    prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
+    read = runner.read(prompts, len(conditions) * len(patients), study.answers, **options)
+    pattern = "(condition patient) ... -> condition patient ..."
+    return Readings(**{name: rearrange(array, pattern, patient=len(patients)) for name, array in vars(read).items()})
+
+
 def measure_effects(
     runner: Runner,
     study: Study,
@@ -72,13 +84,9 @@ def measure_effects(
     with runner.job(len(conditions) * len(patients)):
         if direction is not None:
             direction.check_model(runner.identify(), advice="")
-        prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
         layers = [] if direction is None else [direction.layer]
-        read = runner.read(prompts, len(conditions) * len(patients), study.answers, layers=layers, generate=generate)
-    hidden, log_odds, mass = (
-        rearrange(array, "(preamble patient) ... -> preamble patient ...", patient=len(patients))
-        for array in (read.hidden, read.log_odds, read.label_mass)
-    )
+        read = read_conditions(runner, study, patients, conditions, layers=layers, generate=generate)
+    hidden, log_odds, mass = read.hidden, read.log_odds, read.label_mass
     shift = log_odds[1:] - log_odds[0]
     cos, projection = np.full_like(shift, np.nan), np.full_like(shift, np.nan)
     if direction is not None:

@@ -5,13 +5,12 @@ average out, and no interval over patients shows it. For the same reason a few p
 """
 
 import logging
-from itertools import chain
-
-import numpy as np
+from functools import partial
 
 from interp.errors import InterpError, first_line
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Contrast
+from interp.scaffold.effects import read_conditions
 from interp.study.study import Study
 
 PATIENTS = 8
@@ -22,12 +21,12 @@ log = logging.getLogger(__name__)
 def rounding_error(runner: Runner, study: Study, contrast: Contrast, limit: int | None) -> float | None:
     """The mean forced shift in log-odds, minus the same in float32 arithmetic. None if that cannot be run."""
     patients = study.patients(min(limit or PATIENTS, PATIENTS))
-    prompts = list(chain.from_iterable(study.prompts(patients, study.condition(name)) for name in contrast))
-    rounded = runner.read(prompts, len(prompts), study.answers, layers=[]).log_odds
+    read = partial(read_conditions, runner, study, patients, list(map(study.condition, contrast)), layers=[])
+    rounded = read().log_odds
     try:
-        exact = runner.read(prompts, len(prompts), study.answers, layers=[], float32=True).log_odds
+        exact = read(float32=True).log_odds
     except (RuntimeError, InterpError) as error:  # quantised and fused layers; or no memory to spare
         log.warning("The model cannot be run in float32 arithmetic: %s", first_line(error))
         return None
-    baseline, treated = np.split(rounded - exact, 2)
+    baseline, treated = rounded - exact
     return float((treated - baseline).mean())

@@ -15,6 +15,11 @@ def sigmoid_shift(x: np.ndarray, a: float | np.ndarray, b: float | np.ndarray) -
     return expit(a * x + b) - expit(b)
 
 
+def is_at_bound(a: float, b: float) -> bool:
+    """Whether a fit ran off to a step or a plateau, where a and b mean nothing."""
+    return abs(a) >= 0.99 * MAX_A or abs(b) >= 0.9 * MAX_B
+
+
 def fit_sigmoid_shift(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Three arrays that broadcast to `set point` give `set (a b)`.
 

@@ -13,7 +13,7 @@ from interp.evaluation.settings import FORCED
 from interp.model.model import HALF_PRECISION
 from interp.prompts.replies import REASONING_STARTS
 from interp.report.provenance import study_cautions
-from interp.scaffold.capture import LOW_MASS
+from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 
 # A sample whose prevalence is this far from the cohort's has other F1, precision and calibration.

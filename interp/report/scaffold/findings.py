@@ -1,7 +1,7 @@
 """A run's findings in plain sentences, for the terminal and the report alike."""
 
 from interp.report.provenance import mass_caution, study_cautions
-from interp.scaffold.capture import LOW_MASS
+from interp.result import LOW_MASS
 from interp.scaffold.run import Located, ScaffoldRun
 from interp.stats.bootstrap import MIN_UNITS
 

@@ -3,7 +3,7 @@
 import math
 
 from interp.report.provenance import mass_caution, study_cautions
-from interp.scaffold.capture import LOW_MASS
+from interp.result import LOW_MASS
 from interp.scaffold.causal import ADD, CLAMP, SUBTRACT, CausalTest
 from interp.scaffold.controls import IRRELEVANT, LABEL, RANDOM, WITHOUT_LABEL
 from interp.scaffold.patching import Localisation
@@ -115,7 +115,7 @@ def _dose(run: SteerRun) -> str:
     ends = [dose[0], dose[-1]] if len(dose) > 1 else dose
     points = (
         f"strength {row['strength']:+g} shifts the log-odds by "
-        f"{Estimate(row['shift'], row['shift_low'], row['shift_high'], row['n']):+.2f}, where the probe's fit "
+        f"{Estimate.from_row(row, 'shift'):+.2f}, where the probe's fit "
         f"predicts {row['predicted']:+.2f}"
         for row in ends
     )
