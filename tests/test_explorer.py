@@ -74,7 +74,7 @@ def test_a_typed_phrase_lands_where_the_probe_puts_it_and_stays_text(explorer, r
     probe = interp.probe_phrases(runner, demo, explorer.state.direction(2), [typed])
     row = explorer.state.typed(2).iloc[0]
     assert (row["cos"], row["delta"]) == pytest.approx((probe.cos[0], probe.delta[0]), abs=1e-12)
-    assert row["predicted"] == curve.predict(row["cos"]) and explorer.state.curve(2) is curve
+    assert row["predicted"] == pytest.approx(curve.predict(row["cos"])) and explorer.state.curve(2) is curve
     shown = text(explorer, "phrases")
     assert f"6. \u201c&lt;b&gt;An MRI&lt;/b&gt; costs $5 or $6.\u201d has a cosine of {row['cos']:+.2f}" in shown
 
@@ -141,7 +141,7 @@ def test_work_from_another_thread_waits_for_the_cell_and_is_done_once():
             (thread := threading.Thread(target=worker.ask)).start()
             thread.join()
         assert not done
-        await asyncio.sleep(0)
+        await asyncio.sleep(0.05)
 
     asyncio.run(cell())
     assert done == [threading.current_thread()]

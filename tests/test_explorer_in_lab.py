@@ -150,7 +150,7 @@ def test_layers_a_phrase_the_strength_and_interrupts(lab, page, model_folder, de
     screenshot(page, "opened")
 
     drag(page, "layer", 1)
-    expect(phrases).to_contain_text("Layer 3.")
+    expect(phrases).to_contain_text("Layer 3. The curve has a = ")
     expect(lens).to_contain_text(repr(interp.top_tokens(model, captured, 3)["token"][0]))
     assert picture(lens) != before[0] and (unmarked := picture(phrases)) != before[1]
 

@@ -1,7 +1,8 @@
 """The numbers behind the explorer. Only `add_phrase` and a layer's first `steering` run prompts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from interp.scaffold.lens import logit_lens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
 from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
 from interp.scaffold.tokens import read_tokens
+from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
 from interp.study.study import Study
 
 STRENGTHS = np.linspace(-2, 2, 17)
@@ -48,7 +50,7 @@ class Exploration:
             read_tokens(runner.model, self.captured, layer, None, _TOKENS) for layer in self.lens.table["layer"]
         ]
         self._typed: dict[str, dict[int, Effects]] = {}
-        self._curves: dict[int, ResponseCurve] = {}
+        self.curves: dict[int, ResponseCurve] = {}
         self.sweeps: dict[int, Swept] = {}
 
     def direction(self, layer: int) -> Direction:
@@ -60,12 +62,19 @@ class Exploration:
     def probe(self, layer: int) -> Probe:
         return self._plan.probe(layer, self._effects[self.direction(layer).layer])
 
-    def curve(self, layer: int) -> ResponseCurve | None:
-        """Typed phrases have no part in it. None if too few phrases have a cosine."""
-        cos = self.probe(layer).cos
-        if layer not in self._curves and len(np.unique(cos[np.isfinite(cos)])) >= MIN_PHRASES:
-            self._curves[layer] = self.probe(layer).fit_curve()
-        return self._curves.get(layer)
+    def response(self, layer: int) -> Callable[[np.ndarray], np.ndarray] | None:
+        """The curve as a function of the cosine, without the slow intervals. None if too few phrases have a cosine."""
+        probe = self.probe(layer)
+        if len(np.unique(probe.cos[known := np.isfinite(probe.cos)])) < MIN_PHRASES:
+            return None
+        a, b = fit_one(probe.cos[known], probe.delta[known])
+        return partial(sigmoid_shift, a=a, b=b)
+
+    def curve(self, layer: int) -> ResponseCurve:
+        """Typed phrases have no part in it."""
+        if layer not in self.curves:
+            self.curves[layer] = self.probe(layer).fit_curve()
+        return self.curves[layer]
 
     def add_phrase(self, text: str) -> None:
         if not (text := text.strip()):
@@ -75,12 +84,12 @@ class Exploration:
 
     def typed(self, layer: int) -> pd.DataFrame:
         """As the probe's table, with the shift that the curve `predicted` from each cosine."""
-        probe, curve = self.probe(layer), self.curve(layer)
+        probe, response = self.probe(layer), self.response(layer)
         rows = [
             replace(probe, phrases=[Phrase(text)], effects=one[layer]).to_frame() for text, one in self._typed.items()
         ]
         table = pd.concat(rows, ignore_index=True) if rows else probe.to_frame()[:0]
-        return table.assign(predicted=np.nan if curve is None else curve.predict(table["cos"]))
+        return table.assign(predicted=np.nan if response is None else response(table["cos"].to_numpy()))
 
     def steering(self, layer: int) -> Swept:
         """The treated condition at every one of `STRENGTHS`, which share a pass over each prompt."""

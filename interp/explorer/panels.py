@@ -61,19 +61,22 @@ def lens_panel(state: Exploration, layer: int) -> Panel:
 def phrase_panel(state: Exploration, layer: int) -> Panel:
     if layer not in state.directions:
         return _no_direction(layer)
-    probe, curve, typed = state.probe(layer), state.curve(layer), state.typed(layer)
-    listed = probe.to_frame()
-    fit = "Too few phrases have a cosine to fit a curve." if curve is None else f"The curve has {curve.headline()}."
-    if curve is not None:
-        fit += f" It implies a baseline of {curve.implied_baseline:.2f}, and {probe.baseline:.2f} is measured."
-    notes = ["The fit ran off to a step or a plateau, where a and b mean nothing."] * bool(curve and curve.at_bound)
+    probe, response, typed = state.probe(layer), state.response(layer), state.typed(layer)
+    listed, notes = probe.to_frame(), []
+    fit = "Too few phrases have a cosine to fit a curve." if response is None else "The curve's intervals follow."
+    if curve := state.curves.get(layer):
+        fit = (
+            f"The curve has {curve.headline()}. It implies a baseline of {curve.implied_baseline:.2f}, and "
+            f"{probe.baseline:.2f} is measured."
+        )
+        notes = ["The fit ran off to a step or a plateau, where a and b mean nothing."] * curve.at_bound
     html = _text(f"Layer {layer}. {fit}")
     # The latest comes first.
     for number, row in reversed(list(enumerate(typed.to_dict("records"), len(listed) + 1))):
         html += _text(_landing(number, row)) + _cautions(mass_caution(f"phrase {number}", row["label_mass"]))
     key = with_bounds(listed.assign(number=range(1, len(listed) + 1)), "number", "phrase", "cos", "delta")
     html += f"<details><summary>The numbered phrases</summary>{_table(pd.DataFrame(readable(key)))}</details>"
-    draw = partial(plot_phrases, listed, probe.null_frame(), curve.predict if curve else None, typed=typed)
+    draw = partial(plot_phrases, listed, probe.null_frame(), response, typed=typed)
     return Panel(_picture(draw, 3.7), _cautions(notes) + html)
 
 
@@ -128,4 +131,4 @@ def _cautions(notes: list[str]) -> str:
 
 
 def _table(cells: pd.DataFrame) -> str:
-    return cells.to_html(index=False, border=0)
+    return cells.to_html(index=False, border=0, justify="left")

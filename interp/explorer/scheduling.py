@@ -14,24 +14,25 @@ from contextlib import contextmanager
 class BetweenCells:
     """Made in a cell, it hands `work` to that cell's event loop. With no loop, as in a script, it works at once."""
 
-    def __init__(self, work: Callable[[], None]) -> None:
-        self._work, self._is_due = work, False
+    def __init__(self, work: Callable[[], None], pause: float = 0) -> None:
+        self._work, self._pause = work, pause
+        self._due: asyncio.TimerHandle | None = None
         try:
             self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
         except RuntimeError:
             self._loop = None
 
     def ask(self, _change: object = None) -> None:
-        """Requests that pile up, as a slider is dragged, are served as one."""
+        """Requests that pile up, as a slider is dragged, are served as one, after `pause` seconds without another."""
         if self._loop is None:
             self._work()
-        elif not self._is_due:
-            self._is_due = True
-            self._loop.call_soon_threadsafe(self._run)
+        else:
+            self._loop.call_soon_threadsafe(self._postpone, self._loop)
 
-    def _run(self) -> None:
-        self._is_due = False
-        self._work()
+    def _postpone(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._due is not None:
+            self._due.cancel()
+        self._due = loop.call_later(self._pause, self._work)
 
 
 @contextmanager

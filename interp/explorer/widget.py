@@ -11,6 +11,7 @@ from interp.explorer import panels
 from interp.explorer.exploration import STRENGTHS, Exploration
 from interp.explorer.scheduling import BetweenCells, interruptible
 
+_REST = 1.0
 _STYLE = """<style>
 .interp-explorer .widget-html-content { line-height: 1.35; overflow-wrap: anywhere; }
 .interp-explorer p { margin: 0 0 .45em; }
@@ -51,8 +52,9 @@ class Explorer:
         self._submitted: deque[str] = deque()
         self._shown: tuple[int, float] | None = None
         self._is_busy = False
+        self._worker, self._finisher = BetweenCells(self._serve), BetweenCells(self._add_intervals, _REST)
         self._update()
-        self._worker = BetweenCells(self._serve)
+        self._add_intervals()
         self.layer.observe(self._worker.ask, "value")
         self.strength.observe(self._worker.ask, "value")
         self.phrase.observe(self._on_phrase, "value")
@@ -80,6 +82,14 @@ class Explorer:
             self.status.value = f'<p class="caution">{escape(cause)}</p>'
         finally:
             self._is_busy = False
+        self._finisher.ask()
+
+    def _add_intervals(self) -> None:
+        """A curve's bootstrap takes seconds, so it waits until the controls are at rest."""
+        layer, state = self.layer.value, self.state
+        if layer in state.directions and layer not in state.curves and state.response(layer) is not None:
+            state.curve(layer)
+            self.views["phrases"].show(panels.phrase_panel(state, layer))
 
     def _update(self) -> None:
         layer, has_new_phrases = self.layer.value, bool(self._submitted)

@@ -48,7 +48,7 @@ class Plot:
 
     def figure(self, source: str, cautions: Sequence[str]) -> Figure:
         title = textwrap.wrap(source, _TITLE_WIDTH)
-        note = textwrap.wrap(" ".join([self.caption, *cautions]), _NOTE_WIDTH)
+        note = textwrap.wrap(" ".join([self.caption, *cautions]).replace(" = ", "\xa0=\xa0"), _NOTE_WIDTH)
         figure = figure_of(self.chart)
         figure.set_figheight(figure.get_figheight() + _LINE_INCHES * (len(title) + len(note)))
         figure.suptitle("\n".join(title), x=0.01, ha="left", fontsize=10)

@@ -12,7 +12,7 @@ from interp.figures.runs import Run
 from interp.plots.evaluation import plot_metric
 from interp.plots.phrases import plot_phrases
 from interp.stats.decisions import chance_levels
-from interp.stats.sigmoid_fit import fit_sigmoid_shift, sigmoid_shift
+from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
 
 _NO_INTERVALS = "The paper gives no intervals."
 
@@ -28,9 +28,8 @@ def of_paper(run: Run) -> Iterator[Exhibit]:
         yield Plot(f"figure-2-f1-{name}", caption, partial(plot_metric, rows, "f1"))
 
     phrases = numbered(run.table("phrases.csv", "category", "phrase", "cos", "delta"))
-    cos, delta = phrases[["cos", "delta"]].to_numpy().T[:, None]
     # Rounded, since the last digits of a fit differ between machines.
-    a, b = fit_sigmoid_shift(cos, delta, np.ones_like(cos))[0].round(3).tolist()
+    a, b = (round(one, 3) for one in fit_one(phrases["cos"].to_numpy(), phrases["delta"].to_numpy()))
     phrases = phrases.assign(**dict.fromkeys(("cos_low", "cos_high", "delta_low", "delta_high"), np.nan))
     caption = (
         f"Qwen2.5-VL-3B on FOR2107. Numbers are rows of the paper's Table 8. The curve is our fit to them: "

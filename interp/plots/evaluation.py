@@ -62,7 +62,7 @@ def plot_split(table: pd.DataFrame, ax: Axes | None) -> Axes:
 def plot_confidence(table: pd.DataFrame, ax: Axes | None) -> Axes:
     """The paper's Figure 3, for one model: each class's mean `p_positive` by `condition`, with bounds and its SD."""
     with canvas(ax) as ax:
-        table = _placed(table.assign(model=""), table["condition"], ax)
+        title, table = short(table["model"].iloc[0]), _placed(table, table["condition"], ax)
         for name, colour, marker, offset in (("positive", ORANGE, "o", 0.09), ("negative", BLUE, "s", -0.09)):
             rows = table[table["patients"] == name]
             x, mean, sd = rows["x"] + offset, rows["p_positive"], rows["p_positive_sd"]
@@ -72,7 +72,7 @@ def plot_confidence(table: pd.DataFrame, ax: Axes | None) -> Axes:
         ax.bar(0, 0, color=GREY, alpha=0.4, label="\u00b11 SD")
         ax.axhline(0.5, color=GREY, linestyle="--", linewidth=1, label="decision threshold")
         ax.set(xlabel="Condition", ylabel="Mean P(positive label)", ylim=(-0.03, 1.03))
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
+        ax.legend(title=title, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4)
         return ax
 
 

@@ -52,6 +52,12 @@ def fit_sigmoid_shift(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.n
     return rearrange(best, "(set start) ab -> set start ab", start=len(_STARTS))[np.arange(len(winner)), winner]
 
 
+def fit_one(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
+    """a and b for one set of points."""
+    a, b = fit_sigmoid_shift(x[None], y[None], np.ones((1, len(x))))[0]
+    return float(a), float(b)
+
+
 def _step(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ab: np.ndarray, damping: np.ndarray) -> np.ndarray:
     moved, base = expit(ab[:, :1] * x + ab[:, 1:]), expit(ab[:, 1:])
     slope = moved * (1 - moved)
