@@ -143,7 +143,8 @@ def test_layers_a_phrase_the_strength_and_interrupts(lab, page, model_folder, de
         return view.locator("img").screenshot()
 
     page.goto(lab)
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    # A cell that is run before the kernel has connected is dropped.
+    expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
     run_cell(page, 0)
     expect(lens).to_contain_text("At layer 2 ")
     before = [picture(view) for view in (lens, phrases, steering)]
