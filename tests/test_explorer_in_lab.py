@@ -65,14 +65,17 @@ def wait_until(condition):
     return found
 
 
-@pytest.fixture
-def lab(model_folder, tmp_path):
-    """The notebook's address, on a server of this test's own."""
+@pytest.fixture(params=["disabled", "perCommTarget"])
+def lab(request, model_folder, tmp_path):
+    """The notebook's address, on a server of this test's own. With subshells, widgets' messages come on a thread."""
     cells = [OPEN.format(model=str(model_folder), phrases=PHRASES), STALL, RESUME]
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.strip()) for cell in cells])
     notebook.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
     nbformat.write(notebook, tmp_path / "explore.ipynb")
     environment, token = os.environ | jupyter_environment(tmp_path), secrets.token_hex()
+    settings = Path(environment["JUPYTER_CONFIG_DIR"], "lab", "user-settings", "@jupyterlab", "apputils-extension")
+    settings.mkdir(parents=True)
+    (settings / "kernels-settings.jupyterlab-settings").write_text(json.dumps({"commsOverSubshells": request.param}))
     options = [
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", f"--IdentityProvider.token={token}"),
         # These would otherwise ask the internet for news and for extensions.

@@ -1,7 +1,7 @@
 """Run a widget's work between cells, and never during one.
 
-JupyterLab sends widgets' messages to a thread of their own. A prompt that ran there while a cell had hooks on the model
-would be scored with that cell's edits, and stored as if it had none.
+With its setting commsOverSubshells, which some releases turn on, JupyterLab sends widgets' messages to a thread of
+their own. A prompt that ran there during a cell would meet that cell's hooks and edits, and could not be interrupted.
 """
 
 import asyncio
