@@ -52,7 +52,7 @@ def test_a_run_writes_its_files_and_resumes(run, model_folder, tmp_path):
         row = got[(got["condition"] == name) & (got["subject"] == patient["subject"].item())]
         assert row["log_odds"].item() == pytest.approx(want, abs=1e-4)
         assert row["label"].item() == patient["label"].item()
-    for table in ("metrics", "comparisons", "shifts"):
+    for table in ("metrics", "comparisons", "shifts", "confidence"):
         assert run("metrics", folder / "predictions.csv", "--table", table)[1] == (folder / f"{table}.csv").read_text()
     assert run("metrics", folder / "generated_predictions.csv")[1] == (folder / "generated_metrics.csv").read_text()
 
@@ -69,7 +69,7 @@ def test_a_run_writes_its_files_and_resumes(run, model_folder, tmp_path):
     assert (summary(folder)["prompts_computed"], summary(folder)["prompts_cached"]) == (0, 6 * 44)
     assert (folder / "predictions.csv").read_bytes() == before
     assert run(*command[:4], "--out", "out", "--conditions", "C2")[0] == 0
-    left = {"predictions.csv", "metrics.csv", "report.html", "summary.json"}
+    left = {"predictions.csv", "metrics.csv", "confidence.csv", "report.html", "summary.json"}
     assert {path.name for path in folder.glob("[!.]*")} == left
     assert "holds a run of interp evaluate" in run("cohort", "study.toml", "--out", "out")[2]
 

@@ -211,6 +211,16 @@ def test_calling_everyone_positive_is_all_threshold():
     assert row["from_ranking"] == 0 and row["from_threshold"] == row["f1_gain"] > 0.4
 
 
+def test_each_class_s_mean_probability_and_its_interval_agree_with_scipy():
+    _, labels, log_odds = cohort(0, 300)
+    found = interp.compute_metrics(table(labels, C1=log_odds + labels)).confidence.set_index("patients")
+    for name, label in (("positive", 1), ("negative", 0)):
+        p, row = expit(log_odds + labels)[labels == label], found.loc[name]
+        assert (row["n"], row["p_positive"], row["p_positive_sd"]) == pytest.approx((len(p), p.mean(), p.std(ddof=1)))
+        interval = stats.bootstrap([p], np.mean, method="percentile", rng=0).confidence_interval
+        assert (row["p_positive_low"], row["p_positive_high"]) == pytest.approx(interval, abs=0.003)
+
+
 def test_holm():
     got = paired.holm(np.array([0.01, np.nan, 0.04, 0.03, 0.005, 0.6]))
     np.testing.assert_allclose(got, [0.04, np.nan, 0.09, 0.09, 0.025, 0.6])

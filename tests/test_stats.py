@@ -1,5 +1,7 @@
 """Statistics against scikit-learn, scipy and known answers."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,14 +14,14 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import interp
 from interp import InterpError
+from interp.prompts.phrases import inventory
 from interp.stats.axes import logistic_axis, principal_axis
 from interp.stats.bootstrap import mean_estimates, resample_counts, share_estimates
 from interp.stats.classification import auroc, compare, f1
 from interp.stats.vectors import cosine, mean_vector
 
 # The paper's own numbers: Table 8 of "The Scaffold Effect".
-TABLE_8_COS = np.array([43, 24, 23, 0, -7, -25, -32, -32, -32, -38, -39, -43, -45, -48, -48, -49, -49, -49, -53]) / 100
-TABLE_8_DELTA = np.array([2, 2, -1, -2, -1, -9, -8, -4, -6, -5, -4, -4, -6, -8, -7, -7, -9, -11, -8]) / 100
+TABLE_8 = pd.read_csv(Path(__file__).parents[1] / "experiments" / "results" / "published" / "phrases.csv")
 
 
 @given(st.lists(st.tuples(st.integers(0, 1), st.integers(-3, 3), st.integers(0, 3)), max_size=30))
@@ -73,7 +75,7 @@ def test_reliability_tells_a_shared_direction_from_noise():
 
 
 def test_the_fit_reproduces_table_8():
-    curve = interp.fit_response_curve(TABLE_8_COS, TABLE_8_DELTA)
+    curve = interp.fit_response_curve(TABLE_8["cos"], TABLE_8["delta"])
     assert (curve.a, curve.b) == pytest.approx((2.156, 2.957), abs=1e-3)
     assert curve.mse == pytest.approx(4.53e-4, abs=5e-7)
     assert (curve.r2, curve.implied_baseline) == pytest.approx((0.65, 0.95), abs=5e-3)
@@ -81,12 +83,9 @@ def test_the_fit_reproduces_table_8():
     assert "only 19 phrases" in repr(curve)
 
 
-def test_our_copy_of_table_8_is_the_published_one(real_data):
-    from interp.prompts.phrases import inventory
-
-    table = pd.read_csv(real_data / "paper" / "table_8.csv")
-    np.testing.assert_allclose(table[["cos", "delta"]].T, [TABLE_8_COS, TABLE_8_DELTA])
-    assert [[one.category, one.text] for one in inventory()[:19]] == table[["category", "phrase"]].to_numpy().tolist()
+def test_the_inventory_starts_with_table_8():
+    phrases = [[one.category, one.text] for one in inventory()[:19]]
+    assert phrases == TABLE_8[["category", "phrase"]].to_numpy().tolist()
 
 
 @settings(max_examples=12)
