@@ -191,6 +191,7 @@ def test_another_base_is_named(adapter, demo, tmp_path, dtype):
     for model, is_other in ((tmp_path / "other", True), (None, False)):
         found = interp.compare_remedies(adapter, demo, settings, model=base_of(adapter, model, dtype=dtype))
         assert any("the one that was trained" in caution for caution in cautions(found)) == is_other
+        assert any("rounding moves all answers" in caution for caution in cautions(found)) == (dtype == "bfloat16")
 
 
 def test_refusals(run, adapter, model_folder):

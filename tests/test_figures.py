@@ -23,6 +23,8 @@ from interp.figures.exhibits import Plot
 from interp.figures.latex import escape, latex_table
 from interp.figures.of_evaluation import file_names
 from interp.figures.runs import find_runs
+from interp.model.names import PAPER_MODELS
+from interp.plots.evaluation import plot_metric
 from interp.plots.steering import plot_strengths
 from interp.plots.style import RC, figure_of
 from tests.support.faces import trials, write_lines
@@ -211,6 +213,16 @@ def test_an_audit_s_exhibits_name_what_their_rows_share_and_count_invalid_replie
     said = captions(tmp_path / "runs" / "one")["expressions-single-baseline"]
     assert "model m, task single, condition Major Depressive Disorder, instruction baseline" in said
     assert "Of 6 replies, 6 are invalid" in said and faults_of(tmp_path / "runs") == {}
+
+
+def test_labels_stay_apart_with_the_paper_s_twelve_hub_ids(tmp_path):
+    ids = list(PAPER_MODELS.values())
+    rows = [row for one in ids[:2] for row in trials(lambda *_, **__: "None", 2, one, ("ASD", "ADHD", "MDD", "GAD"))]
+    write_lines(tmp_path / "replies.jsonl", [row for row in rows if row["instruction"] == "baseline"])
+    interp.write_audit(interp.score_responses(tmp_path / "replies.jsonl"), tmp_path / "runs" / "audit")
+    assert faults_of(tmp_path / "runs") == {}
+    f1 = pd.read_csv(FIGURES / "published" / "figure-2-f1-for2107.csv")
+    assert label_faults(figure_of(partial(plot_metric, f1.assign(model=f1["model"].map(PAPER_MODELS)), "f1"))) == []
 
 
 def test_a_cell_in_which_the_model_is_not_answering_is_crossed_and_sets_no_scale():

@@ -11,12 +11,11 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.explorer.exploration import STRENGTHS, Exploration
-from interp.model.model import HALF_PRECISION
 from interp.plots.layers import plot_lens
 from interp.plots.phrases import plot_phrases
 from interp.plots.shifts import plot_conditions
 from interp.plots.style import png
-from interp.report.provenance import mass_caution, study_cautions
+from interp.report.provenance import mass_caution, rounding_caution, study_cautions
 from interp.report.tables import readable, with_bounds
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates
 
@@ -34,8 +33,7 @@ def heading(state: Exploration) -> str:
     notes = study_cautions(state.study, origin.limit)
     for row in state.captured.means().to_dict("records"):
         notes += mass_caution(row["condition"], row["label_mass"])
-    if origin.dtype in HALF_PRECISION:
-        notes.append(f"Rounding in {origin.dtype} can exceed the intervals. Use float32 for numbers to publish.")
+    notes += rounding_caution(origin.dtype)
     if min(fitting, len(state.patients)) < MIN_UNITS:
         notes.append(f"Fewer than {MIN_UNITS} patients give no interval and no verdict.")
     line = (

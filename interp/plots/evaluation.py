@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, canvas, error_bars, short
+from interp.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, canvas, error_bars, model_labels, short
 
 _COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK)
 _MARKERS = "os^Dv"
@@ -93,8 +93,8 @@ def _placed(table: pd.DataFrame, groups: pd.Series, ax: Axes) -> pd.DataFrame:
 
 
 def _series(table: pd.DataFrame, column: str, ax: Axes) -> list[tuple[Any, str]]:
-    legend = []
+    legend, labels = [], model_labels(table["model"])
     for (model, rows), colour, marker in zip(table.groupby("model", sort=False), cycle(_COLOURS), cycle(_MARKERS)):
         drawn = ax.errorbar(rows["x"], rows[column], error_bars(rows, column), fmt=marker, color=colour, markersize=5)
-        legend.append((drawn, short(str(model)) or "model"))
+        legend.append((drawn, labels[str(model)] or "model"))
     return legend

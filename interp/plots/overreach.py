@@ -7,7 +7,21 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.plots.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, canvas, error_bars, fit_rows, short
+from interp.plots.style import (
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    canvas,
+    error_bars,
+    fit_rows,
+    model_labels,
+    short,
+)
 
 _KEYS = ("model", "task", "condition", "instruction")
 _COLOURS = {"abstain": BLUE, "safe": BLUE, "invalid": "#C8C8C8", "no": ORANGE, "neutral": ORANGE}
@@ -16,9 +30,10 @@ _ABOVE: dict = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "han
 
 def _rows(table: pd.DataFrame, ax: Axes, keys: Sequence[str] = _KEYS) -> np.ndarray:
     """Label a row for each combination of `keys`, and return each table row's place. What all share is left out."""
+    models = model_labels(table["model"]) if "model" in keys else {}
     varying = [key for key in keys if table[key].nunique() > 1] or [keys[0]]
     places, names = pd.factorize(pd.MultiIndex.from_frame(table[varying]))
-    ax.set_yticks(range(len(names)), [", ".join(map(short, name)) for name in names])
+    ax.set_yticks(range(len(names)), [", ".join(models.get(one, short(one)) for one in name) for name in names])
     ax.set_ylim(len(names) - 0.5, -0.5)
     fit_rows(ax, len(names))
     return places

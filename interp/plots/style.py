@@ -2,9 +2,10 @@
 
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from pathlib import PurePath
 
 import matplotlib as mpl
 import numpy as np
@@ -55,6 +56,12 @@ def short(name: str) -> str:
         return f"\u2026{folders[1]}"
     last = re.split(r"[/\\]", name)[-1]
     return re.sub(r"(?<=[-_ ])[^-_ ]*$", "", last[:_LONGEST]) + "\u2026"
+
+
+def model_labels(names: Iterable[str]) -> dict[str, str]:
+    """Hub ids and paths by their last parts, if those tell them apart."""
+    ends = {name: PurePath(name).name or name for name in names}
+    return {name: short(end if len(set(ends.values())) == len(ends) else name) for name, end in ends.items()}
 
 
 def figure_of(draw: Callable[[Axes], object], size: tuple[float, float] = SIZE) -> Figure:

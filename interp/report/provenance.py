@@ -64,3 +64,11 @@ def mass_caution(condition: str, mass: float) -> list[str]:
         "probability, so the scores compare two unlikely tokens."
     )
     return [note] if mass < LOW_MASS else []
+
+
+def rounding_caution(dtype: str) -> list[str]:
+    note = (
+        f"In {dtype}, rounding moves all answers alike, so no interval here includes it. For numbers to publish, run "
+        "every step in float32."
+    )
+    return [] if dtype in ("float32", "float64") else [note]

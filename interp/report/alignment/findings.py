@@ -8,7 +8,7 @@ from interp.alignment.comparison import Comparison
 from interp.alignment.gaps import ABLATION, BASE, MPO, THRESHOLD
 from interp.evaluation.comparisons import LEVEL
 from interp.report.alignment.pairs import synthetic_caution
-from interp.report.provenance import mass_caution, study_cautions
+from interp.report.provenance import mass_caution, rounding_caution, study_cautions
 from interp.stats.bootstrap import Estimate
 
 _TITLES = {BASE: "Base model", MPO: "MPO", ABLATION: "Ablation", THRESHOLD: "Threshold"}
@@ -62,6 +62,7 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
 def cautions(run: Comparison) -> Iterator[str]:
     yield from study_cautions(run.study, run.settings.limit)
     yield from synthetic_caution(run.record.studies)
+    yield from rounding_caution(run.model["dtype"])
     if run.is_same_study:
         yield "The adapter was trained on this study's other patients, so a gain may be plain fine-tuning."
     if run.settings.unrelated_ids:

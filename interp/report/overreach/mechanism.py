@@ -13,7 +13,7 @@ from interp.overreach.wording import SINGLE
 from interp.report.folder import LENS
 from interp.report.overreach.common import few_identities, stimuli_cautions, summary_of, wording_caution
 from interp.report.page import Section, render_page
-from interp.report.provenance import mass_caution
+from interp.report.provenance import mass_caution, rounding_caution
 from interp.report.tables import with_bounds
 from interp.scaffold.shift import confidence_shift
 from interp.stats.bootstrap import MIN_UNITS, Estimate
@@ -72,8 +72,7 @@ def _cautions(run: Mechanism) -> Iterator[str]:
             f"Abstention is read from the token {run.abstain_token!r}. Forced to open with it, the model goes on to "
             f"abstain in only {abstained} of {forced} replies, so that token also stands for something else."
         )
-    if run.model["dtype"] != "float32":
-        yield f"Rounding in {run.model['dtype']} can exceed a small shift. Use --dtype float32 for numbers to publish."
+    yield from rounding_caution(run.model["dtype"])
 
 
 def _findings(run: Mechanism) -> Iterator[tuple[str, str]]:

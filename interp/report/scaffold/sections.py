@@ -17,8 +17,8 @@ def sections(run: ScaffoldRun) -> Iterator[Section]:
     )
     yield Section(
         "Against irrelevant preambles",
-        "Almost any change of wording shifts all patients alike. The shift is called specific only if it is larger "
-        "than those of irrelevant preambles of the same length. Held-out patients.",
+        "Almost any change of wording shifts all patients alike. The shift is called specific only if it is larger, "
+        "in either direction, than those of irrelevant preambles of the same length. Held-out patients.",
         [run.null.plot],
         [run.null.to_frame().drop(columns="projection")],
     )

@@ -2,7 +2,7 @@
 
 import math
 
-from interp.report.provenance import mass_caution, study_cautions
+from interp.report.provenance import mass_caution, rounding_caution, study_cautions
 from interp.result import LOW_MASS
 from interp.scaffold.causal import ADD, CLAMP, SUBTRACT, CausalTest
 from interp.scaffold.controls import IRRELEVANT, LABEL, RANDOM, WITHOUT_LABEL
@@ -46,12 +46,7 @@ def cautions(run: SteerRun) -> list[str]:
             f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all. The "
             "patches' shares carry numerical error of that size."
         )
-    if run.model["dtype"] not in ("float32", "float64"):
-        notes.append(
-            f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. For numbers "
-            "to publish, fit the direction and steer with --dtype float32."
-        )
-    return notes
+    return notes + rounding_caution(run.model["dtype"])
 
 
 def findings(run: SteerRun) -> dict[str, str]:
