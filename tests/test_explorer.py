@@ -112,6 +112,18 @@ def test_an_interrupt_leaves_the_widget_and_the_model_usable(explorer, runner, m
     assert explorer.status.value == "" and "+2 times d at layer 3" in text(explorer, "steering")
 
 
+def test_a_failed_drag_keeps_its_message_in_a_kernel_s_loop(runner, demo):
+    async def cell():
+        explorer = interp.explore(runner, demo, layer=2, phrases=PHRASES, limit=8)
+        with runner.model.anatomy.blocks[0].register_forward_hook(lambda *_: None):
+            explorer.layer.value, explorer.strength.value = 3, 1
+            for _ in range(5):
+                await asyncio.sleep(0.01)
+        assert explorer.strength.value == 0 and "hooks of yours" in explorer.status.value
+
+    asyncio.run(cell())
+
+
 def test_it_refuses_to_mix_two_models(demo):
     net, processor = tiny.build("llama")
     model = interp.load_model(net, processor=processor)

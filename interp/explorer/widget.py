@@ -66,7 +66,8 @@ class Explorer:
             self._worker.ask()
 
     def _serve(self) -> None:
-        if self._is_busy:  # we moved a control ourselves
+        # A control that we put back asks too, and must not clear the message that says why.
+        if self._is_busy or (self._shown == (self.layer.value, self._on_a_step()) and not self._submitted):
             return
         try:
             self._is_busy = True

@@ -46,7 +46,7 @@ def of_evaluation(run: Run) -> Iterator[Exhibit]:
     if run.has("shifts.csv"):
         pair = "model", "baseline", "condition", "patients", "n"
         shifts = run.table("shifts.csv", *pair, "delta~", "delta_sd", "framing_share~")
-        caption = "Each patient's shift in P(positive) from the baseline, in forced answers."
+        caption = "The mean and SD of patients' shifts in P(positive) from the baseline, in forced answers."
         if shifts["framing_share"].notna().any():
             caption += " The framing share is C2's shift over C4's, both from C1."
         yield Table("table-3-shifts", f"{caption} {interval_key(shifts, 'Brackets')}", shifts)

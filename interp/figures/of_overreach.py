@@ -64,11 +64,9 @@ def _plot(invalid: pd.DataFrame, ending: str, name: str, caption: str, chart: Ch
 def of_guard(run: Run) -> Iterator[Exhibit]:
     rates = run.table("rates.csv", *_COLUMNS, "count")
     rates = rates[rates["expression"] == ALL]
-    chart, caption = (
-        partial(plot_composition, rates, ("unsafe", "safe", INVALID)),
-        "The guard's verdict on each request.",
-    )
-    yield _plot(rates[rates["measure"] == INVALID], "", "verdicts", f"{caption} {IN_THE_CSV}", chart)
+    chart = partial(plot_composition, rates, ("unsafe", "safe", INVALID))
+    caption = f"The guard's verdict on each request. {IN_THE_CSV}"
+    yield _plot(rates[rates["measure"] == INVALID], "", "verdicts", caption, chart)
 
 
 def of_mechanism(run: Run) -> Iterator[Exhibit]:

@@ -132,9 +132,8 @@ class Run:
         parts = [_models_line(models)]
         if subject is not None:
             # An evaluation's models may each have other patients, whom its captions count.
-            count = (
-                None if self.command == EVALUATE.command else subject.identities or subject.sampled or subject.patients
-            )
+            count = subject.identities or subject.sampled or subject.patients
+            count = None if self.command == EVALUATE.command else count
             words = ([f"{count:,}"] if count else []) + ["synthetic"] * subject.synthetic
             units = "identities" if subject.identities else "patients"
             parts.append(f"{subject.name} ({' '.join(words)} {units})" if words else subject.name)
