@@ -19,7 +19,7 @@ from interp.scaffold.effects import Effects, effects_by_layer, held_out
 from interp.scaffold.lens import logit_lens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
 from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
-from interp.scaffold.tokens import read_tokens
+from interp.scaffold.tokens import top_tokens
 from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
 from interp.study.study import Study
 
@@ -45,10 +45,10 @@ class Exploration:
             if not self.directions:
                 raise InterpError(f"{self.contrast[0]} and {self.contrast[1]} do not differ at any layer.")
             self._effects = self._measure(self._plan)
-        # Read now, so that moving through the layers needs no model, whatever becomes of it.
-        self.tokens = [
-            read_tokens(runner.model, self.captured, layer, None, _TOKENS) for layer in self.lens.table["layer"]
-        ]
+            # Read now, so that moving through the layers needs no model, whatever becomes of it.
+            self.tokens = [
+                top_tokens(runner, self.captured, layer, count=_TOKENS) for layer in self.lens.table["layer"]
+            ]
         self._typed: dict[str, dict[int, Effects]] = {}
         self.curves: dict[int, ResponseCurve] = {}
         self.sweeps: dict[int, Swept] = {}

@@ -7,10 +7,10 @@ import numpy as np
 
 from interp.figures.exhibits import Exhibit, Plot
 from interp.figures.of_evaluation import file_names
-from interp.figures.of_scaffold import numbered
 from interp.figures.runs import Run
 from interp.plots.evaluation import plot_metric
 from interp.plots.phrases import plot_phrases
+from interp.report.tables import numbered
 from interp.stats.decisions import chance_levels
 from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
 

@@ -12,6 +12,7 @@ from interp.plots.layers import plot_lens, plot_parts, plot_patching, plot_relia
 from interp.plots.phrases import plot_phrases
 from interp.plots.shifts import plot_null
 from interp.plots.steering import plot_controls, plot_dose, plot_heads, plot_strengths
+from interp.report.tables import numbered
 from interp.result import LOW_MASS
 from interp.stats.sigmoid_fit import is_at_bound, sigmoid_shift
 
@@ -60,10 +61,6 @@ def lens_plots(run: Run, contrast: tuple[str, str], layer: int | None, units: st
     if quality["reliability_low"].notna().any():
         caption += " That of the reliability is over random splits."
     yield Plot("direction", caption, partial(plot_reliability, quality, layer))
-
-
-def numbered(phrases: pd.DataFrame) -> pd.DataFrame:
-    return phrases.set_axis(pd.RangeIndex(1, len(phrases) + 1, name="#")).reset_index()
 
 
 def of_steering(run: Run) -> Iterator[Exhibit]:

@@ -24,7 +24,7 @@ from interp.stats.bootstrap import Estimate
 _KNOWN_BY = {"null.csv": SCAFFOLD.command, "controls.csv": STEER.command, "variables.csv": COHORT.command}
 _TEXT = {
     *("model", "remedy", "baseline", "condition", "patients", "cohort", "split", "phrase", "preamble", "category"),
-    *("control", "name", "edit", "at", "part", "role", "wording"),
+    *("control", "name", "edit", "at", "part", "role"),
     *("task", "instruction", "expression", "measure", "interval", "images"),
 }
 _WHOLE = {"layer", "head", "n", "invalid", "scored", "count", "label", "tokens", "step", "trials", "identities"}

@@ -21,9 +21,8 @@ _EDITS = {
 def plot_strengths(table: pd.DataFrame, ax: Axes | None) -> Axes:
     """A cell in which the model is not answering is crossed, and has no say in the scale of colours."""
     is_low = table["label_mass"] < LOW_MASS
-    with canvas(
-        _plot_map(table, "strength", "shift", "Mean shift in log-odds", ax, ~is_low | bool(is_low.all()))
-    ) as ax:
+    scaled = table if is_low.all() else table[~is_low]
+    with canvas(_plot_map(table, scaled, "strength", "shift", "Mean shift in log-odds", ax)) as ax:
         if is_low.any():
             x, y = (table[name].rank(method="dense")[is_low] - 1 for name in ("layer", "strength"))
             outline = [withStroke(linewidth=3, foreground="white")]
@@ -33,24 +32,22 @@ def plot_strengths(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def plot_heads(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    return _plot_map(table, "head", "share", SHARE, ax, table["share"].notna())
+    return _plot_map(table, table, "head", "share", SHARE, ax)
 
 
-def _plot_map(table: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None, scaled: pd.Series) -> Axes:
+def _plot_map(table: pd.DataFrame, scaled: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None) -> Axes:
     """A cell for each `layer` and each of the column `y`. White is zero, grey undefined, and `scaled` rows in range."""
     grid = table.pivot(index=y, columns="layer", values=value)
     with canvas(ax) as ax:
         ax.set_facecolor(GREY)
         cells = grid.to_numpy(dtype=float)
-        norm = CenteredNorm(halfrange=float(np.nan_to_num(table[value][scaled].abs().max())) or 1.0)
+        norm = CenteredNorm(halfrange=float(np.nan_to_num(scaled[value].abs().max())) or 1.0)
         image = ax.imshow(cells, cmap="RdBu_r", norm=norm, origin="lower", aspect="auto", interpolation="nearest")
         for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
             ticks = range(0, len(values), -(-len(values) // _MOST_TICKS))
             axis.set_ticks(ticks, [f"{values[tick]:g}" for tick in ticks])
         ax.set(xlabel="Layer", ylabel=y.capitalize())
-        ax.figure.colorbar(
-            image, ax=ax, label=label, extend="neither" if (scaled | table[value].isna()).all() else "both"
-        )
+        ax.figure.colorbar(image, ax=ax, label=label, extend="both" if len(scaled) < len(table) else "neither")
         return ax
 
 

@@ -60,6 +60,10 @@ _HEADINGS = {
 }
 
 
+def numbered(phrases: pd.DataFrame) -> pd.DataFrame:
+    return phrases.set_axis(pd.RangeIndex(1, len(phrases) + 1, name="#")).reset_index()
+
+
 def with_bounds(table: pd.DataFrame, *names: str) -> pd.DataFrame:
     """These columns with their bounds, less any that is empty."""
     kept = [name for name in names if table[name].notna().any()]

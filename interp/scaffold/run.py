@@ -17,7 +17,7 @@ from interp.scaffold.effects import held_out
 from interp.scaffold.lens import Lens, check_rule, logit_lens
 from interp.scaffold.null import NullTest, null_test
 from interp.scaffold.paraphrases import Paraphrases, contrast_wordings, paraphrase_shifts
-from interp.scaffold.probe import PhraseSource, Probe, probe_phrases, resolve_phrases
+from interp.scaffold.probe import PhraseSource, Probe, ProbePlan, probe_phrases, resolve_phrases
 from interp.scaffold.shift import Shift, confidence_shift
 from interp.study.study import Study
 
@@ -94,7 +94,7 @@ def run_scaffold(
 
     held, null_size = held_out(study, limit), len(irrelevant_texts(0))
     probed = int(held["label"].sum()) if settings.positive_only else len(held)
-    probe_prompts = probed * (1 + len(phrases) + (not settings.append) + null_size)
+    probe_prompts = probed * len(ProbePlan.of(phrases, settings.append).conditions(study.condition(contrast[0])))
     other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
     sampled, halved = len(study.patients(limit)), runner.describe()["dtype"] in HALF_PRECISION
     other_prompts += 4 * min(sampled, rounding.PATIENTS) * halved

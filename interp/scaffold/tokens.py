@@ -24,13 +24,6 @@ def top_tokens(
     runner = Runner.of(model, None)
     if runner.fingerprint() != captured.origin.fingerprint:
         raise InterpError("The activations were captured from other weights, or in another dtype, than this model has.")
-    return read_tokens(runner.model, captured, layer, contrast, count)
-
-
-def read_tokens(
-    model: Model, captured: Captured, layer: int, contrast: Sequence[str] | None, count: int
-) -> pd.DataFrame:
-    """`top_tokens`, for a model that is known to be the one behind the activations."""
     check_layer(layer, captured.n_layers)
     if count < 1:
         raise InterpError(f"Ask for at least one token, not {count}.")
@@ -38,8 +31,8 @@ def read_tokens(
     found = []
     for name, row in zip(names, rows, strict=True):
         parts = torch.from_numpy(captured.hidden[row, patients, layer]).split(_ROWS)
-        mean = torch.stack([model.head.logits(part).softmax(-1).sum(0) for part in parts]).sum(0) / len(patients)
+        mean = torch.stack([runner.model.head.logits(part).softmax(-1).sum(0) for part in parts]).sum(0) / len(patients)
         values, tokens = mean.topk(min(count, len(mean)))
         for rank, (token, value) in enumerate(zip(tokens.tolist(), values.tolist(), strict=True), 1):
-            found.append((name, rank, model.chat.tokenizer.decode([token]), value))
+            found.append((name, rank, runner.model.chat.tokenizer.decode([token]), value))
     return pd.DataFrame(found, columns=["condition", "rank", "token", "probability"])

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from interp.report.page import Section
+from interp.report.tables import numbered
 from interp.scaffold.run import ScaffoldRun
 
 
@@ -38,8 +39,7 @@ def sections(run: ScaffoldRun) -> Iterator[Section]:
     )
     if run.located is not None:
         probe = run.located.probe
-        phrases = probe.to_frame().drop(columns=["projection", "n"])
-        phrases.insert(0, "#", range(1, len(phrases) + 1))
+        phrases = numbered(probe.to_frame().drop(columns=["projection", "n"]))
         yield Section(
             "Phrases and the response curve",
             f"Each phrase {'follows' if run.settings.append else 'replaces'} the baseline's preamble. "
