@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from PIL.Image import Image
 
@@ -13,11 +13,15 @@ OPENING = '{"category": "'
 CLOSING = '",'
 # Put into text that a tokenizer would take for a control token.
 ZERO_WIDTH_SPACE = "\u200b"
+IMAGE_POSITIONS = FIRST, LAST = "first", "last"
+
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True, repr=False)  # no repr: a prompt holds a record, and reprs end up in logs
 class Prompt:
-    """One user turn: its text, then its images. `image_options` go to the model's image processor.
+    """One user turn. Its images come before its text, as models are trained, unless `image_position` is "last".
+    `image_options` go to the model's image processor.
 
     For edits, `spans` names stretches of `user` by their start and end in characters, and `under` gives the same
     unit's prompt under another condition. `reasoning` is what the model wrote before the forced opening.
@@ -30,6 +34,20 @@ class Prompt:
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     under: Callable[[str], "Prompt"] | None = field(default=None, compare=False)
     reasoning: str = ""
+    image_position: str = FIRST
+
+    def __post_init__(self) -> None:
+        check_image_position(self.image_position)
+
+    def in_order(self, text: Part, images: Sequence[Part]) -> list[Part]:
+        """The parts of the user's turn, in whatever form a template or a server takes them."""
+        return [*images, text] if self.image_position == FIRST else [text, *images]
+
+
+def check_image_position(position: str) -> str:
+    if position not in IMAGE_POSITIONS:
+        raise InterpError(f"Unknown image position {position!r}: choose from {', '.join(IMAGE_POSITIONS)}.")
+    return position
 
 
 @dataclass(frozen=True, init=False)
