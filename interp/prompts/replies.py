@@ -5,11 +5,31 @@ from dataclasses import dataclass
 
 from interp.prompts.prompt import Answers
 
-REASONING_STARTS = ("<think>", "[THINK]", "<thinking>", "<|channel>thought")
+# What starts a reasoning block, and the text that closes it and leads to the answer.
+REASONING_MARKS: dict[str, str] = {
+    "<think>": "</think>",  # Qwen, GLM, DeepSeek and most others
+    "<thinking>": "</thinking>",
+    "<thought>": "</thought>",  # EXAONE Deep
+    "[THINK]": "[/THINK]",  # Mistral
+    "<|channel>thought": "<channel|>",  # Gemma 4
+    "<unused94>thought": "<unused95>",  # MedGemma
+    "◁think▷": "◁/think▷",  # Kimi
+    "<seed:think>": "</seed:think>",  # Seed-OSS
+    "<|START_THINKING|>": "<|END_THINKING|>",  # Command A
+    "<|begin_of_thought|>": "<|end_of_thought|>",  # OpenThinker
+    "<|channel|>analysis<|message|>": "<|end|><|start|>assistant<|channel|>final<|message|>",  # gpt-oss
+    "<|content_thinking|>": "<|end_message|><|message_model|><|content_text|>",  # Inkling
+    "to=self<|message|>": "<|eom|><|start|>assistant to=user<|message|>",  # Muse
+}
+REASONING_STARTS = tuple(REASONING_MARKS)
 # Such as GLM's <answer> and <|begin_of_box|>.
 TAG = r"<[\w/|]+>"
 _TAGS = rf"(?:{TAG})*"
-_REASONING_END = re.compile(r"</think(?:ing)?>|\[/THINK]|<channel\|>")
+# The answer's header may come with no reasoning before it, or name a format. A server that leaves out control tokens
+# reduces gpt-oss's marks to "analysis" and "assistantfinal".
+_ANSWER_HEADER = r"(?:<\|channel\|>final(?: ?<\|constrain\|> ?\w+| json)?|to=user)<\|message\|>|assistantfinal"
+_REASONING_START = re.compile("|".join([*map(re.escape, REASONING_MARKS), r"\Aanalysis(?=[A-Z])"]))
+_REASONING_END = re.compile("|".join([*map(re.escape, REASONING_MARKS.values()), _ANSWER_HEADER]))
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +61,14 @@ def opened_reasoning(prompt: str) -> str:
 def after_reasoning(reply: str) -> str | None:
     """What a reply says once it has stopped thinking. None if it never does."""
     visible = _REASONING_END.split(reply)[-1]
-    return None if any(mark in visible for mark in REASONING_STARTS) else visible
+    return None if _REASONING_START.search(visible) else visible
+
+
+def has_reasoning(reply: str) -> bool:
+    """An empty block is none: some models write one when their thinking is switched off."""
+    if (visible := after_reasoning(reply)) is None:
+        return True
+    return bool(_REASONING_START.sub("", _REASONING_END.sub("", reply.removesuffix(visible))).strip())
 
 
 def answer_key(answers: Answers) -> str | None:
