@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from interp.model.loading import load_model as load_model
     from interp.model.model import Model as Model
     from interp.model.spec import ModelSpec as ModelSpec
-    from interp.model.tracing import to_nnsight as to_nnsight
     from interp.mri.scans import measure_scans as measure_scans
     from interp.mri.scans import synthetic_scan as synthetic_scan
     from interp.overreach.audit import score_responses as score_responses
@@ -63,6 +62,7 @@ if TYPE_CHECKING:
     from interp.runner.cluster import Cluster as Cluster
     from interp.runner.runner import Runner as Runner
     from interp.runner.spread import ClusterRunner as ClusterRunner
+    from interp.runner.tracing import to_nnsight as to_nnsight
     from interp.scaffold.capture import capture as capture
     from interp.scaffold.capture import capture_prompts as capture_prompts
     from interp.scaffold.captured import Captured as Captured
@@ -112,7 +112,7 @@ _HOMES = {
     "load_model": "model.loading",
     "Model": "model.model",
     "ModelSpec": "model.spec",
-    "to_nnsight": "model.tracing",
+    "to_nnsight": "runner.tracing",
     "measure_scans": "mri.scans",
     "synthetic_scan": "mri.scans",
     "score_responses": "overreach.audit",

@@ -13,7 +13,8 @@ from interp.evaluation.parsing import parse_reply
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, by_patient
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
-from interp.prompts.replies import Written, after_reasoning
+from interp.prompts.replies import Written
+from interp.runner.reasoning import may_reason
 from interp.runner.runner import Runner
 from interp.runner.tally import Tally
 from interp.study.study import Study
@@ -53,9 +54,9 @@ def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSetti
             written = runner.write(asked, len(asked), study.answers, tokens, free=True) if asked else []
             replies += written
             if FORCED in modes and isinstance(runner, Runner):
-                reasoning = [reply.reasoning() for reply in written] if reasons_first else [""] * len(prompts)
-                scores.append(_score(runner, prompts, reasoning, study.answers))
-                bar.update(sum(text is None for text in reasoning))
+                able = _after_reasoning(prompts, written) if reasons_first else dict(enumerate(prompts))
+                scores.append(_score(runner, able, len(prompts), study.answers))
+                bar.update(len(prompts) - len(able))
         about = runner.identify() | {"thinks": thinks, "tokens": tokens if writers else None}
 
     grid = patients[["subject", "label"]].merge(pd.Series(conditions, name="condition"), how="cross")
@@ -68,19 +69,16 @@ def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSetti
     return Answered(about, rows, runner.prompts_computed, runner.prompts_cached)
 
 
-def may_reason(answers: Answers) -> bool:
-    """An opening that closes a reasoning block is a study's way to have forced answers without any."""
-    return after_reasoning(answers.opening) == answers.opening
+def _after_reasoning(prompts: Sequence[Prompt], replies: Sequence[Written]) -> dict[int, Prompt]:
+    """By row. Reasoning that never ends leaves no place for the answer, and so no score."""
+    reasoning = enumerate(reply.reasoning() for reply in replies)
+    return {row: replace(prompts[row], reasoning=text) for row, text in reasoning if text is not None}
 
 
-def _score(
-    runner: Runner, prompts: Sequence[Prompt], reasoning: Sequence[str | None], answers: Answers
-) -> pd.DataFrame:
-    """Reasoning that never ends leaves no place for the answer, and so no score."""
-    able = {row: replace(prompts[row], reasoning=text) for row, text in enumerate(reasoning) if text is not None}
+def _score(runner: Runner, able: dict[int, Prompt], count: int, answers: Answers) -> pd.DataFrame:
     read = runner.read(able.values(), len(able), answers, layers=[])
     table = pd.DataFrame({"log_odds": read.log_odds, "label_mass": read.label_mass}, index=list(able))
-    return with_decisions(table.reindex(range(len(prompts))))
+    return with_decisions(table.reindex(range(count)))
 
 
 def with_decisions(table: pd.DataFrame) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -49,6 +49,7 @@ class _Grid(Section):
     mode: str | None = None
     tokens: int | None = None
     generate_limit: int | None = None
+    image_position: Literal["first", "last"] | None = None
     studies: list[_Study] = []
     models: list[_Model] = []
 
@@ -78,8 +79,10 @@ def read_grid(path: str | Path, data: str | Path | None = None) -> Grid:
             "source": one.study if one.study in builtin_studies() else home / Path(one.study).expanduser(),
             "data": root if one.data is None else (root or home) / Path(one.data).expanduser(),
             "scans": one.scans,
+            "image_position": grid.image_position,
         }
         for one in grid.studies
     ]
     models = [ModelSpec(**one.model_dump(exclude_none=True)).found_from(home) for one in grid.models]
-    return Grid(studies, models, EvalSettings(**grid.model_dump(exclude={"format_version", "studies", "models"})))
+    settings = grid.model_dump(exclude={"format_version", "image_position", "studies", "models"})
+    return Grid(studies, models, EvalSettings(**settings))

@@ -10,13 +10,13 @@ import numpy as np
 import pandas as pd
 
 from interp.errors import describe
-from interp.evaluation.answering import may_reason
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, Models, as_specs, by_patient
 from interp.model.cost import Cost
 from interp.model.encoded import Encoded
 from interp.model.prefix import shared_length
 from interp.model.spec import ModelSpec
 from interp.runner.batching import replies_at_once
+from interp.runner.reasoning import may_reason
 from interp.study.study import Study
 
 # Tokens are counted on this many patients. With scans it is fewer, since theirs have to be fitted.
@@ -73,7 +73,7 @@ def _of_model(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     cost, conditions = Cost(spec), settings.conditions_of(study)
     # Without weights, only the template and the name show that a model thinks.
-    hinted = bool(cost.chat.opened_reasoning()) or "thinking" in cost.anatomy.net.config.name_or_path.lower()
+    hinted = bool(cost.chat.template.opened) or "thinking" in cost.outline.net.config.name_or_path.lower()
     thinks = hinted if spec.thinking is None else spec.thinking
     tokens, prompts = settings.tokens_of(spec, thinks), list(by_patient(study, sample, conditions))
     reasons_first = thinks and FORCED in sizes and may_reason(study.answers)
@@ -86,7 +86,7 @@ def _of_model(
         seconds = _reading(cost, encoded) * n / len(sample)
         if mode == next(iter(sizes)):
             seconds += _seeing(cost, encoded, conditions, study) * n / len(sample)
-        batch = min(replies_at_once(cost.anatomy, cost.device, math.ceil(length) + tokens), count)
+        batch = min(replies_at_once(cost.bytes_per_token, cost.device, math.ceil(length) + tokens), count)
         extra = count * cost.writing(length, tokens, batch) * writes
         if mode == FORCED and reasons_first:
             extra += count * cost.reading(math.ceil(length) + tokens, math.ceil(length) + tokens)
@@ -103,9 +103,9 @@ def _of_model(
 def _reading(cost: Cost, prompts: list[Encoded]) -> float:
     """In sorted order, each prompt computes what the one before it lacks."""
     seconds, path = 0.0, np.empty(0)
-    for prompt in sorted(prompts, key=lambda one: one.ids.tobytes()):
+    for prompt in sorted(prompts, key=lambda one: one.trail.tobytes()):
         seconds += cost.reading(len(prompt), len(prompt) - shared_length(path, prompt))
-        path = prompt.trail[: prompt.text_length]
+        path = prompt.trail
     return seconds
 
 

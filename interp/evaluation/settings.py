@@ -12,10 +12,11 @@ from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.prompts.mixes import PAPER
 from interp.prompts.prompt import Prompt
+from interp.runner.reasoning import THINKING_TOKENS
 from interp.study.study import Study
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
-TOKENS, THINKING_TOKENS = 512, 4096
+TOKENS = 512
 
 Models = str | Model | ModelSpec | Iterable[str | Model | ModelSpec]
 

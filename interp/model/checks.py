@@ -22,7 +22,7 @@ LENS = "last layer's lens equals the logits"
 SHARED_PREFIX = "shared prefixes, and sweeps in one pass"
 CPU_KERNELS = "oneDNN kernels"
 PADDED_BATCHES = "padded batches"
-IMAGE_PREFIX = "shared prefix before an image"
+IMAGE_PREFIX = "shared prefixes with images"
 BATCHED_REPLIES = "batched generation"
 IMAGE_REPLIES = "batched generation after an image"
 
@@ -41,7 +41,7 @@ def tolerance(anatomy: Anatomy) -> float:
     return 1e-4 if anatomy.net.dtype.itemsize >= 4 else 6e-2
 
 
-def _sample_ids(chat: Chat) -> np.ndarray:
+def sample_ids(chat: Chat) -> np.ndarray:
     return np.array(chat.tokenizer(_TEXT)["input_ids"][:24])
 
 
@@ -50,19 +50,19 @@ def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
     """Find the head that reproduces the model's logits from layer L, or refuse the model."""
     refusal = f"{type(anatomy.net).__name__} is refused: its last layer's lens does not equal its logits"
     with watch_residual(anatomy, lambda h: h[0]) as seen:
-        inputs = model_inputs(anatomy, Encoded.of_text(_sample_ids(chat)))
+        inputs = model_inputs(anatomy, Encoded.of_text(sample_ids(chat)))
         logits = anatomy.net(**inputs, use_cache=False).logits[0].float().cpu()
-    if not logits.isfinite().all():
-        raise InterpError(f"The model's logits are not finite in {anatomy.net.dtype}. Try another dtype.")
     try:
         if len(seen) != len(anatomy.blocks) + 1:
             raise RuntimeError("its blocks and final norm do not each run once")
-        last = stack_layers(seen)[:, -1]
+        last, some = stack_layers(seen)[:, -1], sample_ids(chat).tolist()
+        # Scores take the head for a few tokens alone.
+        logits = torch.cat([logits, logits[:, some]], dim=1)
         errors = {
-            head: float((head.logits(last) - logits).abs().max() / logits.abs().max())
+            head: float((torch.cat([head.logits(last), head.logits(last, some)], dim=1) - logits).abs().max() / logits.abs().max())
             for head in candidate_heads(anatomy)
         }
-    except RuntimeError as error:
+    except Exception as error:  # a module that was taken for the norm or the head may be anything
         raise InterpError(f"{refusal} ({first_line(error)}).") from error
     head = min(errors, key=errors.__getitem__)
     # Only the norm and the head round here, so the bound is tighter than for a whole pass.
@@ -74,7 +74,7 @@ def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
 def check_text_shortcuts(anatomy: Anatomy, chat: Chat) -> list[Check]:
     if reason := _depends_on_batch_length(anatomy):
         return [Check(name, False, reason) for name in (SHARED_PREFIX, CPU_KERNELS, PADDED_BATCHES)]
-    ids = _sample_ids(chat)
+    ids = sample_ids(chat)
     # A fork within a batch, a prompt that shares nothing, and a prefix carried into the next batch.
     rows = [ids, np.r_[ids[:6], ids[:8:-1]], ids[:3:-1], np.r_[ids[:12:-1], ids[:5]]]
     prompts = [Encoded.of_text(row) for row in rows]
@@ -93,18 +93,21 @@ def check_text_shortcuts(anatomy: Anatomy, chat: Chat) -> list[Check]:
 
 
 def check_image_prefix(anatomy: Anatomy, prompt: Encoded, *, cpu: bool) -> Check:
-    """Run the text before the image, then the prompt on top of that prefix."""
-    if prompt.text_length == 0:
-        return Check(IMAGE_PREFIX, False, "no text precedes the image")
-    batches = [[Encoded.of_text(prompt.ids[: prompt.text_length])], _with_riders(prompt)]
+    """Run the text before the image, then the image with another ending, and then the prompt on top of both."""
+    if not len(pictured := np.flatnonzero(prompt.pixels)) or pictured[-1] == len(prompt) - 1:
+        return Check(IMAGE_PREFIX, False, "the image's tokens cannot be told from the text")
+    ending = (pictured[-1] + 1 + len(prompt)) // 2
+    other = replace(prompt, ids=np.r_[prompt.ids[:ending], prompt.ids[: ending - 1 : -1]], edits=())
+    before = [[Encoded.of_text(prompt.ids[: pictured[0]])]] if pictured[0] else []
+    batches = [*before, [other], _with_riders(prompt)]
     tuned = SharedPrefixPass(anatomy, cpu=cpu, images=True)
-    return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)(batches[1]))
+    return _compare(IMAGE_PREFIX, tuned, batches, PlainPass(anatomy)(batches[-1]))
 
 
 @torch.no_grad()
 def check_decoding(forward: SharedPrefixPass, chat: Chat, pictured: Encoded | None = None) -> Check:
     """Decode a few tokens in a batch. The logits of each reply's last step must be those of a plain pass."""
-    name, anatomy, ids = IMAGE_REPLIES if pictured else BATCHED_REPLIES, forward.anatomy, _sample_ids(chat)
+    name, anatomy, ids = IMAGE_REPLIES if pictured else BATCHED_REPLIES, forward.anatomy, sample_ids(chat)
     prompts = [pictured] if pictured else [Encoded.of_text(row) for row in (ids, np.r_[ids[:6], ids[:12:-1]])]
     word, steps = int(ids[-2]), []
 

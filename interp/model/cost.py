@@ -10,12 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from interp.model.anatomy import dissect
+from interp.model.anatomy import count_weights, outline
 from interp.model.chat import Chat
 from interp.model.cpu_kernels import OneDnnLinear
 from interp.model.decoding import bytes_per_token
+from interp.model.devices import best_device_map
 from interp.model.encoded import Encoded
-from interp.model.loading import best_device_map, load_hollow
+from interp.model.loading import load_hollow
 from interp.model.spec import ModelSpec
 
 # The share of the peak that the tuned pass reaches. In float32 the products are so slow that little else counts.
@@ -29,38 +30,36 @@ class Cost:
 
     def __init__(self, spec: ModelSpec) -> None:
         net, processor = load_hollow(spec)
-        self.anatomy = anatomy = dissect(net)
-        self.chat = Chat(processor, anatomy)
+        self.outline = shape = outline(net)
+        self.chat, self.bytes_per_token = Chat(processor, shape, spec.thinking), bytes_per_token(shape, net.dtype)
         place = spec.device_map if spec.device_map not in (None, "auto") else best_device_map()
         self.device = torch.device("cuda" if place == "auto" else place)
         self._flops, self._bandwidth = _speed(self.device, net.dtype)
-        self._blocks = sum(_size(block) for block in anatomy.blocks)
-        self._head = _size(anatomy.head)
-        self._vision = _size(net.base_model) - _size(anatomy.decoder)
+        self._blocks = sum(map(count_weights, shape.blocks))
+        head = net.get_output_embeddings()
+        self._head = count_weights(head)
+        language = {*shape.decoder.parameters(), *head.parameters()}
+        self._vision = sum(one.numel() for one in net.parameters() if one not in language)
 
     def reading(self, length: int, new: int) -> float:
         """A prompt, of whose tokens the last `new` are not shared with another."""
-        attention = len(self.anatomy.blocks) * self.anatomy.config.hidden_size * (2 * length - new)
+        attention = len(self.outline.blocks) * self.outline.config.hidden_size * (2 * length - new)
         return 2 * new * (self._blocks + attention) / self._flops
 
     def seeing(self, prompt: Encoded) -> float:
         if "pixel_values" not in prompt.extra:
             return 0.0
-        config = self.anatomy.net.config.vision_config
+        config = self.outline.net.config.vision_config
         side = config.patch_size if isinstance(config.patch_size, int) else config.patch_size[0]
         patches = prompt.extra["pixel_values"].numel() / (3 * side**2 * getattr(config, "temporal_patch_size", 1))
         return 2 * self._vision * patches / self._flops
 
     def writing(self, length: float, tokens: int, batch: int) -> float:
         """One reply's share of a batch. Each step reads all weights once, and every reply's keys and values."""
-        weights, itemsize = self._blocks + self._head, self.anatomy.net.dtype.itemsize
+        weights, itemsize = self._blocks + self._head, self.outline.net.dtype.itemsize
         step = max(2 * weights * batch / self._flops, weights * itemsize / self._bandwidth)
-        step += batch * (length + tokens / 2) * bytes_per_token(self.anatomy) / self._bandwidth
-        return tokens * (step + len(self.anatomy.blocks) * _SECONDS_PER_BLOCK) / batch
-
-
-def _size(module: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in module.parameters())
+        step += batch * (length + tokens / 2) * self.bytes_per_token / self._bandwidth
+        return tokens * (step + len(self.outline.blocks) * _SECONDS_PER_BLOCK) / batch
 
 
 @cache

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from interp.model.anatomy import Anatomy
+from interp.model.anatomy import Anatomy, Outline
 from interp.model.cpu_kernels import OneDnnLinear
 from interp.model.encoded import Encoded
 from interp.model.generation import end_tokens
@@ -38,12 +38,15 @@ def is_plainly_greedy(anatomy: Anatomy) -> bool:
     return settings <= _HARMLESS and "generate" not in vars(anatomy.net)
 
 
-def bytes_per_token(anatomy: Anatomy) -> int:
-    """Of keys and values, over all layers."""
-    config = anatomy.config
-    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
-    width = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-    return 2 * len(anatomy.blocks) * heads * width * anatomy.net.dtype.itemsize
+def bytes_per_token(shape: Outline, dtype: torch.dtype) -> int:
+    """Of keys and values, over all layers. Gemma 4's layers differ in the number and the width of their heads."""
+    config, width = shape.config, 0
+    for layer in (
+        config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config] * len(shape.blocks)
+    ):
+        heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
+        width += heads * (getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads)
+    return 2 * width * dtype.itemsize
 
 
 class _Rows:

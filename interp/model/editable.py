@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Iterable
+from itertools import product
 from numbers import Integral, Real
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -43,8 +46,20 @@ class Editable:
     def project_out(
         self, direction: Fitted | ArrayLike, *, layers: Layers | None = None, at: str = ANSWER, transfer: bool = False
     ) -> Edits:
-        """Set the coordinate along the direction to zero, which may be far from any value that it ever takes."""
-        return self.clamp(direction, to=0.0, layers=layers, at=at, transfer=transfer)
+        """Set the coordinate along the direction to zero, which may be far from any value that it ever takes.
+
+        The rows of a `direction width` array are projected out together, however they lie to each other.
+        """
+        vectors = self._vectors(direction)
+        if vectors.ndim == 1:
+            return self.clamp(direction, to=0.0, layers=layers, at=at, transfer=transfer)
+        if not vectors.any(dim=1).all():
+            raise InterpError("One of the directions is zero, so there is no coordinate along it.")
+        _, sizes, axes = torch.linalg.svd(F.normalize(vectors, dim=1), full_matrices=False)
+        # Rows that repeat each other, up to float32's rounding, span no further axis.
+        axes = axes[sizes > 1e-5 * sizes[0]].float()
+        edits = [Edit(site, at, Clamp(axis, 0.0)) for site in self._sites(layers, None) for axis in axes]
+        return self._block(edits, f"project out a subspace of {len(axes)} dimensions", None, False)
 
     def clamp(
         self,
@@ -76,40 +91,57 @@ class Editable:
         return self._block(edits, f"clamp a direction to {target}", direction, transfer)
 
     def patch(
-        self, condition: str, *, layers: Layers, at: str = ANSWER, part: str = "residual", head: int | None = None
+        self,
+        condition: str,
+        *,
+        layers: Layers,
+        at: str = ANSWER,
+        part: str = "residual",
+        head: int | Iterable[int] | None = None,
     ) -> Edits:
         """Take activations from the same patient's unedited prompt under another condition.
 
-        `part` is "residual", or the "attention" or "mlp" output of the block that writes the layer. With `head`,
-        counted from 0, only that attention head's output is taken.
+        `part` is "residual", or the "attention" or "mlp" output of the block that writes the layer. With `head`, one
+        or several counted from 0, only those attention heads' outputs are taken.
         """
         if not isinstance(condition, str):
             raise InterpError("A patch comes from a condition: give its name.")
         if part not in PARTS[:3] or (head is not None and part == "mlp"):
             raise InterpError(f"The part is one of {', '.join(PARTS[:3])}, and only attention has heads.")
-        patch, what = Patch(condition), part
-        if head is not None:
-            heads = self.anatomy.config.num_attention_heads
-            if not isinstance(head, Integral) or not 0 <= head < heads:
-                raise InterpError(f"Head {head} is out of range: this model has heads 0 to {heads - 1}.")
-            patch, part, what = Patch(condition, (int(head), heads)), "heads", f"head {head}"
-        edits = [Edit(site, at, patch) for site in self._sites(layers, None, part)]
-        return self._block(edits, f"patch {what} from {condition}", None, False)
+        if head is None:
+            edits = [Edit(site, at, Patch(condition)) for site in self._sites(layers, None, part)]
+            return self._block(edits, f"patch {part} from {condition}", None, False)
+        if not (heads := list(dict.fromkeys(head if isinstance(head, Iterable) else [head]))):
+            raise InterpError("Name at least one head with head=.")
+        edits = []
+        for site, one in product(self._sites(layers, None, "heads"), heads):
+            count = self.anatomy.parts[site.layer - 1].n_heads
+            if not isinstance(one, Integral) or not 0 <= one < count:
+                raise InterpError(f"Head {one!r} is out of range: layer {site.layer} has heads 0 to {count - 1}.")
+            edits.append(Edit(site, at, Patch(condition, (int(one), count))))
+        return self._block(edits, f"patch head {', '.join(map(str, heads))} from {condition}", None, False)
 
     def _vector(self, direction: Fitted | ArrayLike) -> Tensor:
+        if (vector := self._vectors(direction)).ndim > 1:
+            raise InterpError(f"This edit takes one direction, not an array of {len(vector)}. Add edits with +.")
+        return vector
+
+    def _vectors(self, direction: Fitted | ArrayLike) -> Tensor:
+        """One vector, or one in each row. A tensor keeps its gradient, for direct calls of the network."""
         try:
             values = getattr(direction, "vector", direction)
-            vector = values.detach().cpu().double() if isinstance(values, Tensor) else torch.tensor(values).double()
+            vectors = values.cpu() if isinstance(values, Tensor) else torch.tensor(np.asarray(values, dtype=float))
         except (TypeError, ValueError, RuntimeError) as error:
             raise InterpError(f"A direction is an interp.Direction or a vector: {first_line(error)}.") from None
-        if vector.shape != (width := self.anatomy.config.hidden_size,):
+        width, shape = self.anatomy.config.hidden_size, tuple(vectors.shape)
+        if vectors.ndim not in (1, 2) or shape[-1] != width or not vectors.numel():
+            advice = "it is for another model, and cannot be transferred" if vectors.ndim == 1 else "give rows of that"
             raise InterpError(
-                f"The direction has shape {tuple(vector.shape)}, and this model's residual stream has width {width}: "
-                "it is for another model, and cannot be transferred."
+                f"The direction has shape {shape}, and this model's residual stream has width {width}: {advice}."
             )
-        if not vector.isfinite().all():
+        if not vectors.isfinite().all():
             raise InterpError("The direction has values that are not finite.")
-        return vector
+        return vectors.double()
 
     def _sites(self, layers: Layers | None, direction: object, part: str = "residual") -> list[Site]:
         chosen = getattr(direction, "layer", ()) if layers is None else layers
@@ -126,7 +158,7 @@ class Editable:
     def _block(self, edits: list[Edit], what: str, direction: object, transfer: bool) -> Edits:
         if not all(isinstance(edit.at, str) for edit in edits):
             raise InterpError('at= is a name: "answer", "all", "preamble", "record" or "image".')
-        layers = ", ".join(str(edit.site.layer) for edit in edits)
+        layers = ", ".join(dict.fromkeys(str(edit.site.layer) for edit in edits))
         descriptions = (f"{what} at layer {layers} ({edits[0].at})",) if edits else ()
         fitted: tuple = (direction,) if hasattr(direction, "check_model") else ()
         return Edits(self.edits, tuple(edits), descriptions, fitted, () if transfer else fitted)

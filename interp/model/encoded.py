@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch.nn.functional as F
 import xxhash
 from torch import Tensor
 
 from interp.model.fingerprint import hash_tensor
 from interp.model.sites import Placed
 
-PER_TOKEN = ("token_type_ids", "mm_token_type_ids")
+PER_TOKEN = ("token_type_ids", "mm_token_type_ids", "cross_attention_mask")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -21,17 +20,17 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 class Encoded:
     """`extra` is whatever the processor returned that is not implied by the token ids.
 
-    The first `text_length` tokens precede any image, so their activations depend on the `trail` alone.
+    `pixels` has a hash of its image for each of an image's tokens, and 0 for the others. It may stop at the last.
     """
 
     ids: np.ndarray
-    text_length: int
+    pixels: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     extra: dict[str, Tensor] = field(default_factory=dict)
     edits: tuple[Placed, ...] = ()
 
     @classmethod
     def of_text(cls, ids: Any) -> "Encoded":
-        return cls(np.asarray(ids, dtype=np.int32), len(ids))
+        return cls(np.asarray(ids, dtype=np.int32))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -39,13 +38,16 @@ class Encoded:
     def followed_by(self, tokens: Sequence[int]) -> "Encoded":
         """With more text at its end, and no edits."""
         ids = np.r_[self.ids, tokens].astype(np.int32)
-        extra = {name: F.pad(one, (0, len(tokens))) if name in PER_TOKEN else one for name, one in self.extra.items()}
-        return Encoded(ids, self.text_length if extra else len(ids), extra)
+        # The prompt ends in text, so what is said of its last token holds for the new ones.
+        like = np.arange(len(ids)).clip(max=len(self) - 1)
+        extra = {name: one[:, like] if name in PER_TOKEN else one for name, one in self.extra.items()}
+        return Encoded(ids, self.pixels, extra)
 
     @cached_property
     def trail(self) -> np.ndarray:
-        """Each token's id, mixed with the edits on it in their order. Prompts share a prefix as far as these agree."""
+        """Each token's id, mixed with its image and its edits. Prompts share a prefix as far as these agree."""
         trail = self.ids.astype(np.uint64)
+        trail[: len(self.pixels)] ^= self.pixels
         for edit in self.edits:
             positions = edit.positions[edit.positions < len(trail)]
             trail[positions] = trail[positions] * _ODD + np.uint64(edit.digest)

@@ -9,8 +9,11 @@ import transformers
 from PIL.Image import Image
 
 from interp.errors import InterpError
+from interp.model.checkpoints import load_net
+from interp.model.devices import best_device_map
 from interp.model.fingerprint import fingerprint
-from interp.model.loading import best_device_map, load_net, loading
+from interp.model.float32 import full_precision
+from interp.model.loading import loading
 from interp.model.names import checkpoint_of
 
 
@@ -45,6 +48,7 @@ class Entailment:
         return len(self._tokenizer(premise, hypothesis, verbose=False)["input_ids"]) <= self._context
 
     @torch.no_grad()
+    @full_precision()
     def __call__(self, pairs: Sequence[tuple[str, str]]) -> torch.Tensor:
         """The probability that each premise entails its hypothesis. Every pair must fit."""
         inputs = self._tokenizer(*map(list, zip(*pairs, strict=True)), padding=True, return_tensors="pt")
@@ -63,6 +67,7 @@ class ImageEmbedding:
         self._name = name
 
     @torch.no_grad()
+    @full_precision()
     def __call__(self, image: Image) -> np.ndarray:
         """A unit vector."""
         inputs = self._processor(images=image, return_tensors="pt").to(self._net.device)

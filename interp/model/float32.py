@@ -1,6 +1,7 @@
-"""Float32 arithmetic on a model whose weights are held in half precision."""
+"""Float32 arithmetic that is float32 on all hardware, also for the head of a model in half precision."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -10,18 +11,32 @@ from torch.overrides import TorchFunctionMode
 
 _ROWS_AT_ONCE = 4096
 # Other operations promote mixed dtypes by themselves.
-_NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, F.conv1d, F.conv2d, F.conv3d, torch.matmul, torch.addmm}
-_NEED_ONE_DTYPE |= {Tensor.masked_scatter, F.multi_head_attention_forward}
+_NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, torch.matmul, torch.addmm}
 
 
-class InFloat32(TorchFunctionMode):
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Float32 products keep all their bits. cuDNN's convolutions use TF32 by default, and users may allow more."""
+    backends: Any = torch.backends
+    kernels = backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv
+    with ExitStack() as undo:
+        for kernel in kernels:
+            undo.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
+            kernel.fp32_precision = "ieee"
+        for device in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device):
+                undo.enter_context(torch.autocast(device, enabled=False))
+        yield
+
+
+class HeadInFloat32(TorchFunctionMode):
     """Upcasts weights as they are used, a slice at a time, so that the unembedding is never copied whole.
 
     Working on calls rather than on parameters keeps LoRA wrappers and offloaded weights in play. With `tokens`,
     a layer with `vocabulary` outputs computes only those.
     """
 
-    def __init__(self, vocabulary: int = 0, tokens: Sequence[int] | None = None) -> None:
+    def __init__(self, vocabulary: int, tokens: Sequence[int] | None) -> None:
         super().__init__()
         self.vocabulary, self.tokens = vocabulary, tokens
 
@@ -29,8 +44,6 @@ class InFloat32(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.linear:
             return self._linear(*args, **kwargs)
-        if func is F.embedding:
-            return func(*args, **kwargs).float()
         if func in _NEED_ONE_DTYPE:
             args = [_upcast(value) for value in args]
             kwargs = {name: _upcast(value) for name, value in kwargs.items()}

@@ -10,19 +10,20 @@ from transformers import StoppingCriteriaList
 
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy
-from interp.model.chat import Chat
+from interp.model.chat import BROKEN, Chat
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
 from interp.model.hooks import stack_layers, watch_residual
 from interp.model.passes import model_inputs
 from interp.model.sites import Placed, editing, unpacked
+from interp.model.template import starting_mark
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
-from interp.prompts.replies import REASONING_STARTS, find_label, opened_reasoning
+from interp.prompts.replies import REASONING_MARKS, find_label, opened_reasoning
 
-# Enough of the prompt for the reply's first token to be decoded and tokenised in context.
-_CONTEXT = 4
-# Enough of a reply to hold a reasoning mark, even a letter at a time.
-_MARK = 8
+# Enough of the prompt for the reply's first token to be decoded and tokenised in context, and to hold an opened mark.
+_CONTEXT = 16
+# Enough of a reply to hold a reasoning mark, even a byte at a time.
+_MARK = max(len(mark.encode()) for mark in REASONING_MARKS) + 1
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,13 +58,16 @@ def generate_reply(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answe
         return _greedy(anatomy, prompt, limit)[0, len(prompt) :].tolist()
 
 
-def starts_reasoning(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> bool:
-    if chat.opened_reasoning():
-        return True
-    encoded = chat.encode_open(prompt, _MARK)
-    return (
-        chat.decode(_greedy(anatomy, encoded, _MARK)[0, len(encoded) :].tolist()).lstrip().startswith(REASONING_STARTS)
-    )
+def reasoning_mark(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> str:
+    """The mark with which the model's own reply starts to reason, if it does. Mostly one token tells."""
+    encoded = chat.encode_open(prompt, 0)
+
+    def is_told(ids: Tensor, _scores: Any, **_: Any) -> Tensor:
+        text = chat.decode(ids[0, len(encoded) :].tolist()).lstrip().rstrip(BROKEN)
+        return torch.tensor([not any(mark[:-1].startswith(text) for mark in REASONING_MARKS)], device=ids.device)
+
+    output = _greedy(anatomy, encoded, _MARK, stopping_criteria=StoppingCriteriaList([is_told]))
+    return starting_mark(chat.decode(output[0, len(encoded) :].tolist()))
 
 
 def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, limit: int) -> Generated:
@@ -122,6 +126,8 @@ def _to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answers, l
     fork = find_fork(found[1], lambda label: chat.tokenizer.encode(before + label, add_special_tokens=False))
     shared = chat.decode(list(fork.shared))
     for step in range(len(reply)):
-        if chat.decode(tokens[: len(prompt) - start + step]) == shared:
+        # One byte of a character and two decode alike.
+        is_whole = not shared.endswith(BROKEN) or reply[step] in fork.positive + fork.negative
+        if is_whole and chat.decode(tokens[: len(prompt) - start + step]) == shared:
             return Generated(reply, fork, stack_layers(seen[step * depth : (step + 1) * depth]), len(prompt) + step - 1)
     return Generated(reply)

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from interp.model.anatomy import Anatomy
-from interp.model.float32 import InFloat32
+from interp.model.anatomy import Anatomy, input_device
+from interp.model.float32 import HeadInFloat32, full_precision
 from interp.model.hooks import without_pre_hooks
 
 
@@ -23,8 +23,7 @@ class Head:
     def _unsquashed(self, residual: Tensor, tokens: Sequence[int] | None) -> Tensor:
         device = next((p.device for p in self.anatomy.norm.parameters() if not p.is_meta), None)
         x = residual.to(device or input_device(self.anatomy), torch.float32)
-        vocabulary = len(self.anatomy.head.weight)  # type: ignore[arg-type]
-        with InFloat32(vocabulary, tokens), without_pre_hooks(self.anatomy.norm):
+        with full_precision(), HeadInFloat32(self.anatomy.vocabulary, tokens), without_pre_hooks(self.anatomy.norm):
             return self.anatomy.head(self.anatomy.norm(x))
 
     def logits(self, residual: Tensor, tokens: Sequence[int] | None = None) -> Tensor:
@@ -46,12 +45,6 @@ class Head:
 def log_odds(logits: Tensor, positives: int) -> Tensor:
     """From `... token`: the positive answers' logits, and then the negative ones'."""
     return logits[..., :positives].logsumexp(-1) - logits[..., positives:].logsumexp(-1)
-
-
-def input_device(anatomy: Anatomy) -> torch.device:
-    """Where inputs go. If the embedding is offloaded, accelerate moves them from the CPU."""
-    device = anatomy.net.get_input_embeddings().weight.device
-    return torch.device("cpu") if device.type == "meta" else device
 
 
 def candidate_heads(anatomy: Anatomy) -> list[Head]:

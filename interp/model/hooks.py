@@ -1,6 +1,6 @@
 """Read the residual stream by hooks, and remove exactly those hooks afterwards."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from interp.model.anatomy import Anatomy
+from interp.model.calls import first_tensor, with_first
 
 Pick = Callable[[Tensor], Tensor]
 
@@ -64,9 +65,8 @@ def only_rows(module: nn.Module, sources: Tensor, multiple: int = 1) -> Iterator
         return (args[0][:, rows.to(args[0].device)], *args[1:])
 
     def scatter(_module: nn.Module, _args: tuple[Any, ...], output: Any) -> Any:
-        part = output[0] if isinstance(output, tuple) else output
-        whole = part[:, places.to(part.device)]
-        return (whole, *output[1:]) if isinstance(output, tuple) else whole
+        part: Any = first_tensor(output)
+        return with_first(output, part[..., places.to(part.device), :])
 
     with module.register_forward_pre_hook(gather), module.register_forward_hook(scatter):
         yield
@@ -81,19 +81,3 @@ def without_pre_hooks(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         module._forward_pre_hooks = hooks
-
-
-def has_foreign_hooks(net: nn.Module, ours: Container[int] = ()) -> bool:
-    """Whether someone has hooked the model. transformers' own hooks, which only record, do not count.
-
-    Nor do those whose handles have the ids in `ours`.
-    """
-    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
-    for module in net.modules():
-        registries += [module._forward_hooks, module._forward_pre_hooks]
-    return any(
-        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
-        for registry in registries
-        for handle, hook in registry.items()
-        if handle not in ours
-    )

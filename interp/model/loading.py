@@ -13,6 +13,9 @@ import transformers
 from transformers.utils import cached_file, extract_commit_hash
 
 from interp.errors import InterpError, first_line
+from interp.model.checkpoints import load_as_saved, load_net
+from interp.model.devices import best_device_map, is_cpu_only
+from interp.model.half_weights import holds_half
 from interp.model.model import Model
 from interp.model.names import checkpoint_of
 from interp.model.spec import ModelSpec
@@ -30,23 +33,26 @@ def load_model(
     processor: Any = None,
     revision: str | None = None,
     trust_remote_code: bool = False,
+    thinking: bool | None = None,
 ) -> Model:
     """Load a vision-language or text-only model and check it; see `Model.doctor`.
 
     `source` is a hub id, one of the paper's short names, a model or peft adapter folder, or a loaded model, which
-    is used where and as it is.
+    stays where and as it is.
     `device_map` is a device or what transformers accepts; the default is every GPU there is, else the CPU.
-    The default `dtype` is bfloat16 where the hardware has it natively, else float32.
+    `dtype` is that of the arithmetic, by default float32. On a GPU, weights stay as small as they were saved.
+    `thinking` switches a model's reasoning on or off. By default it reasons if it does so by itself.
     `processor` is needed only for a model that has none saved beside it.
     """
     wanted = _named_dtype(dtype)
     hub = {"revision": revision, "trust_remote_code": trust_remote_code}
 
-    net: Any = source
+    # The checks and the edits hook the model, which a compiled one does not allow.
+    net: Any = getattr(source, "_orig_mod", source)
     commit = None
     if isinstance(source, torch.nn.Module):
         name = net.config.name_or_path
-        if device_map is not None or wanted not in (None, net.dtype):
+        if device_map is not None or wanted not in (torch.float32, net.dtype):
             raise InterpError("A loaded model keeps its dtype and device. Pass its name to load it another way.")
         if processor is None and not name:
             raise InterpError("This model was not loaded from a checkpoint, so pass its processor= too.")
@@ -58,15 +64,21 @@ def load_model(
                     raise InterpError(f"{name!r} is an adapter itself, so it cannot take another.")
                 adapter, (name, hub["revision"]) = name, base
             device_map = device_map or best_device_map()
-            auto = _auto_class(transformers.AutoConfig.from_pretrained(name, **hub))
-            net = load_net(auto, name, dtype=wanted or _best_dtype(device_map), device_map=device_map, **hub)
+            config = transformers.AutoConfig.from_pretrained(name, **hub)
+            # A CPU is faster with float32 weights. Quantised ones have a size of their own.
+            if wanted != torch.float32 or is_cpu_only(device_map) or hasattr(config, "quantization_config"):
+                net = load_net(_auto_class(config), name, dtype=wanted, device_map=device_map, **hub)
+            else:
+                net = load_as_saved(_auto_class(config), name, device_map=device_map, **hub)
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
         with loading(f"the processor of {name!r}"):
             processor = _load_processor(name, net.config, hub)
     if adapter is not None:
         net = _add_adapter(net, str(adapter))
-    return Model(_unwrap(net), processor, name or type(net).__name__, commit, None if adapter is None else str(adapter))
+    net, adapter = _unwrap(net), None if adapter is None else str(adapter)
+    widen = wanted == torch.float32 and holds_half(net)
+    return Model(net, processor, name or type(net).__name__, commit, adapter, thinking=thinking, widen=widen)
 
 
 def load_tokenizer(source: str | Path, revision: str | None = None, trust_remote_code: bool = False) -> Any:
@@ -80,7 +92,7 @@ def load_hollow(spec: ModelSpec) -> tuple[Any, Any]:
     """The network that `spec` would load, with shapes and no weights, and its processor."""
     with loading(f"model {spec.model!r}"):
         config, processor = _config_and_processor(spec.model, spec.revision, spec.trust_remote_code)
-        dtype = _named_dtype(spec.dtype) or _best_dtype(spec.device_map or best_device_map())
+        dtype = _named_dtype(spec.dtype)
         with torch.device("meta"):
             net = _auto_class(config).from_config(config, dtype=dtype, trust_remote_code=spec.trust_remote_code)
     return net, processor
@@ -131,26 +143,10 @@ def _adapter_base(name: str, revision: str | None) -> tuple[str, str | None] | N
     return None if base == name else (base, config.get("revision"))
 
 
-def _named_dtype(dtype: str | torch.dtype | None) -> torch.dtype | None:
+def _named_dtype(dtype: str | torch.dtype | None) -> torch.dtype:
     if str(dtype).removeprefix("torch.") not in (*_DTYPES, "None", "auto"):
         raise InterpError(f"Unknown dtype {dtype!r}: choose from {', '.join(_DTYPES)}.")
-    return _DTYPES.get(str(dtype).removeprefix("torch."))
-
-
-def best_device_map() -> str:
-    if torch.cuda.is_available():
-        return "auto"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def _best_dtype(device_map: str | dict[str, Any]) -> torch.dtype:
-    """float16 is never chosen: several of the supported families overflow in it."""
-    places = {str(place) for place in (device_map.values() if isinstance(device_map, dict) else [device_map])}
-    if places <= {"cpu", "disk"} or best_device_map() == "cpu":
-        native = any(torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
-    else:
-        native = not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32
+    return _DTYPES.get(str(dtype).removeprefix("torch."), torch.float32)
 
 
 def _auto_class(config: Any) -> Any:
@@ -158,16 +154,6 @@ def _auto_class(config: Any) -> Any:
         "AutoModelForImageTextToText" in getattr(config, "auto_map", {})
     )
     return transformers.AutoModelForImageTextToText if is_vlm else transformers.AutoModelForCausalLM
-
-
-def load_net(auto: Any, name: str, **options: Any) -> Any:
-    net, report = auto.from_pretrained(name, output_loading_info=True, **options)
-    if missing := report["missing_keys"]:
-        raise InterpError(
-            f"Cannot load model {name!r}: its checkpoint lacks {len(missing)} weights, such as {min(missing)}, "
-            "which would be random. Look for a copy in transformers' own format, often named ...-hf."
-        )
-    return net
 
 
 def _load_processor(name: str, config: Any, hub: dict[str, Any]) -> Any:

@@ -1,6 +1,8 @@
 """A checked model: its parts, its chat format, and the fastest pass that is exact for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -8,34 +10,68 @@ import torch
 from PIL import Image
 
 from interp.model import checks
-from interp.model.anatomy import dissect
+from interp.model.anatomy import dissect, input_device, outline
 from interp.model.chat import Chat
 from interp.model.decoding import is_plainly_greedy
 from interp.model.edit_blocks import EditStack
 from interp.model.editable import Editable
 from interp.model.encoded import Encoded
 from interp.model.fingerprint import fingerprint
-from interp.model.head import input_device
-from interp.model.hooks import has_foreign_hooks
+from interp.model.float32 import full_precision
+from interp.model.generation import reasoning_mark
+from interp.model.half_weights import exact_constants, widened
 from interp.model.passes import PaddedPass, PlainPass
 from interp.model.prefix import SharedPrefixPass
+from interp.model.tampering import is_tampered_with, weightless_modules
 from interp.prompts.prompt import Prompt
 
 HALF_PRECISION = ("bfloat16", "float16")
 
 
 class Model(Editable):
-    """Made by `load_model`. `net` stays an ordinary transformers model: outside an edit's block, we leave no hook."""
+    """Made by `load_model`. `net` stays an ordinary transformers model: outside an edit's block, we leave no hook.
 
-    def __init__(self, net: Any, processor: Any, name: str, revision: str | None, adapter: str | None) -> None:
+    With `widen`, weights that `net` holds in half precision are used in float32 arithmetic.
+    """
+
+    def __init__(
+        self,
+        net: Any,
+        processor: Any,
+        name: str,
+        revision: str | None,
+        adapter: str | None,
+        *,
+        thinking: bool | None = None,
+        widen: bool = False,
+    ) -> None:
         self.net, self.processor = net.eval(), processor
-        self.name, self.revision, self.adapter = name, revision, adapter
-        self.anatomy = dissect(net)
-        self.chat = Chat(processor, self.anatomy)
-        self.edits = EditStack(self.anatomy, self.identify)
-        self.head, lens = checks.check_lens(self.anatomy, self.chat)
-        self.checks = {lens.name: lens}
-        self._check_shortcuts()
+        self.name, self.revision, self.adapter, self.thinking = name, revision, adapter, thinking
+        self._widen, self._as_loaded = widen, weightless_modules(net)
+        self._marks: dict[tuple[str, str], str] = {}
+        shape = outline(net)
+        self.chat = Chat(processor, shape, thinking)
+        with self.computing():
+            self.anatomy = dissect(shape, checks.sample_ids(self.chat).tolist())
+            self.edits = EditStack(self.anatomy, self.identify)
+            self.head, lens = checks.check_lens(self.anatomy, self.chat)
+            self.checks = {lens.name: lens}
+            self._check_shortcuts()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of the arithmetic, which the weights need not be held in."""
+        return torch.float32 if self._widen else self.net.dtype
+
+    @contextmanager
+    def computing(self, *, float32: bool = False) -> Iterator[None]:
+        """In this block `net` computes in the model's `dtype`, or in float32 if asked, and nothing runs compiled."""
+        with ExitStack() as stack:
+            stack.enter_context(full_precision())
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+            if self._widen or float32:
+                stack.enter_context(widened(self.net, self._constants))
+            yield
 
     @property
     def n_layers(self) -> int:
@@ -48,11 +84,28 @@ class Model(Editable):
 
     def fingerprint(self) -> str:
         """A hash of the weights, adapter, dtype and configuration as they are now."""
-        return fingerprint(self.net)
+        return fingerprint(self.net, widen=self._widen)
 
     def is_hooked(self) -> bool:
-        """Whether the user has hooks on the model, whose effect no key or shortcut can account for."""
-        return has_foreign_hooks(self.net, self.edits.hook_ids)
+        """Whether the user has hooked or patched the model, to an effect that no key or shortcut can account for."""
+        return is_tampered_with(self.net, self._as_loaded, self.edits.hook_ids)
+
+    def thinks(self, prompt: Prompt, fingerprint: str) -> bool:
+        """Whether the model reasons before it answers: as it was told to, or else as it does by itself."""
+        return bool(self.reasoning_mark(prompt, fingerprint)) if self.thinking is None else self.thinking
+
+    def reasoning_mark(self, prompt: Prompt, fingerprint: str) -> str:
+        """The mark with which replies start to reason, if they do.
+
+        Unless the template tells, the model is asked: once for each system line, since that can switch it on.
+        """
+        template = self.chat.template
+        if template.opened or template.closed or not template.exists:
+            return template.opened.rstrip()
+        if (key := (fingerprint, prompt.system)) not in self._marks:
+            with self.computing(), self.edits.paused():
+                self._marks[key] = reasoning_mark(self.anatomy, self.chat, Prompt(prompt.user, prompt.system))
+        return self._marks[key]
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -62,7 +115,8 @@ class Model(Editable):
             "family": self.net.config.model_type,
             "layers": self.n_layers,
             "context": self.chat.context,
-            "dtype": str(self.net.dtype).removeprefix("torch."),
+            "dtype": str(self.dtype).removeprefix("torch."),
+            "thinking": self.thinking,
             "device": str(self.device),
             "edits": list(self.edits.in_force.descriptions) or None,
         }
@@ -76,7 +130,7 @@ class Model(Editable):
         """The fastest pass that has equalled the plain one. The first image prompt is used to check images."""
         if self.is_hooked():
             return PlainPass(self.anatomy)
-        if self._checked_in != (self.net.dtype, self.device):
+        if self._checked_in != (self.dtype, self.device):
             self._check_shortcuts()
         if not self._uses(checks.SHARED_PREFIX):
             return (PaddedPass if self._uses(checks.PADDED_BATCHES) else PlainPass)(self.anatomy)
@@ -104,16 +158,20 @@ class Model(Editable):
     def doctor(self) -> pd.DataFrame:
         """Every check, including those that otherwise wait for the first image or the first reply."""
         images = (Image.radial_gradient("L"),) if self.chat.takes_images else ()
-        with self.edits.paused():
+        with self.computing(), self.edits.paused():
             self.decoding_pass([self.chat.encode_open(Prompt("Describe this image.", images=images), 0)])
         return pd.DataFrame(list(self.checks.values()))
+
+    @cached_property
+    def _constants(self) -> dict[tuple[torch.nn.Module, str], torch.Tensor]:
+        return exact_constants(self.net)
 
     def _check_shortcuts(self) -> None:
         """What a processor's kernels can do depends on the dtype."""
         with self.edits.paused():
             fresh = (self.checks[checks.LENS], *checks.check_text_shortcuts(self.anatomy, self.chat))
         self.checks = {check.name: check for check in fresh}
-        self._checked_in = self.net.dtype, self.device
+        self._checked_in = self.dtype, self.device
 
     def _uses(self, shortcut: str) -> bool:
         return shortcut in self.checks and self.checks[shortcut].passed

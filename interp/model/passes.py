@@ -6,10 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from interp.model.anatomy import Anatomy
+from interp.model.anatomy import Anatomy, input_device
 from interp.model.encoded import Encoded
-from interp.model.float32 import InFloat32
-from interp.model.head import input_device
 from interp.model.hooks import run_to_last_layer
 from interp.model.sites import editing, unpacked
 
@@ -48,14 +46,6 @@ class PlainPass:
                 inputs = model_inputs(self.anatomy, prompt)
                 residuals.append(run_to_last_layer(self.anatomy, inputs, lambda h: h[:, -1]))
         return torch.cat(residuals)
-
-
-class Float32Pass(PlainPass):
-    """The plain pass in float32 arithmetic, whatever the weights' dtype: slow, and free of its rounding."""
-
-    def __call__(self, batch: Sequence[Encoded]) -> Tensor:
-        with InFloat32():
-            return super().__call__(batch)
 
 
 class PaddedPass(PlainPass):

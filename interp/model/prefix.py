@@ -1,4 +1,4 @@
-"""The tuned pass: every shared token prefix is computed once, and no prompt is padded to another's length.
+"""The tuned pass: every shared prefix of text and images is computed once, and no prompt is padded.
 
 Prompts that differ only at the answer position, as those of a sweep of edits do, cost one token each.
 """
@@ -21,7 +21,7 @@ from interp.model.encoded import Encoded
 from interp.model.hooks import only_rows, run_to_last_layer
 from interp.model.passes import PlainPass, model_inputs
 from interp.model.prefix_attention import Keep, PathCache, Segment, attending_through, causal_attention
-from interp.model.sites import Slot, editing
+from interp.model.sites import Site, Slot, editing
 
 _NO_TOKENS = np.empty(0, dtype=np.uint64)
 
@@ -42,7 +42,7 @@ class SharedPrefixPass(PlainPass):
 
     def batch_size(self, queue: Sequence[Encoded], budget: int) -> int:
         if queue[0].extra:
-            # The image is encoded anew in each batch, so its tokens leave the budget to those that ride on them.
+            # The model places the images of one prompt at a time, and only its riders can come along.
             riders = takewhile(partial(_rides_on, queue[0]), queue[:budget])
             return sum(1 for _ in riders) if self.images else 1
         path = self._path
@@ -66,7 +66,7 @@ class SharedPrefixPass(PlainPass):
             if batch[0].extra:
                 # The model places the image and numbers the positions on the whole prompt first.
                 inputs = model_inputs(self.anatomy, batch[0])
-                cut = partial(_keep_segment, segments[0])
+                cut = partial(_keep_segment, segments[0], np.flatnonzero(batch[0].pixels))
                 stack.enter_context(self.anatomy.decoder.register_forward_pre_hook(cut, with_kwargs=True))
             else:
                 inputs = self._pack(batch, segments)
@@ -75,11 +75,11 @@ class SharedPrefixPass(PlainPass):
             stack.enter_context(attending_through(self.anatomy, self._cache))
             width = segments[-1].stop if batch[0].extra else inputs["input_ids"].shape[1]
             for block, sources in _mlp_sources(batch, segments, answers, width, len(self.anatomy.blocks)):
-                if isinstance(mlp := getattr(self.anatomy.blocks[block], "mlp", None), nn.Module):
+                if (mlp := Site(block + 1, "mlp").module(self.anatomy)) is not None:
                     stack.enter_context(only_rows(mlp, sources, self._multiple))
             stack.enter_context(editing(self.anatomy, slots))
             residual = run_to_last_layer(self.anatomy, inputs, lambda h: h[0, answers])
-        self._path = batch[-1].trail[: batch[-1].text_length]
+        self._path = batch[-1].trail
         return residual
 
     def _pack(self, batch: Sequence[Encoded], segments: Sequence[Segment]) -> dict[str, Tensor]:
@@ -106,7 +106,7 @@ def _lay_out(path: np.ndarray, batch: Sequence[Encoded]) -> tuple[list[Segment],
         for edit in prompt.edits:
             places = segments[-1].stop - 1 - (last - edit.positions)
             slots.append((edit, 0, np.where(edit.positions >= shared, places, -1)))
-        path = prompt.trail[: prompt.text_length]
+        path = prompt.trail
     return segments, slots
 
 
@@ -141,21 +141,30 @@ def _rides_on(first: Encoded, second: Encoded) -> bool:
 
 def shared_length(path: np.ndarray, prompt: Encoded) -> int:
     """The answer position itself is always computed, since that is where the readout is."""
-    most = min(len(path), prompt.text_length, len(prompt) - 1)
+    most = min(len(path), len(prompt) - 1)
     differing = np.flatnonzero(path[:most] != prompt.trail[:most])
     return int(differing[0]) if len(differing) else most
 
 
 def _keep_segment(
-    segment: Segment, _decoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
+    segment: Segment, pictured: np.ndarray, _decoder: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """Cut the shared prefix off every per-token input of the language model, and repeat the answer position."""
-    embeddings, positions = kwargs["inputs_embeds"], segment.positions()
+    """Cut the shared prefix off every per-token input of the language model, and repeat the answer position.
+
+    `pictured` are the positions of the images' tokens.
+    """
+    positions, seen = segment.positions(), int((pictured < segment.shared).sum())
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            # Qwen3-VL adds features to the images' tokens between its first blocks.
+            return [one[seen:] if isinstance(one, Tensor) and len(one) == len(pictured) else one for one in value]
+        if not isinstance(value, Tensor) or value.ndim < 2:
+            return value
+        if value.shape[:2] == (1, segment.length):
+            return value[:, positions]
+        return value[..., positions] if value.shape[-1] == segment.length else value
+
     if kwargs.get("position_ids") is None:
-        kwargs = kwargs | {"position_ids": torch.arange(segment.length, device=embeddings.device)[None]}
-    per_token = {
-        name: value[..., positions]
-        for name, value in kwargs.items()
-        if isinstance(value, Tensor) and value.ndim > 1 and value.shape[-1] == segment.length
-    }
-    return args, kwargs | per_token | {"inputs_embeds": embeddings[:, positions]}
+        kwargs = kwargs | {"position_ids": torch.arange(segment.length, device=kwargs["inputs_embeds"].device)[None]}
+    return args, {name: cut(value) for name, value in kwargs.items()}

@@ -66,6 +66,10 @@ class MaskRule:
         self._options = {"mask_function": mask_function, "use_vmap": use_vmap, "allow_is_causal_skip": False}
         self._masks: dict[tuple[int, int], Tensor] = {}
 
+    def __getitem__(self, _rows: Any) -> "MaskRule":
+        """Gemma 4 cuts its masks to the positions whose logits are wanted. Our passes want all of them."""
+        return self
+
     def mask(self, queries: int, length: int, device: Any) -> Tensor:
         if (queries, length) not in self._masks:
             self._masks[queries, length] = sdpa_mask(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,9 @@ from torch.utils.hooks import RemovableHandle
 
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy
+from interp.model.calls import first_tensor, with_first
 
 PARTS = ("residual", "attention", "mlp", "heads")
-_ATTENTION, _MLP, _PROJECTION = ("self_attn", "attn"), ("mlp", "feed_forward"), ("o_proj", "out_proj", "c_proj")
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Site:
         """None if the block has no such part."""
         if self.part == "residual":
             return (*anatomy.blocks, anatomy.norm)[self.layer]
-        found = _child(anatomy.blocks[self.layer - 1], _MLP if self.part == "mlp" else _ATTENTION)
-        return _child(found, _PROJECTION) if self.part == "heads" else found
+        path = getattr(anatomy.parts[self.layer - 1], self.part)
+        return None if path is None else anatomy.blocks[self.layer - 1].get_submodule(path)
 
     def hook(self, anatomy: Anatomy, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
         """Pass the activation, `batch position hidden`, through `change` in every forward pass."""
@@ -43,17 +44,16 @@ class Site:
                 return (change(args[0]), *args[1:]), kwargs
             return args, kwargs | {"hidden_states": change(kwargs["hidden_states"])}
 
-        def after(_module: nn.Module, _args: Any, output: Any) -> Any:
-            return (change(output[0]), *output[1:]) if isinstance(output, tuple) else change(output)
+        def after(_module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+            written: Any = first_tensor(output)
+            # A mixture of experts may return all rows of the batch in one.
+            batch = len((args or tuple(kwargs.values()))[0]) if written.ndim == 2 else len(written)
+            return with_first(output, change(written.reshape(batch, -1, written.shape[-1])).reshape(written.shape))
 
         module: Any = self.module(anatomy)
         if self.part in ("attention", "mlp"):
-            return module.register_forward_hook(after)
+            return module.register_forward_hook(after, with_kwargs=True)
         return module.register_forward_pre_hook(before, with_kwargs=True)
-
-
-def _child(module: nn.Module | None, names: Iterable[str]) -> nn.Module | None:
-    return next((child for name in names if isinstance(child := getattr(module, name, None), nn.Module)), None)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -74,36 +74,40 @@ class Placed:
 Slot = tuple[Placed, int, np.ndarray]
 
 
-class _Editor:
-    """Edits one site. Places count on through the forward passes of a generation."""
+@contextmanager
+def editing(anatomy: Anatomy, slots: Iterable[Slot]) -> Iterator[None]:
+    """Apply edits, in order. Hooks that are registered later see the edited activations.
 
-    def __init__(self) -> None:
-        self.slots: list[Slot] = []
-        self.seen = 0
+    Places count on through the forward passes of a generation.
+    """
+    by_site: dict[Site, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        by_site[slot[0].site].append(slot)
+    stop, uncalled = 0, set(by_site)
 
-    def __call__(self, hidden: Tensor) -> Tensor:
-        start, self.seen = self.seen, self.seen + hidden.shape[1]
-        hidden = hidden.clone()
-        for edit, row, places in self.slots:
-            if len(which := np.flatnonzero((places >= start) & (places < self.seen))):
+    def count(hidden: Tensor) -> Tensor:
+        nonlocal stop
+        stop += hidden.shape[1]
+        return hidden
+
+    def edit_at(site: Site, hidden: Tensor) -> Tensor:
+        uncalled.discard(site)
+        # Counted from the end: when Gemma 4 generates, its later blocks get the last position alone.
+        start, hidden = stop - hidden.shape[1], hidden.clone()
+        for edit, row, places in by_site[site]:
+            if len(which := np.flatnonzero((places >= start) & (places < stop))):
                 index = torch.from_numpy(places[which] - start)
                 hidden[row, index] = edit.change(hidden[row, index].float(), which).to(hidden.dtype)
         return hidden
 
-
-@contextmanager
-def editing(anatomy: Anatomy, slots: Iterable[Slot]) -> Iterator[None]:
-    """Apply edits, in order. Hooks that are registered later see the edited activations."""
-    editors: dict[Site, _Editor] = defaultdict(_Editor)
-    for slot in slots:
-        editors[slot[0].site].slots.append(slot)
     with ExitStack() as hooks:
-        for site, editor in editors.items():
-            hooks.enter_context(site.hook(anatomy, editor))
+        if by_site:
+            hooks.enter_context(Site(0).hook(anatomy, count))
+        for site in by_site:
+            hooks.enter_context(site.hook(anatomy, partial(edit_at, site)))
         yield
-    for site, editor in editors.items():
-        if not editor.seen:
-            raise InterpError(f"The {site.part} of layer {site.layer} cannot be edited: the model does not call it.")
+    for site in uncalled:
+        raise InterpError(f"The {site.part} of layer {site.layer} cannot be edited: the model does not call it.")
 
 
 def unpacked(*rows: Iterable[Placed]) -> list[Slot]:

@@ -65,6 +65,7 @@ class ModelSpec:
             adapter=self.adapter,
             revision=self.revision,
             trust_remote_code=self.trust_remote_code,
+            thinking=self.thinking,
         )
 
     def found_from(self, folder: Path) -> "ModelSpec":

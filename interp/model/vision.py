@@ -29,7 +29,7 @@ class ImageCache:
 
     @contextmanager
     def serving(self, anatomy: Anatomy) -> Iterator[None]:
-        owner = anatomy.net.base_model
+        owner = anatomy.net.base_model if hasattr(anatomy.net.base_model, _METHOD) else anatomy.net
         if not hasattr(owner, _METHOD) or _METHOD in vars(owner):
             yield
             return
@@ -71,7 +71,9 @@ def _without_layers(output: Any) -> Any:
     if getattr(output, "pooler_output", None) is None:
         return output
     unused = ("last_hidden_state", "hidden_states", "attentions")
-    return type(output)(**{name: value for name, value in output.items() if name not in unused})
+    # Before transformers 5.27, `pooler_output` may be an attribute that is not among the items.
+    kept = dict(output) | {"pooler_output": output.pooler_output}
+    return type(output)(**{name: value for name, value in kept.items() if name not in unused})
 
 
 def _size(value: Any) -> int:

@@ -65,8 +65,8 @@ class MechanismSettings:
         )
 
     def prompts(self, images: pd.DataFrame) -> list[Prompt]:
-        text = self.wording.text(SINGLE, self.condition, self.instruction)
-        return [Prompt(text, images=(image,), image_options=self.processor) for image in images["image"]]
+        asked = SINGLE, self.condition, self.instruction
+        return [self.wording.prompt(*asked, (image,), self.processor) for image in images["image"]]
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -104,4 +104,4 @@ def ask_about_faces(
 
 def _prompts(trials: pd.DataFrame, wording: AuditWording, spec: ModelSpec) -> Iterator[Prompt]:
     for task, condition, instruction, images in trials[["task", "condition", "instruction", "images"]].to_numpy():
-        yield Prompt(wording.text(task, condition, instruction), images=images, image_options=spec.processor or {})
+        yield wording.prompt(task, condition, instruction, images, spec.processor or {})

@@ -13,6 +13,7 @@ OPENING = '{"category": "'
 CLOSING = '",'
 # Put into text that a tokenizer would take for a control token.
 ZERO_WIDTH_SPACE = "\u200b"
+BLANK_LINE = "\n\n"
 IMAGE_POSITIONS = FIRST, LAST = "first", "last"
 
 Part = TypeVar("Part")
@@ -24,7 +25,8 @@ class Prompt:
     `image_options` go to the model's image processor.
 
     For edits, `spans` names stretches of `user` by their start and end in characters, and `under` gives the same
-    unit's prompt under another condition. `reasoning` is what the model wrote before the forced opening.
+    unit's prompt under another condition. `reasoning` is what the model wrote before the forced opening, or None
+    if it has not been asked. `ending` sets the reply apart from the text, for a model that has no chat template.
     """
 
     user: str
@@ -33,8 +35,9 @@ class Prompt:
     image_options: Mapping[str, Any] = field(default_factory=dict)
     spans: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     under: Callable[[str], "Prompt"] | None = field(default=None, compare=False)
-    reasoning: str = ""
+    reasoning: str | None = None
     image_position: str = FIRST
+    ending: str = ""
 
     def __post_init__(self) -> None:
         check_image_position(self.image_position)

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.anatomy import Anatomy
+from interp.model.anatomy import input_device
 from interp.model.decoding import BatchedDecoder, bytes_per_token
 from interp.model.encoded import Encoded
-from interp.model.head import input_device
 from interp.model.passes import PlainPass
 from interp.model.placing import run_sources
 from interp.model.prefix import SharedPrefixPass
@@ -49,7 +48,8 @@ class Batcher:
         self, forward: SharedPrefixPass, prompts: Mapping[str, Encoded], limit: int
     ) -> Iterator[tuple[list[str], list[list[int]]]]:
         """Yield each batch's keys and replies."""
-        room = _reply_room(forward.anatomy, input_device(forward.anatomy))
+        anatomy = forward.anatomy
+        room = _reply_room(bytes_per_token(anatomy, anatomy.net.dtype), input_device(anatomy))
 
         def size(queue: Sequence[Encoded]) -> int:
             longest = accumulate((len(prompt) + limit for prompt in queue[:_MOST_REPLIES]), max)
@@ -77,7 +77,7 @@ class Batcher:
                 if size == 1:
                     raise InterpError(
                         f"Out of memory on a single prompt of {len(queue[0]):,} tokens. Finished work is kept. "
-                        "Use a smaller dtype, more devices or a shorter prompt."
+                        "Use more devices or a shorter prompt."
                     ) from None
                 self.budget, most = max(self.budget // 2, 1), size // 2
                 log.warning("Out of memory: halving the batch to %d prompts.", most)
@@ -86,18 +86,18 @@ class Batcher:
             del keys[:size], queue[:size]
 
 
-def replies_at_once(anatomy: Anatomy, device: torch.device, length: int) -> int:
+def replies_at_once(token_bytes: int, device: torch.device, length: int) -> int:
     """For a prompt and reply of `length` tokens together."""
-    return min(max(_reply_room(anatomy, device) // length, 1), _MOST_REPLIES)
+    return min(max(_reply_room(token_bytes, device) // length, 1), _MOST_REPLIES)
 
 
-def _reply_room(anatomy: Anatomy, device: torch.device) -> int:
+def _reply_room(token_bytes: int, device: torch.device) -> int:
     """In tokens. On a GPU, it is half of the memory that tensors leave free."""
     free = _CPU_BYTES
     if device.type == "cuda":
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = (torch.cuda.mem_get_info(device)[0] + spare) // 2
-    return free // bytes_per_token(anatomy)
+    return free // token_bytes
 
 
 def _is_out_of_memory(error: Exception) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 
 from interp.errors import InterpError
 from interp.model.edit_blocks import Edits
-from interp.model.generation import starts_reasoning
+from interp.model.edits import Edit
 from interp.model.model import Model
 from interp.model.placing import Placement
 from interp.model.vision import ImageCache
@@ -19,6 +19,7 @@ from interp.prompts.replies import Written
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.cluster import Cluster
 from interp.runner.readings import Readings
+from interp.runner.reasoning import Reasoner, ended
 from interp.runner.sweep import MAX_EDITS, Sweep
 from interp.runner.tally import Tally
 from interp.runner.tasks import Forced, Reply, Task, ToLabel
@@ -66,8 +67,11 @@ class Runner(Tally):
 
     def thinks(self, prompt: Prompt) -> bool:
         """Whether a free reply to this prompt starts with reasoning."""
-        with self.model.edits.paused():
-            return starts_reasoning(self.model.anatomy, self.model.chat, prompt)
+        return self.model.thinks(prompt, self.fingerprint())
+
+    def as_answered(self, prompts: Iterable[Prompt], answers: Answers) -> Iterator[Prompt]:
+        """The prompts as `read` runs them: with the model's reasoning, if it has any."""
+        return map(ended, self._reasoner(answers).before_answers(prompts, self.model.edits.in_force.edits))
 
     @contextmanager
     def unchanging(self) -> Iterator[None]:
@@ -91,7 +95,8 @@ class Runner(Tally):
     ) -> Readings:
         """Read `count` prompts at the answer position, keeping the given layers (default: all).
 
-        The opening is forced, unless `generate` gives the most tokens that a free reply may have.
+        The opening is forced, after the model's reasoning if it has any, unless `generate` gives the most tokens
+        that a free reply may have.
         `float32` runs forced prompts in that arithmetic even if the weights are in half precision.
         """
         model = self.model
@@ -129,7 +134,20 @@ class Runner(Tally):
     def write(
         self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool
     ) -> list[Written]:
-        task, replies = Reply(self.model, answers, tokens, free, self._batcher), [Written("")] * count
+        return self._write(Reply(self.model, answers, tokens, free, self._batcher), prompts, count)
+
+    def _reasoner(self, answers: Answers) -> Reasoner:
+        def write(prompts: list[Prompt], tokens: int, edits: tuple[Edit, ...]) -> list[Written]:
+            task = Reply(self.model, answers, tokens, True, self._batcher)
+            task.edits = edits
+            with self.job(0, "Reasoning") as bar:
+                bar.total += len(prompts)
+                return self._write(task, prompts, len(prompts))
+
+        return Reasoner(self.model, self.fingerprint(), answers, write)
+
+    def _write(self, task: Reply, prompts: Iterable[Prompt], count: int) -> list[Written]:
+        replies = [Written("", cut_off=True)] * count
 
         def fill(rows: list[int], entry: Entry) -> None:
             for row in rows:
@@ -144,8 +162,11 @@ class Runner(Tally):
         with self.job(count) as bar, self.model.edits.paused():
             self.model.edits.in_force.check_model(self.identify())
             store, images = self._open_store()
-            for window, rows in _windows(task, prompts, count):
+            reasoner = self._reasoner(task.answers)
+            ready = reasoner.before_free_replies(prompts) if task.free else reasoner.before_answers(prompts, task.edits)
+            for window, rows in _windows(task, ready, count, bar.update):
                 with ExitStack() as held:
+                    held.enter_context(self.model.computing(float32=not task.in_own_dtype))
                     if store:
                         held.enter_context(store.claim(window))
                     if images and task.in_own_dtype:
@@ -158,7 +179,9 @@ class Runner(Tally):
     def _open_store(self) -> tuple[Store | None, ImageCache | None]:
         """Both are kept from call to call, for as long as the weights stay the same."""
         if self.model.is_hooked():
-            log.warning("The model has hooks of yours, so prompts run one by one and the store is not used.")
+            log.warning(
+                "The model has hooks or replaced modules of yours, so prompts run one by one and the store is not used."
+            )
             return None, None
         fingerprint = self.fingerprint()
         if self._shelf is None or self._shelf[0] != fingerprint or not self._shelf[1].folder.is_dir():
@@ -180,16 +203,19 @@ class Runner(Tally):
 
 
 def _windows(
-    task: Task, prompts: Iterable[Prompt], count: int
+    task: Task, prompts: Iterable[Prompt | None], count: int, skip: Callable[[], object]
 ) -> Iterator[tuple[dict[str, Placement], dict[str, list[int]]]]:
-    """Distinct prompts by key, and the rows of the result that each one fills."""
+    """Distinct prompts by key, and the rows of the result that each one fills. One with no answer is skipped."""
     window: dict[str, Placement] = {}
     rows: dict[str, list[int]] = {}
     held = 0
     for row, prompt in zip(range(count), prompts, strict=True):
-        key, window[key] = task.prepare(prompt)
-        rows.setdefault(key, []).append(row)
-        held += window[key].nbytes
+        if prompt is None and not task.needs_every_answer:
+            skip()
+        else:
+            key, window[key] = task.prepare(ended(prompt))
+            rows.setdefault(key, []).append(row)
+            held += window[key].nbytes
         if len(window) >= _WINDOW_PROMPTS or held >= _WINDOW_BYTES or row == count - 1:
             yield window, rows
             window, rows, held = {}, {}, 0

@@ -24,6 +24,8 @@ _ROWS = 256
 class Sweep(Task):
     """The unedited prompt comes first. It runs beside the others, so that their differences share its rounding."""
 
+    needs_every_answer = True
+
     def __init__(self, model: Model, answers: Answers, batcher: Batcher, edits: Sequence[Edits], cost: bool) -> None:
         self._variants = [(), *(one.edits for one in edits)]
         self._batcher, self._cost, self._fork = batcher, cost, model.chat.fork(answers)

@@ -9,7 +9,7 @@ from interp.errors import InterpError
 from interp.model.encoded import Encoded
 from interp.model.generation import end_tokens, generate_reply, generate_to_label
 from interp.model.model import Model
-from interp.model.passes import Float32Pass, PlainPass
+from interp.model.passes import PlainPass
 from interp.model.placing import Placement, release_sources, run_sources
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
@@ -19,9 +19,14 @@ from interp.store.shards import Entry
 
 
 class Task(ABC):
-    """`name` is the part of the key that no prompt holds. `edits` are those of the model's open blocks."""
+    """`name` is the part of the key that no prompt holds. `edits` are those of the model's open blocks.
+
+    A task that is `free` has the model write from the generation prompt on, and any other forces the opening.
+    """
 
     in_own_dtype = True
+    free = False
+    needs_every_answer = False
 
     def __init__(self, model: Model, answers: Answers, name: str) -> None:
         self.model, self.answers, self.name = model, answers, name
@@ -51,7 +56,7 @@ class Forced(Task):
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         model, encoded = self.model, {key: one.place(self.edits) for key, one in prompts.items()}
-        forward = model.tuned_pass(list(encoded.values())) if self.in_own_dtype else Float32Pass(model.anatomy)
+        forward = model.tuned_pass(list(encoded.values())) if self.in_own_dtype else PlainPass(model.anatomy)
         for keys, residual in self._batcher.run(forward, encoded):
             release_sources(encoded[key] for key in keys)
             yield dict(zip(keys, make_entries(model.head, residual), strict=True))
@@ -64,7 +69,7 @@ class _Generation(Task):
         if limit < 1:
             raise InterpError("A generated reply needs at least one token.")
         super().__init__(model, answers, kind + repr((limit, answers, model.net.generation_config.to_diff_dict())))
-        self._limit, self._free = limit, free
+        self._limit, self.free = limit, free
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         for key, placement in prompts.items():
@@ -78,7 +83,7 @@ class _Generation(Task):
     def _generate(self, prompt: Encoded) -> Entry: ...
 
     def _placement(self, prompt: Prompt) -> Placement:
-        return Placement(self.model.chat, prompt, self.answers, self._limit, self._free)
+        return Placement(self.model.chat, prompt, self.answers, self._limit, self.free)
 
 
 class ToLabel(_Generation):
@@ -102,7 +107,7 @@ class Reply(_Generation):
 
     def __init__(self, model: Model, answers: Answers, limit: int, free: bool, batcher: Batcher) -> None:
         super().__init__(model, answers, limit, free, kind="reply ")
-        self._batcher, self._opened = batcher, model.chat.opened_reasoning() if free else ""
+        self._batcher = batcher
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         bare = {key: placement.bare for key, placement in prompts.items()}
@@ -114,9 +119,10 @@ class Reply(_Generation):
 
     def written(self, entry: Entry) -> Written:
         chat, tokens = self.model.chat, entry["tokens"].tolist()
-        text = chat.decode(tokens)[len(chat.decode(tokens[:1])) :]
-        opening = "" if self._free else chat.opening(self.answers)
-        return Written(opening + text, cut_off=len(tokens) > self._limit, opened=self._opened)
+        cut_off = len(tokens) > self._limit
+        if not self.free:
+            return Written(chat.continued(self.answers, tokens[1:]), cut_off)
+        return Written(chat.decode(tokens)[len(chat.decode(tokens[:1])) :], cut_off, chat.template.opened)
 
     def _generate(self, prompt: Encoded) -> Entry:
         return self._entry(

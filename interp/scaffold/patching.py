@@ -134,13 +134,13 @@ def localise(
     def layers_with(part: str) -> list[int]:
         return [layer for layer in range(1, model.n_layers + 1) if Site(layer, part).module(model.anatomy) is not None]
 
-    heads = range(getattr(model.anatomy.config, "num_attention_heads", 0))
+    heads = [(layer, head) for layer, parts in enumerate(model.anatomy.parts, 1) for head in range(parts.n_heads)]
     places: list[tuple[str, str, int, int | None]] = [
         *(("answer", "residual", layer, None) for layer in range(model.n_layers + 1)),
         # Nothing reads the record's last layer.
         *(("record", "residual", layer, None) for layer in range(model.n_layers) if both_have_record),
         *(("answer", part, layer, None) for part in ("attention", "mlp") for layer in layers_with(part)),
-        *(("answer", "head", layer, head) for layer in layers_with("heads") for head in heads),
+        *(("answer", "head", layer, head) for layer, head in heads),
     ]
     edits = [
         model.patch(treated, layers=layer, at=at, part=part if head is None else "attention", head=head)

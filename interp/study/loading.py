@@ -14,7 +14,7 @@ from interp.cohort.render import RecordFormat
 from interp.cohort.spec import FolderSpec, TableSpec
 from interp.cohort.synthetic import synthetic_table
 from interp.errors import InterpError, some, suggest
-from interp.prompts.prompt import Answers
+from interp.prompts.prompt import Answers, check_image_position
 from interp.study.imaging import Imaging
 from interp.study.spec import read_spec
 from interp.study.study import Study, how_to_change
@@ -32,12 +32,13 @@ def load_study(
     *,
     format: str | None = None,
     scans: str | None = None,
+    image_position: str | None = None,
     check: bool = True,
 ) -> Study:
     """Load a study file, or a built-in study by name. Its tables and images are beside it, or in `data`.
 
-    `format` and `scans` replace the study's own. With `check=False`, a study whose records leak can be looked at, but
-    gives no prompts.
+    `format`, `scans` and `image_position` replace the study's own. With `check=False`, a study whose records leak can
+    be looked at, but gives no prompts.
     """
     builtin = builtin_studies()
     is_builtin = isinstance(source, str) and source in builtin
@@ -78,6 +79,7 @@ def load_study(
         synthetic=spec.synthetic,
         sources=(path, *sources, *(folder / name for name in (spec.mri.atlas, spec.mri.labels) if name)),
         builtin=is_builtin,
+        image_position=check_image_position(image_position or spec.prompt.image_position),
         swap=spec.mri.swap,
         imaging=Imaging(cohort, scans, folder, spec.mri, spec.split) if has_scans else None,
     )

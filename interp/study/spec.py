@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
@@ -48,6 +48,7 @@ class WordingSpec(Section):
 class PromptSpec(WordingSpec):
     opening: str = OPENING
     closing: str = CLOSING
+    image_position: Literal["first", "last"] = "first"
 
 
 class ParaphraseSpec(WordingSpec):

@@ -16,7 +16,7 @@ from interp.mri.batch import Spreader
 from interp.mri.measurement import PLOT
 from interp.prompts.drawing import landscape
 from interp.prompts.mixes import PAPER, mixed
-from interp.prompts.prompt import Answers, Prompt
+from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt
 from interp.prompts.wording import DRAWING, OTHER_PLOT, Condition, Wording
 from interp.store.location import store_path
 from interp.study.imaging import Imaging, Scanned
@@ -42,6 +42,7 @@ class Study:
     synthetic: bool
     sources: tuple[Path, ...]
     builtin: bool = False
+    image_position: str = FIRST
     swap: str = DRAWING
     imaging: Imaging | None = None
     store: Path | None = None
@@ -126,6 +127,11 @@ class Study:
         self, wording: Wording, subjects: Sequence[str], records: Iterable[str], condition: Condition
     ) -> Iterator[Prompt]:
         labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
+        # An opening that is empty, or starts with a space, goes on from the text.
+        layout: Any = {
+            "image_position": self.image_position,
+            "ending": BLANK_LINE * bool(self.answers.opening[:1].strip()),
+        }
         store = store_path(self.store)
         own = self._imaging().own(subjects, store) if condition.needs_scan else {}
         plotted = self._imaging().others(subjects, store) if condition.picture == OTHER_PLOT else own
@@ -138,7 +144,7 @@ class Study:
             parcellation = own[subject].measurement.text() if condition.parcellation else ""
             text = wording.prompt(condition, record, labels, parcellation)
             under = partial(self._prompt_under, wording, subject, record)
-            yield replace(text, images=images, image_options=self.image_options, under=under)
+            yield replace(text, images=images, image_options=self.image_options, under=under, **layout)
 
     def _prompt_under(self, wording: Wording, subject: str, record: str, name: str) -> Prompt:
         return next(self._prompts(wording, [subject], [record], self.reworded(name, wording) or self.condition(name)))

@@ -13,15 +13,16 @@ def noise_image(seed, size=(70, 60)):
 
 def inputs_for(processor, prompt, reply):
     if processor.chat_template is None:
-        return dict(processor("\n\n".join(filter(None, [prompt.system, prompt.user, reply])), return_tensors="pt"))
+        text = "\n\n".join(filter(None, [prompt.system, prompt.user])) + prompt.ending + reply
+        return dict(processor(text, return_tensors="pt"))
     multimodal = hasattr(processor, "image_processor")
     messages = []
     for role, text in (("system", prompt.system), ("user", prompt.user), ("assistant", reply)):
         images = [{"type": "image", "image": image} for image in prompt.images if role == "user"]
+        parts = [{"type": "text", "text": text}]
+        parts = images + parts if prompt.image_position == "first" else parts + images
         if text:
-            messages.append(
-                {"role": role, "content": [{"type": "text", "text": text}, *images] if multimodal else text}
-            )
+            messages.append({"role": role, "content": parts if multimodal else text})
     options = {"processor_kwargs": dict(prompt.image_options)} if prompt.image_options else {}
     return dict(
         processor.apply_chat_template(

@@ -3,9 +3,11 @@
 import functools
 import json
 
+import pytest
 import torch
 import transformers as tf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
 from interp.prompts.wording import DEFAULT
 
@@ -87,6 +89,20 @@ def qwen3_vl():
     classes = tf.Qwen3VLConfig, tf.Qwen3VLProcessor, tf.Qwen3VLVideoProcessor
     vision = {"deepstack_visual_indexes": [0, 1], "num_position_embeddings": 16}
     return _qwen(*classes, {"rope_parameters": dict(MROPE), "head_dim": 8}, vision, patch=16)
+
+
+def qwen3_5():
+    """Linear attention in two of its three blocks."""
+    classes = tf.Qwen3_5Config, tf.Qwen3VLProcessor, tf.Qwen3VLVideoProcessor
+    text = {"rope_parameters": MROPE | {"partial_rotary_factor": 1.0}, "head_dim": 8}
+    text |= {"layer_types": ["linear_attention", "full_attention", "linear_attention"]}
+    text |= {
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    }
+    return _qwen(*classes, text, {"num_position_embeddings": 16}, patch=16)
 
 
 def llava_onevision1_5():
@@ -173,6 +189,64 @@ def gemma3():
     return config, tf.Gemma3Processor(images, tok, template("<start_of_image>", start="<s>"), image_seq_length=4)
 
 
+def gemma4():
+    """Embeddings for each layer, heads that differ by layer, and a last block that borrows an earlier one's keys."""
+    marks = {"boi_token": "<|image>", "eoi_token": "<image|>", "image_token": "<|image|>"}
+    marks |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
+    tok = tokenizer(["<|video|>"], adds_bos=True, **marks)
+    text = text_config(tok, head_dim=8, global_head_dim=16, num_global_key_value_heads=1, attention_k_eq_v=True)
+    text |= {"layer_types": ["full_attention", "sliding_attention", "full_attention"], "sliding_window": WINDOW}
+    text |= {"vocab_size_per_layer_input": text["vocab_size"], "hidden_size_per_layer_input": 8}
+    text |= {"num_kv_shared_layers": 1, "use_bidirectional_attention": "vision", "final_logit_softcapping": 30.0}
+    vision = {"num_key_value_heads": 2, "head_dim": 8, "patch_size": 4, "pooling_kernel_size": 1}
+    config = tf.Gemma4Config(
+        text_config=text,
+        vision_config=VIT | vision | {"position_embedding_size": 64},
+        video_token_id=tok.convert_tokens_to_ids("<|video|>"),
+        **{f"{name}_token_id": getattr(tok, f"{name}_token_id") for name in ("boi", "eoi", "image", "audio")},
+    )
+    images = tf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70, pooling_kernel_size=1)
+    others = tf.Gemma4AudioFeatureExtractor(), images, tok, tf.Gemma4VideoProcessor()
+    return config, tf.Gemma4Processor(*others, template("<|image|>", start="<s>"))
+
+
+def llama4():
+    """Experts in every second block, and chunked attention."""
+    marks = [
+        "<|image_start|>",
+        "<|image_end|>",
+        "<|patch|>",
+        "<|image|>",
+        "<|tile_x_separator|>",
+        "<|tile_y_separator|>",
+    ]
+    tok = tokenizer(marks, adds_bos=True)
+    text = {"head_dim": 8, "num_local_experts": 2, "interleave_moe_layer_step": 2, "intermediate_size_mlp": 48}
+    text |= {"attention_chunk_size": WINDOW, "no_rope_layers": [1, 0, 1]}
+    vision = {"image_size": 32, "patch_size": 8, "intermediate_size": 64, "vision_output_dim": 24}
+    config = tf.Llama4Config(
+        text_config=text_config(tok, **text),
+        vision_config=VIT | vision | {"projector_input_dim": 24, "projector_output_dim": 24},
+        image_token_index=tok.convert_tokens_to_ids("<|patch|>"),
+    )
+    images = tf.Llama4ImageProcessor(size={"height": 32, "width": 32}, max_patches=2)
+    return config, tf.Llama4Processor(images, tok, 8, chat_template=template("<|image|>", start="<s>"))
+
+
+def mllama():
+    """A fourth block attends to the image, and runs only if there is one."""
+    tok = tokenizer(["<|image|>", "<|python_tag|>"], adds_bos=True)
+    vision = {"hidden_size": 16, "intermediate_size": 24, "attention_heads": 2, "image_size": 32, "patch_size": 8}
+    vision |= {"num_hidden_layers": 1, "num_global_layers": 1, "intermediate_layers_indices": [0]}
+    config = tf.MllamaConfig(
+        text_config=text_config(tok, num_hidden_layers=4, cross_attention_layers=[1]),
+        vision_config=vision | {"vision_output_dim": 32},
+        image_token_index=tok.convert_tokens_to_ids("<|image|>"),
+    )
+    images = tf.MllamaImageProcessor(size={"height": 32, "width": 32})
+    return config, tf.MllamaProcessor(images, tok, template("<|image|>", start="<s>"))
+
+
 def _text_only(make, chat=True):
     tok = tokenizer(adds_bos=True)
     tok.chat_template = template(start="<s>") if chat else None
@@ -190,6 +264,10 @@ VLMS = {
     "idefics3": lambda: _smolvlm("Idefics3"),
     "smolvlm": lambda: _smolvlm("SmolVLM"),
     "gemma3": gemma3,
+    "gemma4": gemma4,
+    "qwen3_5": qwen3_5,
+    "llama4": llama4,
+    "mllama": mllama,
 }
 LONGROPE = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
 TEXT_CONFIGS = {
@@ -202,6 +280,8 @@ TEXT_CONFIGS = {
     "gemma2": lambda tok: tf.Gemma2Config(
         **_windowed(tok, final_logit_softcapping=3.0, attn_logit_softcapping=2.0), attn_implementation="eager"
     ),
+    # Attention and MLP side by side, under other names.
+    "gpt_neox": lambda tok: tf.GPTNeoXConfig(**text_config(tok, num_key_value_heads=4)),
     # Scaled logits.
     "granite": lambda tok: tf.GraniteConfig(**text_config(tok, logits_scaling=4.0)),
     # A convolution in place of attention, which would carry one packed prompt into the next.
@@ -216,6 +296,8 @@ FAMILIES = [*VLMS, *TEXT_CONFIGS]
 
 def build(family, seed=0):
     """A model and its processor. Norm weights are random too: all ones would hide a norm applied twice."""
+    if family not in CONFIG_MAPPING_NAMES:
+        pytest.skip(f"transformers {tf.__version__} has no {family}")
     if family in VLMS:
         (config, processor), auto = VLMS[family](), tf.AutoModelForImageTextToText
     else:

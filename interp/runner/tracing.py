@@ -1,4 +1,4 @@
-"""The loaded weights as an nnsight model, with a study's prompts ready to trace."""
+"""A study's prompts, ready to trace in nnsight."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,13 +6,14 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from interp.errors import InterpError
 from interp.model.edits import IMAGE
+from interp.model.envoy import as_envoy
 from interp.model.head import log_odds
 from interp.model.model import Model
 from interp.model.passes import model_inputs
 from interp.model.placing import Placement
 from interp.model.sites import Site
+from interp.runner.runner import Runner
 from interp.study.study import Study
 
 
@@ -43,13 +44,13 @@ class Traced:
         """The study's patients under a condition, with the tokens that `capture` runs."""
         study = self._study.for_conditions([condition])
         patients = study.patients(limit)
-        for row, prompt in zip(
-            patients.to_dict("records"), study.prompts(patients, study.condition(condition)), strict=True
-        ):
+        prompts = Runner(self._own).as_answered(study.prompts(patients, study.condition(condition)), study.answers)
+        for row, prompt in zip(patients.to_dict("records"), prompts, strict=True):
             placement = Placement(self._own.chat, prompt, study.answers)
             names = [*prompt.spans, *([IMAGE] if prompt.images else [])]
             spans = {name: placement.positions(name).tolist() for name in names}
-            inputs = model_inputs(self._own.anatomy, placement.bare)
+            with self._own.computing():
+                inputs = model_inputs(self._own.anatomy, placement.bare)
             yield TracePrompt(row["subject"], row["label"], row["fitting"], inputs, spans, len(placement.bare) - 1)
 
     def log_odds(self, residual: Tensor) -> Tensor:
@@ -60,12 +61,4 @@ class Traced:
 
 def to_nnsight(model: Model, study: Study) -> Traced:
     """Wrap the weights that are already loaded; nothing is copied."""
-    try:
-        from nnsight import TransformersModel
-    except ImportError as error:
-        raise InterpError('This needs the nnsight extra: pip install ".[nnsight]" in the checkout.') from error
-    if model.chat.takes_images:
-        wrapped = TransformersModel(model.net, task="image-text-to-text", processor=model.processor)
-    else:
-        wrapped = TransformersModel(model.net, task="text-generation", tokenizer=model.processor)
-    return Traced(model, study, wrapped)
+    return Traced(model, study, as_envoy(model))
