@@ -18,6 +18,7 @@ from interp.runner.endpoint import EndpointRunner
 from interp.runner.runner import Runner
 from interp.runner.spread import ClusterRunner
 from interp.runner.tally import Tally
+from interp.runner.unfinished import whole_job
 
 Done = TypeVar("Done")
 
@@ -41,16 +42,17 @@ def with_each_model(
             return job(runner, spec)
 
     done, failures = {}, {}
-    for spec, loaded in specs:
-        try:
-            done[spec.title] = run(spec, loaded)
-        except Exception as error:
-            failures[spec.title] = describe(error)
-        if len(specs) > 1:
-            if spec.title in failures:
-                log.warning("%s failed: %s", spec.title, failures[spec.title])
-            gc.collect()
-            torch.cuda.empty_cache()
+    with whole_job() as whole:
+        for spec, loaded in specs:
+            try:
+                done[spec.title] = run(spec, loaded)
+            except Exception as error:
+                failures[spec.title], whole.has_failed = describe(error), True
+            if len(specs) > 1:
+                if spec.title in failures:
+                    log.warning("%s failed: %s", spec.title, failures[spec.title])
+                gc.collect()
+                torch.cuda.empty_cache()
     if not done:
         raise InterpError(("Every model failed. The first: " if len(specs) > 1 else "") + next(iter(failures.values())))
     return done, failures

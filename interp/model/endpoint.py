@@ -2,11 +2,11 @@
 
 import base64
 import io
-import ipaddress
 import json
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,10 +14,12 @@ from urllib.parse import urlsplit
 import xxhash
 
 from interp.errors import InterpError
+from interp.model.completion import Completion, read_completion
+from interp.model.connection import is_loopback, open_client
 from interp.model.spec import ModelSpec
 from interp.prompts.images import open_image
 from interp.prompts.prompt import ZERO_WIDTH_SPACE, Prompt
-from interp.prompts.replies import Written
+from interp.prompts.replies import THINKING_TOKENS, TOKENS, after_reasoning
 
 # The server's tokenizer is unknown, so whatever looks like a control token is broken up.
 _CONTROL = re.compile(r"(?=<[^<>\s]{1,60}>|\[/?(?:INST|IMG|THINK|SYSTEM_PROMPT|TOOL)\w*])(.)")
@@ -26,13 +28,27 @@ _OURS = ("model", "messages", "stream", "n")
 _ASKS_IF_EMPTY = 3
 # A content filter blocks one request, and its silence is the reply.
 _FILTERED = ("content_filter", "content_policy_violation")
+# Hosted models may reason unseen for far longer than THINKING_TOKENS, and take limits of this size.
+_HIDDEN_REASONING_TOKENS = 32768
+TEMPERATURE, TEMPLATE_SWITCH = "temperature", "chat_template_kwargs"
+_REFUSAL = re.compile(r"(?:un|not |n't )support|unknown|unrecogni[sz]ed|not (?:allow|permitt)ed|deprecated|invalid")
+_BAD_REQUEST = (400, 422)
 _ADVICE = {
-    400: "It may not take images, a prompt this long, or one of the request's settings.",
-    401: "Set {variable} to its key.",
-    403: "Set {variable} to a key that may use this model.",
+    **dict.fromkeys(_BAD_REQUEST, "It may not take images, this many tokens, or one of the request's settings."),
+    401: "Name the environment variable that holds its key with --key-variable. Unless it is named there, "
+    "OPENAI_API_KEY goes to OpenAI alone.",
+    403: "Name a key that may use this model with --key-variable.",
     404: "Check the model's name, and that the address ends in /v1.",
     429: "Lower --concurrency, or run again later.",
 }
+
+
+class _BadRequestError(InterpError):
+    """`names` has the settings that the server says it refuses."""
+
+    def __init__(self, message: str, names: Sequence[str]) -> None:
+        super().__init__(message)
+        self.names = names
 
 
 def check_address(spec: ModelSpec) -> str:
@@ -46,22 +62,17 @@ def check_address(spec: ModelSpec) -> str:
         raise InterpError("An endpoint is an address such as http://localhost:8000/v1.")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise InterpError(
-            f"An endpoint's address is stored with the results, so it takes no password or query. Put the key in "
-            f"{spec.key_variable}."
+            "An endpoint's address is stored with the results, so it takes no password or query. Put the key in an "
+            "environment variable, and name that with --key-variable."
         )
-    if not spec.allow_remote and not _is_loopback(host):
+    if not spec.allow_remote and not is_loopback(host):
+        # A grid file may name any variable, so whoever allows its hosts is told which.
+        key = f", and the key in {spec.key_variable}" if (spec.key_variable or "") in os.environ else ""
         raise InterpError(
-            f"The endpoint {host} is not this machine, and would get the records and images. If your data-use "
+            f"The endpoint {host} is not this machine, and would get the records and images{key}. If your data-use "
             "agreement allows that, pass --allow-remote."
         )
     return host
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 class Endpoint:
@@ -71,26 +82,17 @@ class Endpoint:
         self.spec, self._host = spec, check_address(spec)
         if ours := [name for name in _OURS if name in spec.request]:
             raise InterpError(f"An endpoint's request cannot set {ours[0]!r}.")
-        try:
-            import openai
-        except ImportError as error:
-            raise InterpError(
-                'Endpoints need the endpoint extra: pip install ".[endpoint]" in the checkout.'
-            ) from error
-        key = os.environ.get(spec.key_variable, "").strip() or "none"
-        if not re.fullmatch(r"[!-~]+", key):
-            raise InterpError(f"The key in {spec.key_variable} has a space or a character that no key has.")
-        # A redirect, or a proxy from the environment, would take records to a host that nobody named.
-        http = openai.DefaultHttpxClient(follow_redirects=False, trust_env=not _is_loopback(self._host))
-        self._client = openai.OpenAI(
-            base_url=spec.endpoint, api_key=key, max_retries=spec.retries, timeout=spec.timeout, http_client=http
-        )
+        self._client = open_client(spec, self._host)
+        # What requests have shown about the server so far.
+        self._accepted: set[str] = set()
+        self._refused: set[str] = set()
+        self._needs_room = False
 
     def describe(self) -> dict[str, Any]:
         spec = self.spec
         return {"name": spec.model, "revision": spec.revision, "endpoint": spec.endpoint, "request": spec.request}
 
-    def fingerprint(self) -> str:
+    def identity(self) -> str:
         """A server's weights cannot be seen, so its address and the model's name and revision stand for them."""
         spec = self.spec
         return digest([str(spec.endpoint).rstrip("/"), spec.model, spec.revision])
@@ -104,58 +106,101 @@ class Endpoint:
     def _body(self, prompt: Prompt, urls: list[str], tokens: int) -> dict[str, Any]:
         system, user = (_CONTROL.sub(rf"\1{ZERO_WIDTH_SPACE}", text) for text in (prompt.system, prompt.user))
         pictures = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-        content = [{"type": "text", "text": user}, *pictures] if pictures else user
+        content = prompt.in_order({"type": "text", "text": user}, pictures) if pictures else user
         messages = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": content}]
         limit = {} if "max_tokens" in self.spec.request else {"max_completion_tokens": tokens}
-        return {"messages": messages, "temperature": 0, **limit, **self.spec.request}
+        # Templates know the switch under one of two names, and ignore the other.
+        thinking = self.spec.thinking
+        switch = {} if thinking is None else {TEMPLATE_SWITCH: {"enable_thinking": thinking, "thinking": thinking}}
+        return {"messages": messages, TEMPERATURE: 0, **limit, **switch, **self.spec.request}
 
-    def ask(self, body: dict[str, Any]) -> Written:
+    def may_exceed(self, tokens: int) -> bool:
+        """Whether a limit is one of our defaults, which gives way to reasoning. The user's own limit does not."""
+        is_chosen = self.spec.tokens or self.spec.request.keys() & {"max_tokens", "max_completion_tokens"}
+        return not is_chosen and tokens in (TOKENS, THINKING_TOKENS)
+
+    def ask(self, body: dict[str, Any], tokens: int) -> Completion:
         """A reply may be empty. A request that fails even after the client's retries is an error, not a reply."""
-        for _ in range(_ASKS_IF_EMPTY):
-            if not is_empty(reply := self._ask_once(body)):
-                break
+        reply = self._ask_with_room(body, tokens) if self.may_exceed(tokens) else self._ask_within(body, tokens)
+        limit = f"{reply.tokens:,} tokens"
+        if reply.cut_off and reply.hides_reasoning:
+            raise InterpError(
+                f"The model at {self._host} reasons unseen, and {limit} left it no room to answer. Raise --tokens."
+            )
+        is_cut_short = reply.cut_off and after_reasoning(reply.text) is None and not self.may_exceed(tokens)
+        if is_cut_short and self.spec.thinking is False:
+            raise InterpError(
+                f"The model at {self._host} reasons although thinking is off, and {limit} left it no room to answer. "
+                "Raise --tokens, or leave it out."
+            )
         return reply
 
-    def _ask_once(self, body: dict[str, Any]) -> Written:
+    def _ask_with_room(self, body: dict[str, Any], tokens: int) -> Completion:
+        def ask(limit: int) -> Completion:
+            return self._ask_within(body | {"max_completion_tokens": limit}, limit)
+
+        reply = ask(THINKING_TOKENS if self._needs_room else tokens)
+        if reply.cut_off and reply.tokens != THINKING_TOKENS:
+            # A text with fewer bytes than tokens was not all that the model wrote.
+            is_starved = reply.reasoned or len(reply.text.encode()) < tokens
+            # A template may open the reasoning unseen, so only a longer reply tells thinking from rambling.
+            try:
+                longer = ask(THINKING_TOKENS)
+            except _BadRequestError:
+                if is_starved:
+                    raise
+                return reply
+            if is_starved or longer.reasoned:
+                reply, self._needs_room = longer, True
+        return ask(_HIDDEN_REASONING_TOKENS) if reply.cut_off and reply.hides_reasoning else reply
+
+    def _ask_within(self, body: dict[str, Any], tokens: int) -> Completion:
+        for _ in range(_ASKS_IF_EMPTY):
+            if not (reply := self._ask_without(body, frozenset(self._refused))).is_empty:
+                break
+        return replace(reply, tokens=tokens)
+
+    def _ask_without(self, body: dict[str, Any], refused: frozenset[str]) -> Completion:
+        """A setting of ours counts as refused once a request has failed with it, and passed without it."""
+        sent = {name: value for name, value in body.items() if name not in refused}
+        try:
+            reply = self._post(sent)
+        except _BadRequestError as error:
+            # Some servers do not say which field they do not know. Greedy decoding is given up only on their word.
+            for name in (*error.names, TEMPLATE_SWITCH):
+                if name in sent and name not in self.spec.request and name not in self._accepted:
+                    return self._ask_without(body, refused | {name})
+            raise
+        if not reply.is_empty:
+            self._accepted.update(sent)
+            self._refused.update(refused)
+        return replace(reply, refused=sorted(refused))
+
+    def _post(self, body: dict[str, Any]) -> Completion:
         import openai
 
         rest = {name: value for name, value in body.items() if name != "messages"}
+        refused = None
         # No error is chained or quoted: servers repeat the prompt, and part of the key, in theirs.
         try:
-            response = self._client.chat.completions.create(
-                model=self.spec.model, messages=body["messages"], extra_body=rest
+            return read_completion(
+                self._client.chat.completions.create(model=self.spec.model, messages=body["messages"], extra_body=rest)
             )
-            if response.choices == []:
-                return Written("")
-            choice = response.choices[0]
-            text = _text_of(choice.message)
-            return Written(text.encode(errors="replace").decode(), cut_off=choice.finish_reason == "length")
         except openai.APIStatusError as error:
             if error.code in _FILTERED:
-                return Written("")
-            advice = _ADVICE.get(error.status_code, "See its log.").format(variable=self.spec.key_variable)
-            cause = f"answered with status {error.status_code}. {advice}"
+                return Completion()
+            if error.status_code in _BAD_REQUEST:
+                said = str(error.param or (error.message if _REFUSAL.search(error.message.lower()) else "")).lower()
+                refused = [name for name in (TEMPLATE_SWITCH, TEMPERATURE) if name in said]
+            cause = f"answered with status {error.status_code}. {_ADVICE.get(error.status_code, 'See its log.')}"
         except openai.APITimeoutError:
             cause = f"gave no answer within {self.spec.timeout:g} s. Raise --timeout, or lower --concurrency."
         except openai.APIConnectionError:
             cause = "cannot be reached. Check its address, and that it runs."
         except (openai.APIError, AttributeError, KeyError, TypeError, ValueError):
             cause = "did not answer with a chat completion. Check that the address ends in /v1."
-        raise InterpError(f"The endpoint {self._host} {cause} Finished replies are kept.")
-
-
-def is_empty(reply: Written) -> bool:
-    """One that was cut off is not: the server may have spent its tokens on reasoning that it does not show."""
-    return not (reply.text.strip() or reply.cut_off)
-
-
-def _text_of(message: Any) -> str:
-    """With the reasoning, which some servers give apart, put back in its block."""
-    content = message.content or getattr(message, "refusal", None) or ""
-    if isinstance(content, list):
-        content = "".join(part["text"] for part in content if part.get("type") == "text")
-    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
-    return f"<think>{reasoning}{'</think>' * bool(content)}{content}" if reasoning else content
+        message = f"The endpoint {self._host} {cause} Finished replies are kept."
+        raise InterpError(message) if refused is None else _BadRequestError(message, refused)
 
 
 def digest(value: Any) -> str:

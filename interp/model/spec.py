@@ -18,7 +18,9 @@ class ModelSpec:
     limit on a reply. `gpus` overrides a cluster's GPUs per worker.
 
     With an `endpoint`, `model` is the server's name for it, and `request` is added to each request's body.
-    `allow_remote` lets patients' records go to a host other than this machine.
+    `allow_remote` lets patients' records go to a host other than this machine. `key_variable` names the environment
+    variable with the server's key; without it only OpenAI gets one. A `revision` vouches for the server's weights, so
+    that stored replies are used again.
     """
 
     model: str
@@ -34,7 +36,7 @@ class ModelSpec:
     gpus: float | None = None
     endpoint: str | None = None
     allow_remote: bool = False
-    key_variable: str = "OPENAI_API_KEY"
+    key_variable: str | None = None
     concurrency: int = 8
     retries: int = 6
     timeout: float = 300

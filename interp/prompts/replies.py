@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from interp.prompts.prompt import Answers
 
+# The default limits on a reply, without and with reasoning.
+TOKENS, THINKING_TOKENS = 512, 4096
 # What starts a reasoning block, and the text that closes it and leads to the answer.
 REASONING_MARKS: dict[str, str] = {
     "<think>": "</think>",  # Qwen, GLM, DeepSeek and most others

@@ -25,7 +25,7 @@ def write_faces(folder, identities=3):
 def seen(body):
     """A request's text, and the identity and expression of each of its images."""
     (message,) = body["messages"]
-    text, *pictures = message["content"]
+    *pictures, text = message["content"]
     images = (Image.open(io.BytesIO(base64.b64decode(one["image_url"]["url"].partition(",")[2]))) for one in pictures)
     colours = [image.getpixel((0, 0)) for image in images]
     return text["text"], [(red // 5, EXPRESSIONS[green // 100]) for red, green, _ in colours]

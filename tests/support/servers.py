@@ -6,6 +6,9 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from interp import Answers, ModelSpec, Prompt
+from interp.runner.endpoint import EndpointRunner
+
 
 def free_port():
     with socket.socket() as probe:
@@ -13,8 +16,9 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def completion(text, reason="stop"):
-    return 200, {"choices": [{"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": text}}]}
+def completion(text, reason="stop", **fields):
+    choice = {"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": text}}
+    return 200, {"choices": [choice], **fields}
 
 
 @contextmanager
@@ -28,6 +32,7 @@ def mock_server(answer):
                 times = server.bodies.count(body)
                 server.bodies.append(body)
                 server.keys.add(self.headers["Authorization"])
+                server.headers.update(self.headers.items())
             status, reply, *headers = answer(body, times)
             data = reply.encode() if isinstance(reply, str) else json.dumps(reply).encode()
             self.send_response(status)
@@ -44,9 +49,25 @@ def mock_server(answer):
     server.server_bind()
     server.server_activate()
     server.bodies, server.keys, server.url = [], set(), f"http://127.0.0.1:{server.server_port}/v1"
+    server.headers = set()
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     try:
         yield server
     finally:
         server.shutdown()
         server.server_close()
+
+
+def replies_of(server, texts, tokens=512, **options):
+    """A new runner's replies to prompts with these texts, and the runner."""
+    runner = EndpointRunner(ModelSpec("m", endpoint=server.url, retries=0, **options))
+    return write(runner, texts, tokens), runner
+
+
+def write(runner, texts, tokens=512):
+    return runner.write(map(Prompt, texts), len(texts), Answers("Yes", "No"), tokens, free=True)
+
+
+def text_of(body):
+    content = body["messages"][-1]["content"]
+    return content if isinstance(content, str) else next(part["text"] for part in content if "text" in part)
