@@ -102,8 +102,9 @@ class EndpointRunner(Tally):
         name = f"endpoint-{self._endpoint.identity()}"
         if self._spec.revision:
             return Store(self.store, name)
-        texts = [(prompt.system, prompt.user, len(prompt.images)) for prompt in prompts]
-        store = Store(self.store, f"{name}-unfinished-{digest([texts, self._endpoint.bodies(prompts[:1], tokens)])}")
+        asked = [(one.system, one.user, [path for path in one.images if isinstance(path, Path)]) for one in prompts]
+        settings = self._endpoint.bodies([Prompt("")], tokens)
+        store = Store(self.store, f"{name}-unfinished-{digest([asked, settings])}")
         self._unfinished.add(store.folder)
         with whole_job() as job:
             job.folders.add(store.folder)
