@@ -10,7 +10,7 @@ import interp
 from interp import Answers, Prompt
 from interp.model import checks, decoding
 from interp.runner import batching
-from tests.support import tiny
+from tests.support import spies, tiny
 from tests.support.reference import LABEL_PAIRS, inputs_for, noise_image
 
 ANSWERS = Answers(*LABEL_PAIRS[0])
@@ -29,8 +29,6 @@ def prompts_for(model):
 
 def plain_tokens(net, processor, prompt):
     inputs = {name: value.to(net.device) for name, value in inputs_for(processor, prompt, "").items()}
-    if processor.chat_template is None:
-        inputs = processor(f"{prompt.system}\n\n{prompt.user}\n\n", return_tensors="pt")
     return net.generate(**inputs, max_new_tokens=TOKENS, do_sample=False)[0, inputs["input_ids"].shape[1] :].tolist()
 
 
@@ -61,7 +59,7 @@ def test_replies_are_those_of_generate(family):
     written = assert_same_as_generate(model, prompts)
     assert not all(one.cut_off for one in written)
     batched = [checks.BATCHED_REPLIES, *[checks.IMAGE_REPLIES] * model.chat.takes_images]
-    assert all(map(model._uses, batched)) == (family not in ("gemma2", "lfm2", "phi3"))
+    assert all(map(model._uses, batched)) == (family not in ("gemma2", "lfm2", "phi3", "qwen3_5", "llama4", "mllama"))
     assert not model.is_hooked()
 
 
@@ -76,8 +74,7 @@ def test_replies_on_cuda(family):
 def test_a_batch_is_one_pass_a_token_and_a_shared_prefix_is_computed_once(tiny_model, monkeypatch):
     model = tiny_model("llama")
     model.doctor()
-    widths, forward = [], model.net.forward
-    monkeypatch.setattr(model.net, "forward", lambda **kw: widths.append(kw["input_ids"].shape[1]) or forward(**kw))
+    widths = spies.widths(monkeypatch, model.anatomy.blocks[0])
     prompts = [Prompt("Patient record: " * 40 + str(age)) for age in range(8)]
     interp.Runner(model).write(prompts, 8, ANSWERS, 5, free=True)
     assert widths[1:] == [8] * 5
@@ -96,7 +93,7 @@ def test_small_batches_and_lack_of_memory_change_nothing(monkeypatch):
         start(self, lengths, *rest)
 
     monkeypatch.setattr(decoding._Rows, "__init__", scarce)
-    monkeypatch.setattr(batching, "_CPU_BYTES", 300 * decoding.bytes_per_token(model.anatomy))
+    monkeypatch.setattr(batching, "_CPU_BYTES", 300 * decoding.bytes_per_token(model.anatomy, torch.float32))
     assert_same_as_generate(model, prompts, token_budget=16)
     assert 2 < sizes[0] < len(prompts)
 
@@ -116,11 +113,11 @@ def test_wrong_positions_fail_the_check(monkeypatch):
     assert not model.checks[checks.IMAGE_REPLIES].passed
 
 
-@pytest.mark.parametrize("family", tiny.VLMS)
+@pytest.mark.parametrize("family", sorted(tiny.VLMS.keys() - {"mllama"}))
 def test_a_repeated_image_is_encoded_once(family, tiny_model, monkeypatch):
     model = tiny_model(family)
     model.doctor()
-    calls, owner = [], type(model.net.base_model)
+    calls, owner = [], type(model.net if family == "llama4" else model.net.base_model)
     encode = owner.get_image_features
     counted = functools.wraps(encode)(lambda *args, **kw: calls.append(1) or encode(*args, **kw))
     monkeypatch.setattr(owner, "get_image_features", counted)

@@ -9,7 +9,7 @@ import torch
 import interp
 from interp import InterpError
 from interp.cohort.sampling import subject_digest
-from tests.support import by_hand, tiny
+from tests.support import by_hand, spies, tiny
 from tests.support.reference import inputs_for
 from tests.support.scripted import scripted
 from tests.test_edits import ANSWERS, RECORDS, V, prompt_for
@@ -42,7 +42,7 @@ def test_no_hook_survives_an_exception_or_an_interrupt(job, error, demo, monkeyp
         raise error
 
     with monkeypatch.context() as patch, pytest.raises(error):
-        patch.setattr(net.model.layers[1].mlp, "forward", fail)
+        spies.before_calls(patch, [net.model.layers[1].mlp], fail)
         with model.steer(V, layers=[0, 3]), model.project_out(V, layers=2, at="all"):
             jobs[job]()
     assert hooks_on(net) == before and not model.edits.in_force.edits
@@ -150,7 +150,7 @@ def test_another_models_direction_is_refused_with_the_reason_unless_transferred(
     with pytest.raises(InterpError, match="cannot be transferred"):
         other.steer(replace(fitted, vector=np.ones(48, dtype=np.float32)), transfer=True)
 
-    halved = interp.load_model(tiny.build("llama")[0].bfloat16(), processor=processor)
+    halved = interp.load_model(tiny.build("llama")[0].bfloat16(), processor=processor, dtype="bfloat16")
     with pytest.raises(InterpError, match="in float32, and this model is in bfloat16"), halved.steer(fitted):
         pytest.fail("the block was entered")
 

@@ -13,7 +13,7 @@ import interp
 from interp import Answers, InterpError, Prompt
 from interp.model.placing import Placement
 from interp.prompts.wording import DEFAULT
-from tests.support import by_hand, tiny
+from tests.support import by_hand, spies, tiny
 from tests.support.reference import LABEL_PAIRS, noise_image
 
 ANSWERS = Answers(*LABEL_PAIRS[0])
@@ -47,6 +47,9 @@ def cases(model, prompt):
     yield model.steer(W, layers=[1, 2]), [(layer, by_hand.add(answer, W)) for layer in (1, 2)]
     yield model.project_out(V, layers=2), [(2, by_hand.clamp(answer, V, 0))]
     yield model.clamp(V, to=9, layers=1), [(1, by_hand.clamp(answer, V, 9))]
+    across = W - (W @ V) / (V @ V) * V
+    plane = model.project_out(torch.stack([V, W, V - W]), layers=2)
+    yield plane, [(2, by_hand.clamp(answer, axis, 0)) for axis in (V, across)]
     both = model.steer(V, layers=2), model.clamp(V + W, to=3, layers=2)
     steps = [(2, by_hand.add(answer, V)), (2, by_hand.clamp(answer, V + W, 3))]
     yield both[0] + both[1], steps
@@ -58,7 +61,11 @@ def cases(model, prompt):
     yield model.patch("C2", layers=2, part="attention"), patched(2, part="attention")
     yield model.patch("C2", layers=3, part="mlp"), patched(3, part="mlp")
     if model.net.config.model_type != "lfm2":
-        yield model.patch("C2", layers=2, head=1), patched(2, part="heads", columns=slice(8, 16))
+        width = 16 if model.net.config.model_type == "gemma4" else 8
+        yield model.patch("C2", layers=2, head=1), patched(2, part="heads", columns=slice(width, 2 * width))
+        yield model.patch("C2", layers=2, head=[0, 3]), patched(2, part="heads", columns=np.r_[:width, -width:0])
+    if model.net.config.model_type == "qwen3_5":
+        yield model.patch("C2", layers=3, part="attention"), patched(3, part="attention")
 
 
 def assert_equals_hooks(model, store):
@@ -100,7 +107,7 @@ def test_sweeps_and_blocks_equal_hand_written_hooks_on_cuda(family, tmp_path):
         assert_equals_hooks(interp.load_model(net.cuda(), processor=processor), tmp_path)
 
 
-@pytest.mark.parametrize("family", tiny.VLMS)
+@pytest.mark.parametrize("family", sorted(tiny.VLMS.keys() - {"mllama"}))
 def test_edits_over_the_image(tiny_model, family):
     model, prompt = tiny_model(family), prompt_for(RECORDS[0], images=(noise_image(0), noise_image(1)))
     where = by_hand.positions(model, prompt, "image")
@@ -110,21 +117,23 @@ def test_edits_over_the_image(tiny_model, family):
     np.testing.assert_allclose(swept["log_odds"][:, 0], expected, atol=2e-4, rtol=0)
 
 
+def test_an_image_that_no_token_holds_cannot_be_edited(tiny_model):
+    model, prompt = tiny_model("mllama"), prompt_for(RECORDS[0], images=(noise_image(0),))
+    with pytest.raises(InterpError, match="no token of its prompt holds it"):
+        interp.Runner(model).sweep([prompt], 1, ANSWERS, [model.steer(V, layers=1, at="image")])
+
+
 def test_a_sweep_computes_its_prefix_once_and_one_token_per_edit(tiny_model, monkeypatch):
-    model, prompt, counts = tiny_model("llama"), prompt_for(RECORDS[0]), []
-    forward = model.net.model.layers[0].forward
-    monkeypatch.setattr(
-        model.net.model.layers[0], "forward", lambda h, **k: counts.append(h.shape[1]) or forward(h, **k)
-    )
+    model, prompt = tiny_model("llama"), replace(prompt_for(RECORDS[0]), reasoning="")
+    counts = spies.widths(monkeypatch, model.net.model.layers[0])
     edits = [model.steer(V, strength, layers=layer) for layer in range(4) for strength in range(1, 51)]
     interp.Runner(model).sweep([prompt], 1, ANSWERS, edits)
     assert len(counts) == 1 and 0 <= counts[0] - len(model.chat.encode(prompt, ANSWERS)) - 200 < 32
 
 
 def test_edits_share_the_mlps_work_until_they_begin(tiny_model, monkeypatch):
-    model, prompt, counts = tiny_model("llama"), prompt_for(RECORDS[0]), []
-    for mlp in (block.mlp for block in model.net.model.layers):
-        monkeypatch.setattr(mlp, "forward", lambda h, forward=mlp.forward: counts.append(h.shape[1]) or forward(h))
+    model, prompt = tiny_model("llama"), replace(prompt_for(RECORDS[0]), reasoning="")
+    counts = spies.widths(monkeypatch, *(block.mlp.up_proj for block in model.net.model.layers))
     edits = [model.steer(V, strength, layers=layer) for layer in range(4) for strength in range(1, 101)]
     interp.Runner(model).sweep([prompt], 1, ANSWERS, edits)
     length = len(model.chat.encode(prompt, ANSWERS))

@@ -10,7 +10,7 @@ import torch
 import interp
 from interp.explorer.scheduling import BetweenCells
 from interp.model.hooks import has_foreign_hooks
-from tests.support import tiny
+from tests.support import spies, tiny
 from tests.support.reference import inputs_for
 
 PHRASES = ["Brain MRI findings are available.", "The answer is:", "You are a helpful assistant.", "No MRI."]
@@ -104,7 +104,7 @@ def test_an_interrupt_leaves_the_widget_and_the_model_usable(explorer, runner, m
 
     explorer.layer.value = 3
     with monkeypatch.context() as patch:
-        patch.setattr(runner.model.anatomy.blocks[1], "forward", lambda *_, **__: interrupt())
+        spies.before_calls(patch, [runner.model.anatomy.blocks[1]], lambda _: interrupt())
         explorer.strength.value = 2
     assert "Interrupted" in explorer.status.value and explorer.strength.value == 0
     assert "times d" not in text(explorer, "steering") and not has_foreign_hooks(runner.model.net)

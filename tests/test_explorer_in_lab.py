@@ -30,14 +30,14 @@ explorer
 # A pass stalls once the given number have finished, until it is interrupted.
 STALL = """
 block, passes, allowed = model.anatomy.blocks[1], [], 2
-forward = block.forward
-def stalling(*args, **kwargs):
-    passes.append(1)
+call = type(block).__call__
+def stalling(module, *args, **kwargs):
+    passes.extend([1] * (module is block))
     while len(passes) > allowed:
         open("stalled", "w").close()
         time.sleep(0.05)
-    return forward(*args, **kwargs)
-block.forward = stalling
+    return call(module, *args, **kwargs)
+type(block).__call__ = stalling
 try:
     with model.steer(explorer.state.direction(2), 3.0):
         interp.capture(interp.Runner(model, token_budget=300), study, ["weather"])

@@ -112,7 +112,8 @@ def state_of(model):
         "fingerprint": model.fingerprint(),
         "edits": (model.edits.in_force.edits, model.edits._paused),
         "torch": (torch.is_grad_enabled(), torch._C._len_torch_function_stack()),
-        "precision": torch.backends.mkldnn.matmul.fp32_precision,
+        "precision": (torch.backends.mkldnn.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision),
+        "weights": list(map(id, model.net.parameters())),
     }
 
 
@@ -132,7 +133,9 @@ def state_of(model):
 )
 def test_an_interrupt_at_any_line(job, family, condition, dtype, hooked, demo, tmp_path, monkeypatch):
     net, processor = tiny.build(family)
-    model, stores = interp.load_model(net.to(dtype), processor=processor), (tmp_path / str(n) for n in count())
+    # The hooked model computes in float32 from weights in half precision.
+    model = interp.load_model(net.to(torch.bfloat16 if hooked else dtype), processor=processor, dtype=dtype)
+    stores = (tmp_path / str(n) for n in count())
     if hooked:
         model.anatomy.blocks[0].register_forward_hook(lambda _module, _args, output: output * 1.5)
     prompt = interp.Prompt("Classify.", images=(noise_image(0),) if model.chat.takes_images else ())

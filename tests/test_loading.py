@@ -31,12 +31,6 @@ def test_a_saved_folder_gives_the_numbers_of_the_model_in_memory(family, tmp_pat
     np.testing.assert_allclose(scores(model), expected(*tiny.build(family)), atol=1e-4)
 
 
-@pytest.mark.parametrize("native, dtype", [(True, torch.bfloat16), (False, torch.float32)])
-def test_bfloat16_is_the_default_on_a_cpu_only_where_it_is_native(model_folder, monkeypatch, native, dtype):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_f": True, "avx512_bf16": native})
-    assert interp.load_model(model_folder, device_map="cpu").net.dtype == dtype
-
-
 def test_a_device_map_that_offloads_gives_the_same_numbers_and_keys(tmp_path):
     folder = tiny.save("llama", tmp_path / "model")
     places = {"model.embed_tokens": "cpu", "model.rotary_emb": "cpu", "model.layers.0": "cpu"}

@@ -14,7 +14,7 @@ from interp.model.encoded import Encoded
 from interp.model.hooks import only_rows, watch_residual
 from interp.model.passes import PlainPass
 from interp.model.prefix import SharedPrefixPass
-from tests.support import tiny
+from tests.support import spies, tiny
 from tests.support.reference import LABEL_PAIRS, noise_image, plain_forward
 
 SYSTEM = "You are a clinical assistant."
@@ -35,6 +35,13 @@ def mixed_prompts(model, options=None):
         pictures = [(noise_image(0),), (noise_image(1, (90, 40)),), (noise_image(2), noise_image(3))]
         for record, images in zip((0, 0, 2), pictures, strict=True):
             prompts.insert(2 * record + 1, Prompt(RECORDS[record], SYSTEM, images, options or {}))
+        # A whole image that is shared, the first of two, and the paper's order.
+        for images, position in (
+            (pictures[0], "first"),
+            ((noise_image(2), noise_image(4)), "first"),
+            (pictures[0], "last"),
+        ):
+            prompts.append(Prompt(RECORDS[1], SYSTEM, images, options or {}, image_position=position))
     return prompts
 
 
@@ -80,7 +87,8 @@ def test_tuned_path_equals_plain_transformers_on_real_weights(labels, tmp_path):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_each_family_gets_the_shortcuts_that_are_exact_for_it(tiny_model, family):
     used = set(tiny_model(family).doctor().query("passed")["name"]) - {checks.LENS, checks.CPU_KERNELS}
-    exceptions = {"gemma2": {checks.PADDED_BATCHES}, "lfm2": {checks.PADDED_BATCHES}, "phi3": set()}
+    exceptions = {name: {checks.PADDED_BATCHES} for name in ("gemma2", "lfm2", "qwen3_5")}
+    exceptions |= {"phi3": set(), "llama4": set(), "mllama": {checks.SHARED_PREFIX}}
     usual = {checks.SHARED_PREFIX, checks.BATCHED_REPLIES}
     usual |= {checks.IMAGE_PREFIX, checks.IMAGE_REPLIES} if family in tiny.VLMS else set()
     assert used == exceptions.get(family, usual)
@@ -209,7 +217,7 @@ def test_an_interrupt_leaves_the_model_clean(error, monkeypatch, tmp_path):
 
     for some in (prompts[:1], prompts[1:2]):
         with monkeypatch.context() as patch, pytest.raises(error):
-            patch.setattr(model.anatomy.blocks[1], "forward", fail)
+            spies.before_calls(patch, [model.anatomy.blocks[1]], fail)
             read(model, some)
         assert not model.is_hooked()
         assert model.anatomy.config._attn_implementation == implementation

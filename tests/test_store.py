@@ -17,7 +17,7 @@ from interp.model.checks import CPU_KERNELS
 from interp.model.prefix import SharedPrefixPass
 from interp.runner import runner as runner_module
 from interp.store.private import write_private
-from tests.support import tiny
+from tests.support import spies, tiny
 from tests.support.reference import noise_image
 
 ANSWERS = Answers("Major Depressive Disorder", "Control")
@@ -37,9 +37,9 @@ def test_a_second_run_reads_the_same_numbers_without_a_forward_pass(tiny_model, 
     model = tiny_model()
     first, counts = run(model, tmp_path, PROMPTS + PROMPTS[:2])
     assert counts == (12, 0)
-    monkeypatch.setattr(model.net, "forward", None)
+    passes = spies.widths(monkeypatch, model.anatomy.blocks[0])
     second, counts = run(model, tmp_path, PROMPTS[::-1])
-    assert counts == (0, 12)
+    assert counts == (0, 12) and not passes
     np.testing.assert_array_equal(second.hidden[::-1], first.hidden[:12])
     np.testing.assert_array_equal(second.log_odds[::-1], first.log_odds[:12])
     np.testing.assert_array_equal(first.log_odds[12:], first.log_odds[:2])
@@ -83,7 +83,8 @@ def test_shortcuts_are_checked_again_in_a_new_dtype(tmp_path):
     before = model.checks[CPU_KERNELS]
     net.bfloat16()
     run(model, tmp_path)
-    assert model.checks[CPU_KERNELS] == interp.load_model(net, processor=processor).checks[CPU_KERNELS] != before
+    halved = interp.load_model(net, processor=processor, dtype="bfloat16")
+    assert model.checks[CPU_KERNELS] == halved.checks[CPU_KERNELS] != before
 
 
 def test_the_same_weights_share_keys_wherever_they_are_saved(tmp_path):
@@ -176,24 +177,23 @@ def test_two_processes_share_a_store_and_the_work(model_folder, tmp_path, reques
 def test_the_batch_is_halved_when_memory_runs_out(tiny_model, tmp_path, monkeypatch, error):
     model, sizes = tiny_model(), []
     expected, _ = run(model, tmp_path / "a")
-    call, last_block = SharedPrefixPass.__call__, model.anatomy.blocks[-1].forward
+    call = SharedPrefixPass.__call__
 
     def counted(self, batch):
         sizes.append(len(batch))
         return call(self, batch)
 
-    def fails_midway(*args, **kwargs):
+    def fails_midway(_):
         if sizes[-1] > 3:
             raise error
-        return last_block(*args, **kwargs)
 
     monkeypatch.setattr(SharedPrefixPass, "__call__", counted)
-    monkeypatch.setattr(model.anatomy.blocks[-1], "forward", fails_midway)
+    spies.before_calls(monkeypatch, model.anatomy.blocks[-1:], fails_midway)
     got, _ = run(model, tmp_path / "b", budget=10_000)
     assert sizes == [12, 6, 3, 3, 3, 3]
     np.testing.assert_allclose(got.log_odds, expected.log_odds, atol=1e-5)
 
-    monkeypatch.setattr(model.anatomy.blocks[0], "forward", lambda *_, **__: torch.empty(2**60, dtype=torch.uint8))
+    spies.before_calls(monkeypatch, model.anatomy.blocks[:1], lambda _: torch.empty(2**60, dtype=torch.uint8))
     with pytest.raises(InterpError, match="Out of memory on a single prompt"):
         run(model, tmp_path / "c")
 

@@ -12,11 +12,10 @@ from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.prompts.mixes import PAPER
 from interp.prompts.prompt import Prompt
-from interp.runner.reasoning import THINKING_TOKENS
+from interp.prompts.replies import THINKING_TOKENS, TOKENS
 from interp.study.study import Study
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
-TOKENS = 512
 
 Models = str | Model | ModelSpec | Iterable[str | Model | ModelSpec]
 

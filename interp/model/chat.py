@@ -96,6 +96,8 @@ class Chat:
         if name == IMAGE:
             if not (pictured := encoded.ids == self._image_token).any():
                 raise InterpError("An edit is over the image, but a prompt has none. Use a condition with an image.")
+            if "cross_attention_mask" in encoded.extra:
+                raise InterpError("This model attends to an image from outside, so no token of its prompt holds it.")
             return np.flatnonzero(pictured)
         if name not in prompt.spans:
             known = ", ".join([ANSWER, EVERYWHERE, IMAGE, *prompt.spans])

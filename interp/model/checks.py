@@ -59,7 +59,10 @@ def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
         # Scores take the head for a few tokens alone.
         logits = torch.cat([logits, logits[:, some]], dim=1)
         errors = {
-            head: float((torch.cat([head.logits(last), head.logits(last, some)], dim=1) - logits).abs().max() / logits.abs().max())
+            head: float(
+                (torch.cat([head.logits(last), head.logits(last, some)], dim=1) - logits).abs().max()
+                / logits.abs().max()
+            )
             for head in candidate_heads(anatomy)
         }
     except Exception as error:  # a module that was taken for the norm or the head may be anything

@@ -37,14 +37,14 @@ class Generated:
 
 
 @torch.no_grad()
-def _greedy(anatomy: Anatomy, prompt: Encoded, limit: int, **options: Any) -> Tensor:
+def _greedy(anatomy: Anatomy, prompt: Encoded, limit: int, use_cache: bool = True, **options: Any) -> Tensor:
     return anatomy.net.generate(
         **model_inputs(anatomy, prompt),
         max_new_tokens=limit,
         do_sample=False,
         num_beams=1,
         repetition_penalty=1.0,  # Qwen's default of 1.05 would penalise the labels, which the prompt names
-        use_cache=True,
+        use_cache=use_cache,
         return_dict_in_generate=False,
         **options,
     )
@@ -59,14 +59,17 @@ def generate_reply(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: Answe
 
 
 def reasoning_mark(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> str:
-    """The mark with which the model's own reply starts to reason, if it does. Mostly one token tells."""
+    """The mark with which the model's own reply starts to reason, if it does."""
+    if (template := chat.template).opened or template.closed or not template.exists:
+        return template.opened.rstrip()
     encoded = chat.encode_open(prompt, 0)
 
     def is_told(ids: Tensor, _scores: Any, **_: Any) -> Tensor:
         text = chat.decode(ids[0, len(encoded) :].tolist()).lstrip().rstrip(BROKEN)
         return torch.tensor([not any(mark[:-1].startswith(text) for mark in REASONING_MARKS)], device=ids.device)
 
-    output = _greedy(anatomy, encoded, _MARK, stopping_criteria=StoppingCriteriaList([is_told]))
+    # One token mostly tells.
+    output = _greedy(anatomy, encoded, _MARK, use_cache=False, stopping_criteria=StoppingCriteriaList([is_told]))
     return starting_mark(chat.decode(output[0, len(encoded) :].tolist()))
 
 

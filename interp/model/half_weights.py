@@ -102,8 +102,8 @@ def widened(net: Any, constants: dict[tuple[nn.Module, str], Tensor]) -> Iterato
 def _wide(tensor: Tensor, exact: Tensor | None) -> Tensor:
     if not isinstance(tensor, nn.Parameter):
         # A constant that its owner has changed is no longer the one that was rounded.
-        is_same = exact is not None and exact.to(tensor).equal(tensor)
-        return (exact if is_same and exact is not None else tensor).to(tensor.device, torch.float32)
+        is_same = exact is not None and exact.real.to(tensor).equal(tensor)
+        return exact.to(tensor.device) if exact is not None and is_same else tensor.float()
     # An offloaded weight is only a shape here, and arrives in that shape's dtype when its layer runs.
     is_small = tensor.is_meta or tensor.ndim < 2
     return nn.Parameter(tensor.detach().float() if is_small else Widened(tensor.detach()), requires_grad=False)

@@ -23,6 +23,7 @@ from interp.model.half_weights import exact_constants, widened
 from interp.model.passes import PaddedPass, PlainPass
 from interp.model.prefix import SharedPrefixPass
 from interp.model.tampering import is_tampered_with, weightless_modules
+from interp.model.template import PROBE
 from interp.prompts.prompt import Prompt
 
 HALF_PRECISION = ("bfloat16", "float16")
@@ -57,6 +58,7 @@ class Model(Editable):
             self.head, lens = checks.check_lens(self.anatomy, self.chat)
             self.checks = {lens.name: lens}
             self._check_shortcuts()
+            self._mark_as_loaded = reasoning_mark(self.anatomy, self.chat, PROBE)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -97,12 +99,11 @@ class Model(Editable):
     def reasoning_mark(self, prompt: Prompt, fingerprint: str) -> str:
         """The mark with which replies start to reason, if they do.
 
-        Unless the template tells, the model is asked: once for each system line, since that can switch it on.
+        The model is asked once for each system line, since that can switch it on. A user's hooks never see that pass.
         """
-        template = self.chat.template
-        if template.opened or template.closed or not template.exists:
-            return template.opened.rstrip()
         if (key := (fingerprint, prompt.system)) not in self._marks:
+            if self.is_hooked():
+                return self._mark_as_loaded
             with self.computing(), self.edits.paused():
                 self._marks[key] = reasoning_mark(self.anatomy, self.chat, Prompt(prompt.user, prompt.system))
         return self._marks[key]

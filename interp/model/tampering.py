@@ -1,13 +1,13 @@
 """Notice changes to a model that its weights and configuration do not show, and that no key can account for."""
 
-from collections.abc import Container, Iterator
-from functools import partial
+from collections.abc import Container
+from functools import cache, partial
 from typing import Any
 
 from torch import nn
 
-# These wrap a module's `forward` to place, compile, record or document it, and leave its result alone.
-_LIBRARIES = ("transformers", "torch", "accelerate")
+# These put a `forward` on a module to place or compile it, and leave its result alone.
+_PLUMBING = ("accelerate", "torch", "transformers")
 
 
 def weightless_modules(net: nn.Module) -> dict[str, type]:
@@ -34,23 +34,32 @@ def is_tampered_with(net: nn.Module, as_loaded: dict[str, type], ours: Container
 
 
 def _has_another_forward(module: nn.Module) -> bool:
-    """On the module itself, or on its class. A class's own `forward` is written in that class's package."""
     owner = next(one for one in type(module).__mro__ if "forward" in vars(one))
-    if not set(_packages(vars(owner)["forward"])) <= {owner.__module__.partition(".")[0], *_LIBRARIES}:
+    written, package = vars(owner)["forward"], owner.__module__.partition(".")[0]
+    if _is_replaced_on_class(written, package):
         return True
-    # accelerate keeps what it wraps as `_old_forward`, and nnsight as its controller's `state.body`.
-    own = [vars(module)[name] for name in ("forward", "_old_forward") if name in vars(module)]
-    own = [getattr(getattr(forward, "state", None), "body", forward) for forward in own]
-    return any(
-        getattr(forward, "__self__", module) is not module or not set(_packages(forward)) <= set(_LIBRARIES)
-        for forward in own
-        if forward not in (vars(owner)["forward"], vars(owner)["forward"].__get__(module))
-    )
+    for name in vars(module).keys() & {"forward", "_old_forward"}:
+        # accelerate keeps what it wraps as `_old_forward`, and nnsight as its controller's `state.body`.
+        *wrappers, body = _layers(getattr(getattr(forward := vars(module)[name], "state", None), "body", forward))
+        is_own = getattr(forward, "__self__", module) is module and body in _layers(written)
+        if not is_own or any(_package(one) not in _PLUMBING for one in wrappers if one not in _layers(written)):
+            return True
+    return False
 
 
-def _packages(function: Any) -> Iterator[str]:
-    """Where a function, and each one that it wraps, is written. `functools.wraps` disguises `__module__`."""
-    while function is not None:
-        code = function.func if isinstance(function, partial) else function
-        yield getattr(code, "__globals__", {}).get("__name__", type(code).__module__).partition(".")[0]
-        function = getattr(function, "__wrapped__", None)
+@cache
+def _is_replaced_on_class(forward: Any, package: str) -> bool:
+    """A class's own `forward` is written in its package, and may be decorated by an installed library."""
+    *wrappers, body = _layers(forward)
+    files = (getattr(one, "__globals__", {}).get("__file__", "") for one in wrappers if _package(one) != package)
+    return _package(body) != package or not all("-packages" in file for file in files)
+
+
+def _layers(function: Any) -> list[Any]:
+    """A function and each one that it wraps, unbound. `functools.wraps` disguises names, but not globals."""
+    code = function.func if isinstance(function, partial) else getattr(function, "__func__", function)
+    return [code, *(_layers(function.__wrapped__) if hasattr(function, "__wrapped__") else ())]
+
+
+def _package(function: Any) -> str:
+    return getattr(function, "__globals__", {}).get("__name__", type(function).__module__).partition(".")[0]

@@ -9,9 +9,8 @@ from interp.errors import InterpError
 from interp.model.edits import ANSWER, Edit
 from interp.model.model import Model
 from interp.prompts.prompt import Answers, Prompt
-from interp.prompts.replies import Written, after_reasoning
+from interp.prompts.replies import THINKING_TOKENS, Written, after_reasoning
 
-THINKING_TOKENS = 4096
 # Enough prompts to fill a batch of replies.
 _AT_ONCE = 256
 

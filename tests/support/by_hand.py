@@ -6,10 +6,17 @@ import numpy as np
 
 from tests.support.reference import LABEL_PAIRS, plain_forward
 
+NAMES = {
+    "residual": [""],
+    "attention": ["self_attn", "attn", "attention", "linear_attn"],
+    "heads": ["self_attn.o_proj", "attn.c_proj", "attention.dense"],
+    "mlp": ["mlp", "feed_forward"],
+}
+
 
 def blocks(net):
-    decoder = net.get_decoder()
-    return decoder.h if hasattr(decoder, "h") else decoder.layers
+    decoder = net.language_model.model if net.config.model_type == "llama4" else net.get_decoder()
+    return decoder.h if hasattr(decoder, "h") else [one for one in decoder.layers if not hasattr(one, "cross_attn")]
 
 
 @contextmanager
@@ -18,7 +25,7 @@ def hooked(net, layer, change, part="residual"):
 
     def edited(hidden):
         hidden = hidden.clone()
-        change(hidden[0])
+        change(hidden[0] if hidden.ndim == 3 else hidden)
         return hidden
 
     def before(_module, args):
@@ -30,14 +37,10 @@ def hooked(net, layer, change, part="residual"):
     block = blocks(net)[max(layer - 1, 0)]
     if layer == 0:
         handle = block.register_forward_pre_hook(before)
-    elif part == "heads":
-        handle = (block.attn.c_proj if hasattr(block, "attn") else block.self_attn.o_proj).register_forward_pre_hook(
-            before
-        )
     else:
-        names = {"residual": [""], "attention": ["self_attn", "attn"], "mlp": ["mlp", "feed_forward"]}[part]
         modules = dict(block.named_modules())
-        handle = next(modules[name] for name in names if name in modules).register_forward_hook(after)
+        module = next(modules[name] for name in NAMES[part] if name in modules)
+        handle = module.register_forward_pre_hook(before) if part == "heads" else module.register_forward_hook(after)
     with handle:
         yield
 

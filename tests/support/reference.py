@@ -24,17 +24,17 @@ def inputs_for(processor, prompt, reply):
         if text:
             messages.append({"role": role, "content": parts if multimodal else text})
     options = {"processor_kwargs": dict(prompt.image_options)} if prompt.image_options else {}
-    return dict(
-        processor.apply_chat_template(
-            messages,
-            continue_final_message=bool(reply),
-            add_generation_prompt=not reply,
-            tokenize=True,
-            return_dict=True,
-            return_tensors="pt",
-            **options,
-        )
+    inputs = processor.apply_chat_template(
+        messages,
+        continue_final_message=bool(reply),
+        add_generation_prompt=not reply,
+        tokenize=True,
+        return_dict=True,
+        return_tensors="pt",
+        **options,
     )
+    # Llama 4's pixels come in bfloat16.
+    return {name: value.float() if value.is_floating_point() else value for name, value in inputs.items()}
 
 
 @torch.no_grad()

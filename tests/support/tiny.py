@@ -195,17 +195,17 @@ def gemma4():
     marks |= {"boa_token": "<|audio>", "eoa_token": "<audio|>", "audio_token": "<|audio|>"}
     tok = tokenizer(["<|video|>"], adds_bos=True, **marks)
     text = text_config(tok, head_dim=8, global_head_dim=16, num_global_key_value_heads=1, attention_k_eq_v=True)
-    text |= {"layer_types": ["full_attention", "sliding_attention", "full_attention"], "sliding_window": WINDOW}
+    text |= {"layer_types": ["sliding_attention", "full_attention", "full_attention"], "sliding_window": WINDOW}
     text |= {"vocab_size_per_layer_input": text["vocab_size"], "hidden_size_per_layer_input": 8}
     text |= {"num_kv_shared_layers": 1, "use_bidirectional_attention": "vision", "final_logit_softcapping": 30.0}
-    vision = {"num_key_value_heads": 2, "head_dim": 8, "patch_size": 4, "pooling_kernel_size": 1}
+    vision = {"num_key_value_heads": 2, "head_dim": 8, "patch_size": 4, "pooling_kernel_size": 2}
     config = tf.Gemma4Config(
         text_config=text,
         vision_config=VIT | vision | {"position_embedding_size": 64},
         video_token_id=tok.convert_tokens_to_ids("<|video|>"),
         **{f"{name}_token_id": getattr(tok, f"{name}_token_id") for name in ("boi", "eoi", "image", "audio")},
     )
-    images = tf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70, pooling_kernel_size=1)
+    images = tf.Gemma4ImageProcessor(patch_size=4, max_soft_tokens=70, pooling_kernel_size=2)
     others = tf.Gemma4AudioFeatureExtractor(), images, tok, tf.Gemma4VideoProcessor()
     return config, tf.Gemma4Processor(*others, template("<|image|>", start="<s>"))
 
@@ -234,12 +234,12 @@ def llama4():
 
 
 def mllama():
-    """A fourth block attends to the image, and runs only if there is one."""
+    """A block before the usual three attends to the image, and runs only if there is one."""
     tok = tokenizer(["<|image|>", "<|python_tag|>"], adds_bos=True)
     vision = {"hidden_size": 16, "intermediate_size": 24, "attention_heads": 2, "image_size": 32, "patch_size": 8}
     vision |= {"num_hidden_layers": 1, "num_global_layers": 1, "intermediate_layers_indices": [0]}
     config = tf.MllamaConfig(
-        text_config=text_config(tok, num_hidden_layers=4, cross_attention_layers=[1]),
+        text_config=text_config(tok, num_hidden_layers=4, cross_attention_layers=[0]),
         vision_config=vision | {"vision_output_dim": 32},
         image_token_index=tok.convert_tokens_to_ids("<|image|>"),
     )
