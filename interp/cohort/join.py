@@ -153,7 +153,7 @@ def _ids(table: Table, spec: TableSpec) -> pd.Series:
     ids = table.cells[column].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if ids.empty:
         raise InterpError(f"{table.source} has no rows.")
-    if (empty := ids.str.lower().isin(["", "n/a", "#n/a"])).any():
+    if (empty := ids.str.lower().isin(["", "?", "n/a", "#n/a"])).any():
         raise table.error(column, empty, "the id is empty. Fill it in, or remove the row")
     if not (spec.visit and table.column(spec.visit)) and (twice := ids.str.casefold().duplicated()).any():
         cause = f"there is no column {spec.visit!r}" if spec.visit else "the study names no visit column"

@@ -20,8 +20,10 @@ from interp.cohort.numbers import (
 )
 from interp.cohort.tables import Table, fold, one_line
 
-_EMPTY = {"", "n/a", "na", "nan", "<na>", "null", "."}
-_EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
+# A dash, "none" and "unknown" are not here, since each may be an answer.
+EMPTY = {"", ".", "?", "??", "???", "(?)", "n/a", "na", "n.a.", "n.a", "k.a.", "nan", "<na>", "#na"}
+EMPTY |= {"null", "(null)", "<null>", "\\n", "(missing)", "<missing>"}
+EMPTY |= {"#n/a", "#nv", "#null!", "#div/0!", "#value!", "#num!", "#ref!", "#name?"}
 _CODE_OR_LIST = r"[A-Za-z]\d[\d.]*|\d+(?:, ?\d+)+"  # V62.8 beside 296.20, or 1,2,4 beside 1,2
 _LOOKALIKES = re.compile(r"[01]?\d\.(?:19|20)\d\d|[2-4][eE][2-4]")  # a month and year, or an APOE genotype
 _FEW, _TOP = 20, 50
@@ -49,7 +51,7 @@ def match_codes(cells: pd.Series, known: Iterable[str]) -> pd.Series:
 
 def present(cells: pd.Series, missing: Collection[str], declared: Collection[str]) -> pd.Series:
     """Without empty cells and `missing` codes, and on one line each. A `declared` code, even `NA`, is not empty."""
-    gone = (_EMPTY - set(map(code, declared))) | set(map(fold, missing))
+    gone = (EMPTY - set(map(fold, declared))) | set(map(fold, missing))
     cells = cells[~cells.str.lower().isin(gone)]
     spaced = cells.str.contains("[^!-~]")
     return cells.mask(spaced, cells[spaced].map(one_line)) if spaced.any() else cells

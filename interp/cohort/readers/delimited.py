@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from interp.cohort.readers.rows import HEADER_WITHIN, Row, find_header, from_rows, no_header
+from interp.cohort.readers.rows import HEADER_WITHIN, Row, find_header, from_rows, names_in, no_header
 from interp.cohort.tables import Table, check_cells
 from interp.errors import InterpError
 
@@ -18,8 +18,8 @@ _NOTE = re.compile(f"[^{_DELIMITERS}]*[A-Za-z]:? [^{_DELIMITERS}]*")
 def read_delimited(text: str, source: str, key: str | None) -> Table:
     if (table := parse_table(text, source, key, notes=True)) is not None:
         return table
-    # Hints come from the first line alone, and must be near the name asked for: the rest is patient data.
-    raise no_header(source, key, re.split(f"[{_DELIMITERS}]", text[:10_000].partition("\n")[0].replace('"', "")))
+    top = text[:100_000].replace('"', "").splitlines()[:HEADER_WITHIN]
+    raise no_header(source, key, names_in([re.split(f"[{_DELIMITERS}]", line) for line in top]))
 
 
 def parse_table(text: str, source: str, key: str | None, *, notes: bool = False) -> Table | None:
@@ -36,8 +36,9 @@ def parse_table(text: str, source: str, key: str | None, *, notes: bool = False)
     skip, delimiter = found // len(delimiters), delimiters[found % len(delimiters)]
     check_cells(source, text.count(delimiter))
     lines.seek(0)
-    rows = _rows(islice(lines, skip, None), delimiter, skip, source)
-    return from_rows(source, _without_notes(rows) if notes else rows, delimiter)
+    padded = f"{delimiter} " in re.sub('"[^"]*"?', "", "".join(top[skip:]))
+    rows = _rows(islice(lines, skip, None), delimiter, padded, skip, source)
+    return from_rows(source, _without_notes(rows) if notes else rows, key, delimiter)
 
 
 def _without_notes(rows: Iterator[Row]) -> Iterator[Row]:
@@ -46,7 +47,8 @@ def _without_notes(rows: Iterator[Row]) -> Iterator[Row]:
     yield from (row for row in rows if len(header[1]) == 1 or len(row[1]) != 1 or not _NOTE.fullmatch(row[1][0]))
 
 
-def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Iterator[Row]:
+def _rows(lines: Iterable[str], delimiter: str, padded: bool, offset: int, source: str) -> Iterator[Row]:
+    """A `padded` file has spaces after its delimiters."""
     spaced = re.compile(rf'(?<!")((?:"")*") +(?={re.escape(delimiter)}|$)')  # after a closing quote
     lines = (spaced.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -54,8 +56,7 @@ def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Ite
     try:
         for row in reader:
             last = offset + reader.line_num
-            # TSV is often written without quoting, and two stray quotes then swallow the rows between them.
-            if delimiter == "\t" and last > line and any("\n" in cell and "\t" in cell for cell in row):
+            if last > line and any(_holds_rows(row, at, delimiter, padded) for at in range(len(row))):
                 raise csv.Error("a cell runs over other rows")
             yield line, list(map(str.strip, row))
             line = last + 1
@@ -63,3 +64,24 @@ def _rows(lines: Iterable[str], delimiter: str, offset: int, source: str) -> Ite
         raise InterpError(
             f"{source}, line {line}: the quotes do not pair up ({error}). Close or remove the stray one."
         ) from None
+
+
+def _holds_rows(row: list[str], at: int, delimiter: str, padded: bool) -> bool:
+    """In a file written without quoting, two stray quotes make one cell of all the rows between them.
+
+    Two or more of that cell's lines are then whole rows. A real cell of several lines has too few delimiters for
+    that, or has them as prose does, with a space after each.
+    """
+    first, *others = row[at].split("\n")
+    if not others or delimiter not in row[at]:
+        return False
+    if delimiter == "\t":
+        return True
+    # The first line has the row's earlier cells before it, and the last line has the later ones after it.
+    needed = [len(row) - 1 - at, *[len(row) - 1] * (len(others) - 1), at]
+    whole = (
+        not count
+        or (line.count(delimiter) >= count and (padded or 2 * line.count(f"{delimiter} ") <= line.count(delimiter)))
+        for line, count in zip([first, *others], needed, strict=True)
+    )
+    return sum(whole) >= 2

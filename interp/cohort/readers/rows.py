@@ -1,12 +1,13 @@
 """What text files and spreadsheets share: a header somewhere near the top, then rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from interp.cohort.header import has_header
 from interp.cohort.tables import Table, check_cells, column_names, fold
 from interp.errors import InterpError, suggest
 
@@ -31,14 +32,26 @@ def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
 
 
 def no_header(source: str, key: str | None, names: Iterable[str]) -> InterpError:
+    """`names` must be known to be those of columns, since the nearest is shown."""
     if key is None:
         return InterpError(f"{source} has no header with two or more columns.")
     return InterpError(f"{source} has no column {key!r}.{suggest(key, map(str.strip, names))}")
 
 
-def from_rows(source: str, rows: Iterator[Row], delimiter: str = ",", unit: str = "line") -> Table:
+def names_in(top: Sequence[Sequence[str]]) -> Sequence[str]:
+    """The first row, unless it may be a patient's."""
+    return top[0] if top and has_header(top) else []
+
+
+def from_rows(source: str, rows: Iterator[Row], key: str | None, delimiter: str = ",", unit: str = "line") -> Table:
     """`rows` are stripped and numbered, and start with the header."""
-    _, header = next(rows)
+    top = list(islice(rows, HEADER_WITHIN))
+    if not has_header([row for _, row in top], key):
+        raise InterpError(
+            f"{source}, {unit} {top[0][0]}: this row reads like the data under it, so the table seems to have no "
+            "header. Add a row that names the columns, or if this is one, call the id's column id."
+        )
+    header, rows = top[0][1], chain(top[1:], rows)
     # A column with no name is a row index or a trailing delimiter.
     named = [position for position, name in enumerate(header) if name]
     names = column_names(source, [header[position] for position in named])

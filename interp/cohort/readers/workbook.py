@@ -7,7 +7,7 @@ from itertools import islice
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from interp.cohort.readers.rows import HEADER_WITHIN, find_header, from_rows, no_header
+from interp.cohort.readers.rows import HEADER_WITHIN, find_header, from_rows, names_in, no_header
 from interp.cohort.readers.typed import check_unpacked, reading, spell
 from interp.cohort.tables import MAX_CELLS, Table, check_cells, fold
 from interp.errors import InterpError
@@ -25,16 +25,17 @@ def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None)
         elif not (names := [one.name for one in sheets if fold(one.name) == fold(wanted)]):
             raise InterpError(f"{source} has no sheet {wanted!r}.")
 
-        found, first_rows = [], []
+        found = []
+        headers: list[str] = []
         for sheet in (_load(book, name, source) for name in names):
             top = list(islice(_rows(sheet), HEADER_WITHIN))
-            first_rows += top[0] if top else []
+            headers += names_in(top)
             if (skip := find_header(top, key)) is not None:
                 found.append((sheet, skip, top))
         # A sheet that explains the columns has the id's name too, with the others' names under it.
         found = [one for one in found if not any(_explains(one[2], other[2][other[1]]) for other in found)] or found
         if not found:
-            raise no_header(source, key, first_rows)
+            raise no_header(source, key, headers)
         if len(found) > 1:
             first, second = (one[0].name for one in found[:2])
             raise InterpError(
@@ -43,7 +44,7 @@ def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None)
             )
         sheet, skip, _ = found[0]
         rows = islice(enumerate(_rows(sheet), 1), skip, None)
-        return from_rows(f"{source}#{sheet.name}" if len(sheets) > 1 else source, rows, unit="row")
+        return from_rows(f"{source}#{sheet.name}" if len(sheets) > 1 else source, rows, key, unit="row")
 
 
 def _explains(top: list[list[str]], header: list[str]) -> bool:

@@ -1,0 +1,131 @@
+"""Tables with no header, stray quotes or question marks are read rightly or refused. All tables are invented."""
+
+import csv
+import io
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import interp
+from interp import InterpError
+from interp.cohort.readers.delimited import parse_table
+from tests.support.cohorts import texts
+
+HEADLESS = {
+    "names first": lambda n: [f"Secret {'abcdefgh'[n]}", ("control", "case")[n % 2], 30 + n, "secretion"],
+    "a value twice": lambda n: [f"secret{n}", "case", "secretion", "secretion"],
+    "a value that is an id's name": lambda n: [f"Secret {'abcdefgh'[n]}", ("patient", "control")[n > 0], 30 + n, 1],
+    "ids near the column's name": lambda n: [f"subject_{n}", ("control", "case")[n % 2], 30 + n],
+    "nothing repeats": lambda n: [f"Secret {'abcdefgh'[n]}", f"secret note {'abcdefgh'[n]}"],
+    "rare values first": lambda n: [f"Secret {'abcdefgh'[n]}", "case", *(["rare", "secret"] if n == 0 else ["x", n])],
+    "a gap in the first row": lambda n: [f"Secret {'abcdefgh'[n]}", ("control", "case")[n % 2], 30 + n if n else "?"],
+}
+
+
+def write(path, rows):
+    if path.suffix == ".xlsx":
+        book = openpyxl.Workbook()
+        for row in rows:
+            book.active.append(row)
+        book.save(path)
+    else:
+        path.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+@pytest.mark.parametrize("form", HEADLESS)
+def test_a_table_with_no_header_is_refused_without_its_values(tmp_path, form, name):
+    rows = [HEADLESS[form](n) for n in range(8)]
+    path = write(tmp_path / name, rows)
+    for options in ({}, {"label": "group"}, {"label": "case"}, {"id": "subject_id"}, {"id": "patient"}):
+        with pytest.raises(InterpError, match=r"no header|has no column") as caught:
+            interp.draft_study(path, tmp_path, **options)
+        said = str(caught.value).replace(str(path), "").lower()
+        assert not any(value in said for value in ("secret", "subject_0", "case", "control", "30"))
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_value_that_is_given_as_the_id_makes_no_header(tmp_path, study_of):
+    path = write(tmp_path / "t.csv", [HEADLESS["names first"](n) for n in range(8)])
+    with pytest.raises(InterpError, match=r"line 1: .* no header"):
+        interp.draft_study(path, tmp_path, id="Secret a", label="control")
+    with pytest.raises(InterpError, match=r"line 1: .* no header"):
+        study_of({"t.csv": path.read_text()}, id="control")
+
+
+@pytest.mark.parametrize(
+    "header, row",
+    [
+        ("id,group,2019,2020,2021", "{letter},{group},{n},{n},{n}"),
+        ("code,group,smoker,diabetic", "p{n},{group},smoker,diabetic"),
+        ("V1,group,V3", "{n},{group},7{n}"),
+        ("pseudonym,group,note", "{letter},{group},{letter}{letter}"),
+    ],
+)
+def test_a_header_that_resembles_its_values_is_still_one(tmp_path, header, row):
+    rows = [row.format(n=n, letter="abcdef"[n], group=("control", "case")[n % 2]) for n in range(6)]
+    (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
+    draft = interp.draft_study(tmp_path / "t.csv", tmp_path, id={"c": "code", "V": "V1"}.get(header[0]))
+    assert interp.load_study(draft.files[0]).cohort.patients["label"].tolist() == [0, 1] * 3
+
+
+def test_a_real_header_still_gives_a_hint(study_of):
+    with pytest.raises(InterpError, match="Did you mean 'code'"):
+        study_of({"t.csv": "code,group,age\na,case,30\nb,control,31\n"}, id="cod")
+
+
+@given(
+    st.integers(2, 5),
+    st.integers(0, 4),
+    st.lists(st.integers(0, 7), min_size=2, max_size=2, unique=True).map(sorted),
+    st.sampled_from([",", ";", "\t", "|", ", "]),
+    st.sampled_from(["\n", "\r\n", "\n\n"]),
+)
+def test_two_stray_quotes_never_swallow_rows(width, column, strays, delimiter, end):
+    rows = [[f"p{n}", *(f"v {n}" for _ in range(1, width))] for n in range(8)]
+    (opens, closes), column = strays, column % width
+    rows[opens][column] = '"' + rows[opens][column]
+    rows[closes][column] += '"'
+    text = "".join(delimiter.join(row) + end for row in [["id", *"abcd"[: width - 1]], *rows])
+    with pytest.raises(InterpError, match=f"line {1 + (opens + 1) * end.count(chr(10))}: the quotes") as caught:
+        parse_table(text, "t", "id")
+    assert "v " not in str(caught.value)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["tired", "sad; slow", 'said "no"', "70 kg"]), max_size=6), min_size=2, max_size=4
+    ),
+    st.integers(1, 3),
+    st.sampled_from(",;"),
+)
+def test_a_note_of_several_lines_is_one_cell(lines, column, delimiter):
+    note = "x" + "\n".join(", ".join(phrases) for phrases in lines) + "x"
+    rows = [["id", "a", "b", "c"], ["p1", "1", "2", "3"], ["p2", "4", "5", "6"]]
+    rows[1][column] = note
+    csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
+    assert parse_table(text.getvalue(), "t", "id").cells.to_numpy().tolist() == rows[1:]
+
+
+@pytest.mark.parametrize("mark", ["?", " ?? ", "N.A.", "k.A.", "\\N", "(null)", "<Missing>"])
+def test_a_question_mark_and_its_kin_are_missing(study_of, mark):
+    table = f"id,group,age,pulse\na,case,30,{mark}\nb,control,31,70\nc,{mark},32,80\n"
+    study = study_of({"t.csv": table})
+    assert texts(study) == {"a": "- age: 30", "b": "- age: 31\n- pulse: 70"}
+    assert study.cohort.dropped == {"no label": 1}
+    assert interp.describe_cohort(study).to_frame().set_index("variable").loc["pulse", "missing_positive"] == 1
+
+
+@pytest.mark.parametrize("mark", ["?", "n.a.", "."])
+def test_a_mark_that_the_codebook_lists_is_a_level(study_of, mark):
+    table = f"id,group,age,test\na,case,30,{mark}\nb,control,31,\n"
+    study = study_of({"t.csv": table, "t.json": {"test": {"Levels": {mark: "equivocal", "+": "positive"}}}})
+    assert texts(study) == {"a": "- age: 30\n- test: equivocal", "b": "- age: 31"}
+
+
+def test_what_may_be_an_answer_stays(study_of):
+    study = study_of({"t.csv": "id,group,x\na,case,-\nb,control,none\nc,case,migraine?\n"})
+    assert list(texts(study).values()) == ["- x: -", "- x: none", "- x: migraine?"]
