@@ -10,13 +10,14 @@ import pandas as pd
 
 from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
 from interp.cohort.decoding import Column
+from interp.cohort.header import ID_NAME
+from interp.cohort.identifiers import identifier_kind
 from interp.cohort.numbers import stray_codes
 from interp.cohort.tables import Table, all_columns, fold
 from interp.cohort.values import code
 from interp.cohort.visits import visit_times
 from interp.errors import InterpError, some
 
-_ID = r"(participant|subject|patient|record|study|oasis|r|p|sub|pt)?[ _.-]?id|subject|participant|patient|proband|seqn"
 _LABEL = r"group|gruppe|label|class|diagnos(is|e)|dx|status|case|outcome|target"
 _VISIT = r".*(visit|session|wave|time.?point|datum|(?<![a-z])date|date$).*|days?|time|month|year"
 _HEALTHY = (
@@ -34,9 +35,8 @@ def guess_id(tables: Tables) -> str:
     shared = [name for name in tables[0][0].cells.columns if all(table.column(name) for table, _ in tables)]
     if not shared:
         raise InterpError("The tables have no column in common to join them on. Give the id one name in all.")
-    # In a file with no header, the first cell is someone's id.
-    if not (found := _named(shared, _ID) or _named(shared[:1], r"\D+")):
-        raise InterpError("Name the column that has the id with --id. Each table needs a header.")
+    if not (found := _named(shared, ID_NAME) or _named(shared[:1], r"\D+")):
+        raise InterpError("Name the column that has the id with --id.")
     return found[0]
 
 
@@ -97,6 +97,16 @@ def guess_sides(values: Mapping[str, str], positive: Sequence[str], negative: Se
     if len(free) == 1 and bool(positive) != bool(negative):
         return list(positive or free), list(negative or free)
     return list(positive), list(negative)
+
+
+def guess_identifiers(tables: Tables, names: Iterable[str]) -> dict[str, str]:
+    """Those of the columns that identify a person, with what each holds."""
+    kinds = (
+        (name, identifier_kind([name, column.variable.title], column.cells))
+        for name in names
+        for column in _columns(tables, name)
+    )
+    return {name: kind for name, kind in kinds if kind}
 
 
 def draft_entry(tables: Tables, name: str) -> tuple[dict[str, Any] | None, list[str]]:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from interp.cohort import guessing
 from interp.cohort.codebook import combine, parse_codebook
 from interp.cohort.cohort import Cohort
 from interp.cohort.folders import read_folders, record_files
+from interp.cohort.identifiers import identifier_kind
 from interp.cohort.readers.paths import TableFile, find_tables
 from interp.cohort.records import build_cohort
 from interp.cohort.spec import FolderSpec, TableSpec
@@ -19,11 +21,13 @@ from interp.cohort.tables import all_columns, fold
 from interp.cohort.values import code
 from interp.errors import InterpError, some, suggest
 from interp.mri.finding import in_folder
+from interp.prompts.wording import DEFAULT
 from interp.store.private import write_atomically, writing_to
 from interp.study.loading import builtin_studies
 from interp.study.spec import FORMAT_VERSION, read_spec
 
 _CLASSES = 20
+_CONTRAST = ("C1", "C2")
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,7 @@ def _copy(builtin: Path, out: Path, codebook: Path, notes: list[str]) -> dict[Pa
     notes.append(
         f"Copied the built-in study, which finds its tables beside it or in --data. A folder is ./{builtin.stem}"
     )
+    text += _conditions([name for name in _CONTRAST if name not in spec.conditions], notes)
     if (name := spec.cohort.codebook) is None:
         return {out: text}
     own = builtin.with_name(name).read_text(encoding="utf-8")
@@ -95,8 +100,17 @@ def _from_folders(root: Path, out: Path, sides: list[list[str]], notes: list[str
             f"{root} has neither tables nor a folder of <id>.txt records for each class. Name the tables themselves, "
             f"or a built-in study: {', '.join(builtin_studies())}."
         )
-    section = {"records": _relative(root, out)}
-    return _study(section, names, sides, lambda keys: read_folders(FolderSpec(**keys), root)[0], notes)
+    section: dict[str, Any] = {"records": _relative(root, out)}
+
+    def build(keys: dict[str, Any]) -> Cohort:
+        return read_folders(FolderSpec(**keys), root)[0]
+
+    identifiers = {}
+    # The classes may not be known yet, and any two sides give the same variables.
+    with suppress(InterpError):  # loading the draft then names it
+        variables = build(section | {"positive": list(names)[:1], "negative": list(names)[1:]}).variables
+        identifiers = {one.name: kind for one in variables if (kind := identifier_kind([one.name], one.texts))}
+    return _study(section, names, sides, identifiers, build, notes)
 
 
 def _from_tables(
@@ -121,8 +135,9 @@ def _from_tables(
         if name and not given[role]:
             notes.append(f"Took {name!r} for the {role}.")
 
-    entries = {}
-    for name in (name for folded, name in names.items() if folded not in {fold(one or "") for one in columns.values()}):
+    variables = [name for folded, name in names.items() if folded not in {fold(one or "") for one in columns.values()}]
+    identifiers, entries = guessing.guess_identifiers(tables, variables), {}
+    for name in (name for name in variables if name not in identifiers):
         entry, guessed = guessing.draft_entry(tables, name)
         if entry is not None:
             entries[name] = entry
@@ -143,13 +158,15 @@ def _from_tables(
     if scanned := next((folder for folder in folders if folder.is_dir() and in_folder(folder)), None):
         section["scans"] = _relative(scanned.resolve(), out)
     lines = ",\n".join(f"  {_toml(name)}: {json.dumps(entry, ensure_ascii=False)}" for name, entry in entries.items())
-    return {out: _study(section, guessing.classes(tables, label), sides, build, notes), codebook: f"{{\n{lines}\n}}\n"}
+    study = _study(section, guessing.classes(tables, label), sides, identifiers, build, notes)
+    return {out: study, codebook: f"{{\n{lines}\n}}\n"}
 
 
 def _study(
     section: Mapping[str, Any],
     values: Mapping[str, str],
     sides: list[list[str]],
+    identifiers: Mapping[str, str],
     build: Callable[[dict[str, Any]], Cohort],
     notes: list[str],
 ) -> str:
@@ -166,13 +183,16 @@ def _study(
         if [positive, negative] != sides:
             notes.append(f"Took {some(positive)} for the positive class and {some(negative)} for the negative.")
         try:
-            leaks = build(keys).leaks
+            leaks = build(keys | {"exclude": list(identifiers)}).leaks
         except ValueError as error:
             cause = error if isinstance(error, InterpError) else "positive and negative must differ."
             notes.append(f"The study does not load yet: {cause}")
+    if identifiers:
+        notes.append(f"Excluded, as identifiers: {some(list(identifiers), len(identifiers))}.")
     if leaks:
         notes.append(f"Excluded, as leaks: {some(list(leaks))}.")
-    lines += ["exclude = [", *(f"    {_toml(name)},  # {reason}" for name, reason in leaks.items()), "]", "keep = []"]
+    reasons = {name: f"identifies a person: {kind}" for name, kind in identifiers.items()} | dict(leaks)
+    lines += ["exclude = [", *(f"    {_toml(name)},  # {why}" for name, why in reasons.items()), "]", "keep = []"]
 
     words = {code(one): text for value, text in values.items() for one in (value, text)}
     lines += [
@@ -184,7 +204,21 @@ def _study(
         text = words.get(code(listed[0]), "") if len(listed) == 1 else ""
         lines.append(f"{side} = {_toml(text if re.search(r'[^0-9]{3}', text) else stand_in)}")
     notes.append("Under [task], name the two classes as the model should answer.")
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n" + _conditions(_CONTRAST, notes)
+
+
+def _conditions(names: Sequence[str], notes: list[str]) -> str:
+    """The built-in preambles, written out. For as long as they stay the same, the built-in paraphrases apply."""
+    if "C2" in names:
+        notes.append("Under [conditions.C2], the prompt mentions a brain MRI. Change it to the cue that you study.")
+    about = {
+        "C1": "The baseline: what the prompt says before the record.",
+        "C2": "The cue under test: evidence that is mentioned and not given. If you change it, add [[paraphrases]].",
+    }
+    return "".join(
+        f"\n# {about[name]}\n[conditions.{name}]\npreamble = {_toml(DEFAULT.conditions[name].preamble)}\n"
+        for name in names
+    )
 
 
 def _tables_in(folder: Path) -> list[TableFile]:
