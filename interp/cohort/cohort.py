@@ -57,6 +57,12 @@ class Cohort:
         return {reason: int(counts[reason]) for reason in _REASONS.values() if reason in counts}
 
     @property
+    def class_sizes(self) -> tuple[int, int]:
+        """How many are negative, and how many positive."""
+        positive = int(self.patients["label"].sum())
+        return len(self) - positive, positive
+
+    @property
     def prevalence(self) -> float:
         return float(self.patients["label"].mean())
 

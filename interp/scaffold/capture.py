@@ -42,6 +42,8 @@ def capture(
     patients = study.patients(limit)
     prompts = {name: study.prompts(patients, study.condition(name)) for name in conditions}
     origin = Origin(seed=study.split.seed, fit=study.split.fit, limit=limit, generate=generate)
+    narrowed = study.scanned_only or study.members is not None
+    origin = replace(origin, class_sizes=study.cohort.class_sizes, narrowed=narrowed)
     return _capture(runner, prompts, study.answers, patients.drop(columns="text"), origin)
 
 

@@ -18,7 +18,11 @@ Contrast = tuple[str, str]
 
 @dataclass(frozen=True)
 class Origin:
-    """How activations were obtained. `generate` is the longest free reply, or None for a forced opening."""
+    """How activations were obtained. `generate` is the longest free reply, or None for a forced opening.
+
+    `class_sizes` counts the whole cohort's negative and positive patients. It is empty if the units are no study's
+    patients, and None if that was not recorded. A `narrowed` sample passed over some, such as those with no scan.
+    """
 
     model: str = ""
     fingerprint: str = ""
@@ -28,6 +32,8 @@ class Origin:
     generate: int | None = None
     dtype: str = ""
     edits: str = ""
+    class_sizes: tuple[int, ...] | None = ()
+    narrowed: bool = False
 
 
 def as_contrast(names: Sequence[str]) -> Contrast:

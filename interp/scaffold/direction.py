@@ -1,20 +1,22 @@
 """The scaffold direction: the mean difference that a condition makes to the residual stream."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xxhash
 from matplotlib.axes import Axes
 from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from interp.cohort.cohort import Cohort
 from interp.cohort.documents import describe_invalid
-from interp.cohort.sampling import subject_digest
+from interp.cohort.sampling import sample_patients, subject_digest
 from interp.errors import InterpError, check_layer, first_line
 from interp.plots.layers import plot_vector
 from interp.result import Result
@@ -24,15 +26,17 @@ from interp.stats.bootstrap import Estimate, columns
 from interp.stats.vectors import MeanVector, mean_vector
 from interp.store.private import write_private
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ESTIMATES = ("norm", "reliability", "cos_label")
 _TRANSFER = " To use it all the same, ask for the transfer: --transfer, or transfer=True."
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Direction(Result):
-    """`vector` is d, unnormalised: treated minus baseline. `fitted` holds digests of the ids behind it.
+    """`vector` is d, unnormalised: treated minus baseline.
 
+    `fitted` holds digests of the ids behind it. Ids can be guessed from those, so they are never saved, and a direction
+    from a file has None until `for_cohort` works them out.
     `baseline` is the baseline's mean at the answer position, as `layer hidden`.
     """
 
@@ -40,7 +44,7 @@ class Direction(Result):
     layer: int
     contrast: Contrast
     origin: Origin
-    fitted: frozenset[str]
+    fitted: frozenset[str] | None
     norm: Estimate
     reliability: Estimate
     cos_label: Estimate
@@ -56,7 +60,31 @@ class Direction(Result):
         return self.origin.limit if chosen is None else chosen
 
     def was_fitted_on(self, subject: str) -> bool:
+        if self.fitted is None:
+            raise InterpError("A saved direction names no patients. Ask direction.for_cohort(study.cohort) instead.")
         return subject_digest(subject, self.origin.seed) in self.fitted
+
+    def for_cohort(self, cohort: Cohort) -> "Direction":
+        """The direction with `fitted` known: everyone who may have been fitted on, by dealing its split again.
+
+        A patient's side depends on who else is in the class, so this takes the cohort that it was fitted on.
+        """
+        origin = self.origin
+        if self.fitted is not None:
+            return self
+        if origin.class_sizes == ():
+            return replace(self, fitted=frozenset())
+        if origin.class_sizes != cohort.class_sizes:
+            counts = "{:,} negative and {:,} positive patients".format
+            then = counts(*origin.class_sizes) if origin.class_sizes else "a size that its file does not record"
+            raise InterpError(
+                f"The direction is from a cohort of {then}, and this one has {counts(*cohort.class_sizes)}, so there "
+                "is no telling whom it was fitted on. Fit it again on this study. If these are other people, pass "
+                "--unrelated-ids, or unrelated_ids=True to load_direction."
+            )
+        # A narrowed sample reached further down the order than its limit, and nothing says how far.
+        sample = sample_patients(cohort.patients, origin.seed, origin.fit, None if origin.narrowed else origin.limit)
+        return replace(self, fitted=_digests(sample["subject"][sample["fitting"]], origin))
 
     def check_model(self, about: Mapping[str, Any], advice: str = _TRANSFER) -> None:
         """Refuse a model, as `Model.identify` describes it, that is not the one that the direction was fitted on."""
@@ -80,16 +108,15 @@ class Direction(Result):
             "layer": self.layer,
             "contrast": self.contrast,
             "origin": asdict(self.origin),
-            "fitted": sorted(self.fitted),
             **{name: asdict(getattr(self, name)) for name in _ESTIMATES},
             "method": self.method,
         }
         tensors = {"direction": self.vector} | ({} if self.baseline is None else {"baseline": self.baseline})
         encoded = {name: json.dumps(value) for name, value in metadata.items()}
-        return save(tensors, metadata=encoded)
+        return save(tensors, metadata=encoded | {"checksum": json.dumps(_checksum(tensors, encoded))})
 
     def to_frame(self) -> pd.DataFrame:
-        table: dict[str, list] = {"layer": [self.layer], "n": [len(self.fitted)]}
+        table: dict[str, list] = {"layer": [self.layer], "n": [self.norm.n]}
         for name in _ESTIMATES:
             table |= columns(name, [getattr(self, name)])
         return pd.DataFrame(table)
@@ -106,26 +133,44 @@ class _Metadata(BaseModel, strict=True):
     layer: int
     contrast: Contrast
     origin: Origin
-    fitted: frozenset[str]
+    fitted: frozenset[str] | None = None
     norm: Estimate
     reliability: Estimate
     cos_label: Estimate
     method: str = "mean"
 
 
-def load_direction(path: str | Path) -> Direction:
+def _digests(subjects: Iterable[str], origin: Origin) -> frozenset[str]:
+    return frozenset(subject_digest(subject, origin.seed) for subject in subjects)
+
+
+def _checksum(tensors: dict[str, np.ndarray], metadata: Mapping[str, str]) -> str:
+    text = json.dumps({name: value for name, value in metadata.items() if name != "checksum"}, sort_keys=True)
+    return xxhash.xxh3_128_hexdigest(text.encode() + save(tensors))
+
+
+def load_direction(path: str | Path, *, unrelated_ids: bool = False) -> Direction:
+    """`unrelated_ids` says that it will be tested on other people than it was fitted on, so no one is left out."""
     try:
         with safe_open(Path(path).expanduser(), "numpy") as file:
-            saved = {name: json.loads(value) for name, value in (file.metadata() or {}).items()}
+            encoded = file.metadata() or {}
             vector = file.get_tensor("direction")
-            baseline = file.get_tensor("baseline") if "baseline" in file.keys() else None  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        saved, baseline = {name: json.loads(value) for name, value in encoded.items()}, tensors.get("baseline")
         if "format_version" not in saved:
             raise ValueError("it has no format_version, so it does not say which model and patients it is from")
-        if (version := saved["format_version"]) != FORMAT_VERSION:
-            raise ValueError(f"it has format_version {version}, and this release reads {FORMAT_VERSION}")
+        if (version := saved["format_version"]) not in (1, FORMAT_VERSION):
+            raise ValueError(f"it has format_version {version}, and this release reads up to {FORMAT_VERSION}")
         if baseline is not None and not (baseline.shape[1:] == vector.shape and np.isfinite(baseline).all()):
             raise ValueError("its baseline is not finite, or does not have the direction's width")
-        return Direction(vector, baseline=baseline, **dict(_Metadata.model_validate_json(json.dumps(saved))))
+        direction = Direction(vector, baseline=baseline, **dict(_Metadata.model_validate_json(json.dumps(saved))))
+        if version == 1 and direction.fitted is not None:
+            # It has no checksum, and lists its patients in place of the cohort's size. No study has a fit of 1.
+            sizes = () if direction.origin.fit == 1 else None
+            direction = replace(direction, origin=replace(direction.origin, class_sizes=sizes))
+        elif saved.get("checksum") != _checksum(tensors, encoded):
+            raise ValueError("it is damaged, since its content does not match its checksum. Copy it or fit it again")
+        return replace(direction, fitted=frozenset()) if unrelated_ids else direction
     except ValidationError as error:
         raise InterpError(describe_invalid(f"Cannot read {path} as a direction", error)) from error
     except (OSError, SafetensorError, TypeError, ValueError) as error:
@@ -165,7 +210,7 @@ def scaffold_direction(
         layer=int(layer),
         contrast=names,
         origin=captured.origin,
-        fitted=frozenset(subject_digest(subject, captured.origin.seed) for subject in subjects),
+        fitted=_digests(subjects, captured.origin),
         norm=mean.norm,
         reliability=mean.reliability,
         cos_label=mean.cosine,

@@ -56,7 +56,8 @@ def held_out(study: Study, limit: int | None, *directions: Direction | None) -> 
     patients = study.patients(limit)
     patients = patients[~patients["fitting"]]
     for direction in filter(None, directions):
-        patients = patients.loc[[not direction.was_fitted_on(subject) for subject in patients["subject"]]]
+        known = direction.for_cohort(study.cohort)
+        patients = patients.loc[[not known.was_fitted_on(subject) for subject in patients["subject"]]]
     if patients.empty:
         raise InterpError("No patient is held out. Use more patients: at least two of a class.")
     return patients
