@@ -9,6 +9,7 @@ from typing import Literal
 import xxhash
 from pydantic import BaseModel, ValidationError
 
+from interp.store.location import is_writable, read_only
 from interp.store.private import private_folder, write_atomically
 
 FORMAT_VERSION = 1
@@ -61,6 +62,10 @@ class Entry:
             if found == _sealed(found, {name: self.path(name).read_bytes() for name in found.files}):
                 return found
         return None
+
+    def require_writable(self) -> None:
+        if not is_writable(self.path("json").parent):
+            raise read_only(self.store, "a scan's measurement")
 
     def write(self, measurement: Measurement, files: Mapping[str, bytes]) -> Measurement:
         for folder in (self.store, self.path("json").parent):

@@ -26,6 +26,7 @@ def measure_into(entry: Entry, path: Path, atlas: Atlas) -> Measurement:
         voxels, affine = read_volume(path)
     except InterpError as error:
         return Measurement(status="unreadable", reason=str(error))
+    entry.require_writable()
     try:
         with one_thread():
             return entry.write(*measure(voxels, affine, atlas))

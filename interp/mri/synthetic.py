@@ -1,5 +1,6 @@
 """The demo's scans. Each is nilearn's template under a seeded warp: it is of no one, and knows nothing of a label."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from interp.mri.grids import affine_of, array, nifti_bytes, one_thread
 from interp.mri.template import WHITE, load_template
+from interp.store.location import is_writable, read_only
 from interp.store.private import private_folder, write_atomically
 
 _KNOTS = 6
@@ -16,6 +18,10 @@ _WARP_MM = 4
 
 def write_synthetic(seed: int, store: Path) -> Path:
     path = store / "synthetic-v1" / f"{seed}.nii.gz"
+    if not is_writable(path.parent):
+        if not os.access(path, os.R_OK):
+            raise read_only(store, "a synthetic scan")
+        return path
     for folder in (store, path.parent):
         private_folder(folder)
     write_atomically(path, scan_bytes(seed))

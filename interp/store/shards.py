@@ -12,6 +12,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
+from interp.errors import InterpError
+from interp.store.location import is_writable, read_only
 from interp.store.private import private_folder, write_atomically, writing_to
 
 FORMAT_VERSION = 1
@@ -21,13 +23,17 @@ log = logging.getLogger(__name__)
 
 
 class Store:
-    """The entries of one namespace, such as one model, under `root`. Any number of processes may share it."""
+    """The entries of one namespace, such as one model, under `root`. Any number of processes may share it.
+
+    A read-only store serves what it has.
+    """
 
     def __init__(self, root: Path, namespace: str) -> None:
         versioned = root / f"v{FORMAT_VERSION}"
-        self.folder = versioned / namespace
-        for folder in (root, versioned, self.folder, self.folder / "locks"):
-            private_folder(folder)
+        self._root, self.folder = root, versioned / namespace
+        if is_writable(self.folder):
+            for folder in (root, versioned, self.folder, self.folder / "locks"):
+                private_folder(folder)
         self._keys: dict[Path, set[str]] = {}
 
     def put(self, entries: Mapping[str, Entry]) -> None:
@@ -48,7 +54,11 @@ class Store:
                     raise SafetensorError("checksum")
             except FileNotFoundError:  # another process found it damaged first
                 continue
+            except PermissionError:
+                raise InterpError(f"Cannot read {path}: permission denied. Ask the store's owner for access.") from None
             except SafetensorError:
+                if not is_writable(self.folder):
+                    continue
                 log.warning("Shard %s is damaged. Its prompts will be computed again.", path)
                 with writing_to(self.folder):
                     path.unlink(missing_ok=True)
@@ -63,7 +73,16 @@ class Store:
 
     @contextmanager
     def claim(self, keys: Iterable[str]) -> Iterator[None]:
-        """Wait for a process that is computing the same keys. The lock dies with the process that holds it."""
+        """Wait for a process that is computing the same keys. The lock dies with the process that holds it.
+
+        Nothing can be added to a read-only store, so it needs no lock, and is refused unless it has all the keys.
+        """
+        if not is_writable(self.folder):
+            wanted = set(keys)
+            if lacking := len(wanted) - sum(map(len, self.get(wanted))):
+                raise read_only(self._root, f"the results of {lacking:,} or more prompts")
+            yield
+            return
         name = xxhash.xxh3_64_hexdigest("".join(sorted(keys)).encode())[:3]
         lock = FileLock(self.folder / "locks" / name, mode=0o600)
         with ExitStack() as held:
