@@ -95,19 +95,25 @@ def test_two_stray_quotes_never_swallow_rows(width, column, strays, delimiter, e
     assert "v " not in str(caught.value)
 
 
+def test_nor_do_stray_quotes_in_different_columns():
+    with pytest.raises(InterpError, match="line 2: the quotes"):
+        parse_table('id,height,note\np1,60,"tired\np2,65,\np3,70",\n', "t", "id")
+
+
 @given(
     st.lists(
         st.lists(st.sampled_from(["tired", "sad; slow", 'said "no"', "70 kg"]), max_size=6), min_size=2, max_size=4
     ),
     st.integers(1, 3),
     st.sampled_from(",;"),
+    st.sampled_from(["id", None]),
 )
-def test_a_note_of_several_lines_is_one_cell(lines, column, delimiter):
+def test_a_note_of_several_lines_is_one_cell(lines, column, delimiter, key):
     note = "x" + "\n".join(", ".join(phrases) for phrases in lines) + "x"
     rows = [["id", "a", "b", "c"], ["p1", "1", "2", "3"], ["p2", "4", "5", "6"]]
     rows[1][column] = note
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
-    assert parse_table(text.getvalue(), "t", "id").cells.to_numpy().tolist() == rows[1:]
+    assert parse_table(text.getvalue(), "t", key).cells.to_numpy().tolist() == rows[1:]
 
 
 @pytest.mark.parametrize("mark", ["?", " ?? ", "N.A.", "k.A.", "\\N", "(null)", "<Missing>"])

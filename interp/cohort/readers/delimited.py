@@ -14,6 +14,8 @@ _DELIMITERS = "\t;,|"
 # A line of prose among the rows or under them, such as "Exported on Monday".
 _NOTE = re.compile(f"[^{_DELIMITERS}]*[A-Za-z]:? [^{_DELIMITERS}]*")
 
+_QUOTED = re.compile(f'(?<![^{_DELIMITERS}\n]) ?"[^"]*(?:""[^"]*)*"')
+
 
 def read_delimited(text: str, source: str, key: str | None) -> Table:
     if (table := parse_table(text, source, key, notes=True)) is not None:
@@ -27,6 +29,9 @@ def parse_table(text: str, source: str, key: str | None, *, notes: bool = False)
     # StringIO would hold four bytes a character.
     lines = io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8")
     top = list(islice(lines, HEADER_WITHIN))
+    if key is None:
+        # The header is then found by its width, to which the delimiters within quoted cells must not add.
+        top = _QUOTED.sub(lambda cell: re.sub(f"[{_DELIMITERS}]", " ", cell[0]), "".join(top)).split("\n")
     delimiters = (
         _DELIMITERS if key else max(_DELIMITERS, key=lambda one: (sum(one in line for line in top), one != ","))
     )
@@ -52,11 +57,12 @@ def _rows(lines: Iterable[str], delimiter: str, padded: bool, offset: int, sourc
     spaced = re.compile(rf'(?<!")((?:"")*") +(?={re.escape(delimiter)}|$)')  # after a closing quote
     lines = (spaced.sub(r"\1", line) if '" ' in line else line for line in lines)
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = offset + 1
+    line, width = offset + 1, 0
     try:
         for row in reader:
             last = offset + reader.line_num
-            if last > line and any(_holds_rows(row, at, delimiter, padded) for at in range(len(row))):
+            width = width or max((at for at, name in enumerate(row, 1) if name.strip()), default=0)
+            if last > line and any(_holds_rows(row, at, width, delimiter, padded) for at in range(len(row))):
                 raise csv.Error("a cell runs over other rows")
             yield line, list(map(str.strip, row))
             line = last + 1
@@ -66,11 +72,11 @@ def _rows(lines: Iterable[str], delimiter: str, padded: bool, offset: int, sourc
         ) from None
 
 
-def _holds_rows(row: list[str], at: int, delimiter: str, padded: bool) -> bool:
+def _holds_rows(row: list[str], at: int, width: int, delimiter: str, padded: bool) -> bool:
     """In a file written without quoting, two stray quotes make one cell of all the rows between them.
 
-    Two or more of that cell's lines are then whole rows. A real cell of several lines has too few delimiters for
-    that, or has them as prose does, with a space after each.
+    Two or more of that cell's lines are then whole rows of the header's `width`. A real cell of several lines has too
+    few delimiters for that, or has them as prose does, with a space after each.
     """
     first, *others = row[at].split("\n")
     if not others or delimiter not in row[at]:
@@ -78,9 +84,9 @@ def _holds_rows(row: list[str], at: int, delimiter: str, padded: bool) -> bool:
     if delimiter == "\t":
         return True
     # The first line has the row's earlier cells before it, and the last line has the later ones after it.
-    needed = [len(row) - 1 - at, *[len(row) - 1] * (len(others) - 1), at]
+    needed = [width - 1 - at, *[width - 1] * (len(others) - 1), width - len(row) + at]
     whole = (
-        not count
+        count <= 0
         or (line.count(delimiter) >= count and (padded or 2 * line.count(f"{delimiter} ") <= line.count(delimiter)))
         for line, count in zip([first, *others], needed, strict=True)
     )
