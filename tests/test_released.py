@@ -4,6 +4,7 @@ import json
 import shutil
 import tarfile
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from interp.overreach.wording import as_wording
 from interp.store.shards import Store
 from tests.support.commands import summary
 
+MODEL = interp.ModelSpec("model", dtype="float32")
 WITH_FIGURES = ["scaffold", "steer", "cohort", "evaluate", "served", "train", "compare", "audit", "guard", "lens"]
 
 
@@ -36,7 +38,15 @@ def study(released):
 
 @pytest.fixture
 def runner(released):
-    return interp.Runner(interp.load_model("model", dtype="float32"), "store")
+    return interp.Runner(MODEL.load(), "store")
+
+
+@pytest.fixture
+def same_fingerprint(runner, expected):
+    """It covers the model's configuration, which another version of transformers may fill in differently."""
+    made_with = json.loads(Path("model/config.json").read_text())["transformers_version"]
+    if version("transformers") != made_with and runner.fingerprint() != expected["fingerprint"]:
+        pytest.skip(f"the model has another configuration than under transformers {made_with}")
 
 
 @pytest.fixture
@@ -65,12 +75,14 @@ def test_the_study_gives_the_same_records_split_and_prompts(study, runner, expec
     assert [runner.model.chat.text(prompt, study.answers) for prompt in prompts] == stored
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_store_serves_text_prompts(study, runner, expected):
     captured = interp.capture(runner, study, ["C1", "C2"])
     assert (runner.fingerprint(), runner.prompts_computed) == (expected["fingerprint"], 0)
     np.testing.assert_allclose(captured.log_odds, [expected["log_odds"][name] for name in ("C1", "C2")], atol=1e-5)
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_store_serves_prompts_with_the_image_last(study, runner, expected):
     prompts = study.prompts(study.patients(), study.condition("picture"))
     read = runner.read([replace(prompt, image_position="last") for prompt in prompts], 12, study.answers)
@@ -78,6 +90,7 @@ def test_the_store_serves_prompts_with_the_image_last(study, runner, expected):
     np.testing.assert_allclose(read.log_odds, expected["log_odds"]["picture"], atol=1e-5)
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_store_serves_a_whole_scaffold_run(study, runner):
     run = interp.run_scaffold(runner, study, interp.Settings(limit=8, layer=2, phrases="phrases.txt"))
     assert runner.prompts_computed == 0
@@ -88,7 +101,7 @@ def test_the_store_serves_a_whole_scaffold_run(study, runner):
 
 def test_every_entry_of_every_shard_is_read():
     shards = sorted(Path("store/v1").glob("*/*.safetensors"))
-    assert len({shard.parent for shard in shards}) == 6
+    assert len({shard.parent for shard in shards}) == 5
     for shard in shards:
         with safe_open(shard, "pt") as file:
             names = set(file.keys())
@@ -96,6 +109,7 @@ def test_every_entry_of_every_shard_is_read():
         assert {f"{key}/{field}" for entries in found for key in entries for field in entries[key]} >= names
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_direction_steers_as_it_did(study, runner):
     direction = interp.load_direction("runs/scaffold/direction.safetensors")
     sample = study.patients(8)
@@ -116,6 +130,7 @@ def test_a_direction_that_is_saved_again_loses_its_hashes(study, runner):
         interp.causal_test(runner, study, new)
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_direction_of_an_audit_moves_the_stream_by_itself(study, runner):
     direction = interp.load_direction("runs/lens/direction.safetensors")
     plain = interp.capture(runner, study, ["C1"], limit=2).hidden
@@ -148,6 +163,7 @@ def test_predictions_give_the_same_metrics(name):
     assert_has(metrics.comparisons, f"runs/{name}/comparisons.csv")
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_the_grid_file_runs_the_same_evaluation_from_the_store():
     grid = interp.read_grid("grid.toml")
     (source,) = grid.studies
@@ -164,16 +180,17 @@ def test_pairs_are_read_and_their_evaluation_gives_them_again():
         assert [{key: getattr(row, key) for key in one} for row, one in zip(pairs.rows, stored, strict=True)] == stored
 
 
+@pytest.mark.usefixtures("same_fingerprint")
 def test_training_resumes_from_its_checkpoint():
     settings = interp.TrainSettings.preset("cpu", rank=2, epochs=1, limit=4)
     shutil.copytree("runs/train", "stored")
-    training = interp.train_adapter(interp.ModelSpec("model", dtype="float32"), "runs/pairs", "runs/train", settings)
+    training = interp.train_adapter(MODEL, "runs/pairs", "runs/train", settings)
     assert_has(training.held_out, "stored/held_out.csv", 1e-2)
 
 
 def test_the_adapter_gives_the_same_comparison(demo):
     settings = interp.CompareSettings(["C1", "C2"], limit=8, layer=2, generate_limit=0)
-    comparison = interp.compare_remedies("runs/train", demo, settings, store="store")
+    comparison = interp.compare_remedies("runs/train", demo, settings, model=MODEL, store="store")
     assert_has(comparison.predictions, "runs/compare/remedy_predictions.csv", 1e-3)
 
 

@@ -135,7 +135,10 @@ def run_commands():
     run("rate sheet runs/served --per-group 2 --out rating")
     run("align pairs runs/served --out runs/pairs")
     run(f"align train runs/pairs {MODEL} --preset cpu --rank 2 --epochs 1 --limit 4 --out runs/train")
-    run("align compare demo --adapter runs/train --conditions C1,C2 --limit 8 --layer 2 --tokens 4 --out runs/compare")
+    run(
+        f"align compare demo {MODEL} --adapter runs/train --conditions C1,C2 --limit 8 --layer 2 --tokens 4 "
+        "--out runs/compare"
+    )
     with mock_server(judge_face) as server:
         run(f"overreach run {FACES} --model served --endpoint {server.url} --out runs/audit")
     run("overreach score runs/audit/responses.jsonl --out runs/score")
