@@ -20,16 +20,14 @@ def both_precisions(family, folder):
     return [interp.load_model(folder, dtype=dtype, device_map="cpu") for dtype in ("bfloat16", "float32")]
 
 
-@pytest.mark.parametrize("family", [*tiny.VLMS, "llama", "gpt2"])
-def test_float32_arithmetic_on_half_weights_equals_the_float32_model(family, tmp_path):
+@pytest.mark.parametrize("family", ["idefics3", "gemma3", "gpt2"])
+def test_a_model_in_half_precision_can_be_read_in_float32(family, tmp_path):
     half, full = both_precisions(family, tmp_path / "model")
     prompts = [interp.Prompt("Patient record: Age: 50")]
     prompts += [interp.Prompt("Look.", images=(noise_image(0),))] * half.chat.takes_images
     got = interp.Runner(half).read(prompts, len(prompts), interp.Answers(*LABEL_PAIRS[0]), float32=True).log_odds
     expected = [plain_forward(full.net, full.processor, one, LABEL_PAIRS[0])["log_odds"] for one in prompts]
-    # Gemma rounds its embedding scale to the weights' dtype, and pixels enter in that dtype.
-    assert got[0] == pytest.approx(expected[0], abs=1e-3 if family == "gemma3" else 1e-4)
-    np.testing.assert_allclose(got, expected, atol=3e-2)
+    np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_a_run_reports_the_gap_between_its_shift_and_float32s(demo, tmp_path):

@@ -20,7 +20,7 @@ def entailed(model: Entailment, pairs: Sequence[tuple[str, str]], store: str | P
     known = {key: float(entry["p"]) for entries in shelf.get(keys) for key, entry in entries.items()}
     missing = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known and model.fits(*pair)}
     waiting = sorted(missing, key=lambda key: sum(map(len, missing[key])))
-    with tqdm(total=len(waiting), desc="Judging", unit="pair", delay=1, mininterval=1) as bar:
+    with shelf.claim(missing), tqdm(total=len(waiting), desc="Judging", unit="pair", delay=1, mininterval=1) as bar:
         for shard in (waiting[at : at + _PER_SHARD] for at in range(0, len(waiting), _PER_SHARD)):
             fresh: dict[str, Entry] = {}
             try:
