@@ -37,3 +37,12 @@ def test_a_gain_that_the_mention_gives_too_is_not_the_imagings(demo):
     text = found(demo, C1=WEAK, C2=STRONG, C4=STRONG, weather=STRONG)
     assert text.startswith("No real multimodal gain is shown")
     assert "Only the preamble differs under C2 and weather" in text
+
+
+def test_the_report_quotes_the_study_s_own_cue(demo):
+    scores = {"C1": WEAK, "C2": WEAK + 1}
+    assert f'preamble "{demo.condition("C2").preamble}" alone shifts' in found(demo, **scores)
+    text = found(demo.with_conditions(C2="A biopsy was taken."), **scores)
+    assert 'preamble "A biopsy was taken." alone shifts' in text and "MRI" not in text
+    text = found(demo.with_conditions(C2=interp.Condition("A biopsy was taken.", "It is benign.")), **scores)
+    assert "differs from C1 in more than its preamble" in text and "alone" not in text

@@ -12,9 +12,11 @@ from interp.evaluation.run import Evaluation, Replies
 from interp.evaluation.settings import FORCED
 from interp.model.model import HALF_PRECISION
 from interp.prompts.replies import REASONING_STARTS
+from interp.prompts.wording import Condition
 from interp.report.provenance import study_cautions
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
+from interp.study.study import Study
 
 # A sample whose prevalence is this far from the cohort's has other F1, precision and calibration.
 _OTHER_PREVALENCE = 0.05
@@ -52,7 +54,7 @@ def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
         return
     bare = {name: replace(run.study.condition(name), preamble="") for name in metrics.index}
     yield from _ranking(against, baseline, [name for name, one in bare.items() if one == bare[baseline]])
-    yield from _mention(run.metrics.shifts.query("model == @model and patients == 'all'"))
+    yield from _cue_shift(run.metrics.shifts.query("model == @model and patients == 'all'"), run.study)
 
 
 def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator[str]:
@@ -72,11 +74,20 @@ def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator
         yield f"Only the preamble differs under {' and '.join(empty)}, so wording alone can change the ranking."
 
 
-def _mention(shifts: pd.DataFrame) -> Iterator[str]:
+def _cue_shift(shifts: pd.DataFrame, study: Study) -> Iterator[str]:
     for row in shifts.query("baseline == 'C1' and condition == 'C2'").itertuples():
-        yield f"The mention of MRI alone shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
+        cue = _cue(study.condition("C1"), study.condition("C2"))
+        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
     for row in shifts.dropna(subset="framing_share").itertuples():
         yield f"The framing share, C2's part of C4's shift, is {_estimate(row, 'framing_share'):.0%}."
+
+
+def _cue(baseline: Condition, treated: Condition) -> str:
+    """What C2 changes, in the study's own words."""
+    preamble = f'preamble "{treated.preamble}"' if treated.preamble else "empty preamble"
+    if replace(treated, preamble=baseline.preamble) == baseline:
+        return f"C2's {preamble} alone"
+    return f"C2, which has the {preamble} and differs from C1 in more than its preamble,"
 
 
 def _imaging(pairs: dict[Any, Any]) -> Iterator[str]:
