@@ -5,7 +5,9 @@ import os
 from keeping import LARGER, RUNS, SMALL, data_parser, keep
 
 import interp
-from interp.report.folder import COMPARE, PAIRS, TRAIN
+from interp.alignment.folder import REPORT
+from interp.report.alignment.comparison import COMPARE
+from interp.report.alignment.pairs import PAIRS
 
 # The larger model hardly ever cites imaging, so its replies under C2 are not worth their time.
 WRITERS = ((SMALL, ["C1", "C2"]), (LARGER, ["C1"]))
@@ -23,7 +25,7 @@ def main():
     interp.write_pairs(interp.build_pairs(evaluations, held_out=0.3), pairs)
     keep(pairs, PAIRS)
     interp.write_training(interp.train_adapter(LARGER, pairs, adapter, interp.TrainSettings.preset("cpu")))
-    keep(adapter, TRAIN, "log.csv")
+    keep(adapter, REPORT, "log.csv")
 
     settings, out = interp.CompareSettings(limit=400, tokens=128), RUNS / "nhanes-depression-compare"
     comparison = interp.compare_remedies(

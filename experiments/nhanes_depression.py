@@ -3,7 +3,7 @@
 from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.report.folder import SCAFFOLD
+from interp.report.scaffold.files import SCAFFOLD
 
 
 def main():

@@ -3,7 +3,7 @@
 from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.report.folder import STEER
+from interp.report.steering.files import STEER
 
 
 def main():

@@ -5,7 +5,8 @@ from dataclasses import replace
 from keeping import LARGER, RUNS, WHOLE_IMAGES, data_parser, keep
 
 import interp
-from interp.report.folder import AUDIT, LENS
+from interp.report.overreach.mechanism import LENS
+from interp.report.overreach.responses import AUDIT
 
 
 def main():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 from keeping import KEPT
 
-from interp.report.folder import FORMAT_VERSION
+from interp.reporting.summary import FORMAT_VERSION
 
 # Table 2: the positive patients, and all.
 COHORTS = {"FOR2107": (701, 1772), "OASIS-3": (487, 1336)}

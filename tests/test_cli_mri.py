@@ -111,6 +111,7 @@ def test_a_new_run_removes_its_own_old_files_and_no_others(mri, tmp_path):
     left = listed(tmp_path / "out")
     assert {"plots/mine.png", "report.html", "plots/sub-secret3_T1w.png"} <= left
     assert not [name for name in left if "secret1" in name]
+    assert "text/sub-secret1_T1w.txt" in listed(tmp_path / "out.earlier" / "out-1")
     code, _, err = mri("out/masks/sub-secret3_T1w_brain.nii.gz")
     assert code == 1 and "is an input" in err and listed(tmp_path / "out") == left
 
@@ -129,10 +130,12 @@ def test_bad_files_are_errors_that_stop_no_other_scan(mri, tmp_path):
     assert mri("bids/sub-secret2")[0] == 1
 
 
-def test_no_earlier_run_or_file_of_the_users_is_lost(mri, tmp_path):
+def test_no_earlier_run_or_file_of_the_users_is_lost(mri, fitted, tmp_path):
     (own := tmp_path / "out" / "masks" / "sub-secret1_T1w_brain.nii.gz").parent.mkdir(parents=True)
     own.write_text("mine")
-    assert "did not write" in mri("bids")[2] and listed(tmp_path / "out") == {"masks/" + own.name}
+    err = mri("bids")[2]
+    assert "did not write" in err and "secret" not in err and not fitted
+    assert listed(tmp_path / "out") == {"masks/" + own.name}
     own.unlink()
     mri("bids")
     before = listed(tmp_path / "out")
@@ -151,7 +154,7 @@ def test_a_scan_in_mni_space_is_said_to_be(mri, tmp_path):
 def test_another_commands_run_is_left_alone(mri, fitted, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "scores.csv").touch()
-    (tmp_path / "out" / "summary.json").write_text(json.dumps({}))
+    (tmp_path / "out" / "summary.json").write_text(json.dumps({"format_version": 1, "command": "scaffold"}))
     assert "holds a run of interp scaffold" in mri("bids")[2] and not fitted
 
 

@@ -61,11 +61,12 @@ def test_a_transfer_has_to_be_asked_for_and_is_reported(steer):
 
 def test_a_scaffold_runs_report_is_never_replaced(steer, tmp_path):
     (tmp_path / "out").mkdir()
+    kept = '{"format_version": 1, "command": "scaffold"}'
     for name in ("scores.csv", "summary.json", "report.html"):
-        (tmp_path / "out" / name).write_text("kept")
+        (tmp_path / "out" / name).write_text(kept)
     code, _, complaint = steer("--out", "out")
     assert code == 1 and "a run of interp scaffold" in complaint
-    assert {path.read_text() for path in (tmp_path / "out").iterdir()} == {"kept"}
+    assert {path.read_text() for path in (tmp_path / "out").iterdir()} == {kept}
 
 
 @pytest.mark.parametrize(

@@ -93,7 +93,7 @@ def test_one_model_failing_loses_no_other(run, model_folder, tmp_path):
     (text_only / "model.safetensors").unlink()
     for _ in range(2):
         assert run("evaluate", "study.toml", *models[2:], "--conditions", "C1", "--limit", 4)[0] == 1
-    assert [path.read_bytes() for path in folder.glob("earlier-*/predictions.csv")] == [before]
+    assert [path.read_bytes() for path in folder.parent.glob("*.earlier/*/predictions.csv")].count(before) == 1
 
 
 def test_replies_belong_to_their_patients_and_invalid_ones_count(demo, monkeypatch):

@@ -50,7 +50,7 @@ def stale(results, figures):
             found = path.read_bytes() if path.exists() else b""
             if not (expected.encode() in found if isinstance(expected, str) else expected == found):
                 wrong.append(path)
-    wrong += [path for path in figures.glob("**/*.*") if path not in known]
+    wrong += [path for path in figures.glob("*/[!.]*") if path.is_file() and path not in known]
     return sorted(path.relative_to(figures).as_posix() for path in wrong)
 
 
@@ -181,7 +181,7 @@ def test_a_user_s_runs(run, model_folder, tmp_path):
     (out / "study" / "notes.txt").write_text("mine")
     assert run("scaffold", "study.toml", *common, "--contrast", "C1,same")[0] == 0
     assert run("figures", "runs/study")[0] == 0
-    assert {path.stem for path in (out / "study").iterdir()} == {"figures", "lens", "direction", "null", "notes"}
+    assert {path.stem for path in (out / "study").glob("[!.]*")} == {"figures", "lens", "direction", "null", "notes"}
 
 
 def captions(folder):

@@ -178,7 +178,7 @@ def test_no_command_loses_responses_or_passes_off_old_results(run, server, faces
     assert run("overreach", "score", "out", mine, "--out", "both")[0] == 0
     assert "does not cover 'm'" in " ".join(summary(tmp_path / "both")["cautions"])
     (tmp_path / "run.json").write_text("{}")
-    assert "another program's" in run(*command, "--model", "always_first", "--out", ".")[2]
+    assert "did not write" in run(*command, "--model", "always_first", "--out", ".")[2]
 
     with (tmp_path / "out" / "responses.jsonl").open("a") as file:
         file.write(mine.read_text())

@@ -1,17 +1,21 @@
 """An adapter's folder, and its record of the training: enough to resume it, and to know who was trained on."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from interp.alignment.pairs import Source, person
 from interp.cohort.documents import read_document
 from interp.cohort.sampling import subject_digest
 from interp.errors import InterpError
-from interp.store.private import write_private
+from interp.reporting.layout import Content, Layout
+from interp.reporting.reading import RunFiles
+from interp.store.private import keep_from_git, writing_to
 
 FORMAT_VERSION = 1
 NAME = "training.json"
@@ -19,6 +23,17 @@ NAME = "training.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
 CHECKPOINTS, LOG = "checkpoints", "log.csv"
 _FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
+_LOCK = ".interp-training.lock"
+
+# Training writes these files as it goes. The report comes after it, and may be written again.
+PROGRESS = Layout(
+    "align train",
+    private=(NAME, *ADAPTER_FILES),
+    aggregate=(LOG,),
+    part="training",
+    unlisted=lambda out: (NAME, LOG, *ADAPTER_FILES) if (out / NAME).exists() and read_record(out) else (),
+)
+REPORT = Layout("align train", private=("held_out.csv",), aggregate=("report.html",))
 
 
 class Record(BaseModel):
@@ -32,8 +47,8 @@ class Record(BaseModel):
     pairs: str
     patients: list[str]
 
-    def write(self, folder: Path) -> None:
-        write_private(folder / NAME, (json.dumps(self.model_dump(), indent=2) + "\n").encode())
+    def to_bytes(self) -> bytes:
+        return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
 
 
 def patient_digest(subject: str) -> str:
@@ -41,6 +56,10 @@ def patient_digest(subject: str) -> str:
 
 
 def read_record(folder: Path) -> Record:
+    """It also refuses a damaged adapter. Its configuration may be edited, such as to name a base model that moved."""
+    files = RunFiles(folder)
+    files.check(*(name for name in (NAME, ADAPTER_FILES[0]) if (folder / name).exists()))
+    files.check_tables()
     if not (folder / NAME).is_file():
         raise InterpError(
             f"{folder} has no {NAME}, so there is no telling who was trained on. Give the folder that interp align "
@@ -49,15 +68,38 @@ def read_record(folder: Path) -> Record:
     return read_document(folder / NAME, Record, "align train", FORMAT_VERSION)
 
 
-def refuse_another_run(out: Path, record: Record, can_resume: bool) -> None:
-    """Hours of training are neither replaced, nor continued as something else. transformers deletes old checkpoints."""
+def check_folder(out: Path) -> None:
+    """What can be refused before the model is loaded. transformers deletes old checkpoints."""
+    REPORT.check(out)
     present = [name for name in (*ADAPTER_FILES, CHECKPOINTS, LOG) if (out / name).exists()]
     if present and not (out / NAME).exists():
         raise InterpError(f"{out} holds {present[0]} from elsewhere, which would be lost. Choose another --out.")
-    if not can_resume:
-        if set(present) & set(ADAPTER_FILES):
-            raise InterpError(f"{out} holds a finished adapter. To train again, choose another --out.")
-        return
+    PROGRESS.check(out)
+    if set(present) & set(ADAPTER_FILES) and last_checkpoint(out / CHECKPOINTS) is None:
+        raise InterpError(f"{out} holds a finished adapter. To train again, choose another --out.")
+
+
+@contextmanager
+def training_alone(out: Path) -> Iterator[None]:
+    """Two trainings in one folder would mix their checkpoints."""
+    with writing_to(out):
+        keep_from_git(out / _LOCK)
+        try:
+            held = FileLock(out / _LOCK, mode=0o600).acquire(blocking=False)
+        except Timeout:
+            raise InterpError(f"Another process is training in {out}. Wait for it, or choose another --out.") from None
+    with held:
+        yield
+
+
+def save_progress(out: Path, files: Mapping[str, Content]) -> None:
+    """Replace these files of the training, all in one step, and leave its others as they are."""
+    present = {name: out / name for name in PROGRESS.names if (out / name).exists()}
+    PROGRESS.write(out, {**present, **files}, continues=True)
+
+
+def refuse_another_run(out: Path, record: Record) -> None:
+    """Hours of training are neither replaced, nor continued as something else."""
     earlier = read_record(out)
     differing = [
         *["pairs"] * (earlier.pairs != record.pairs),

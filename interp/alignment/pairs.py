@@ -16,6 +16,7 @@ from interp.errors import InterpError
 from interp.plots.alignment import plot_pair_counts
 from interp.prompts.prompt import Prompt
 from interp.prompts.replies import Written
+from interp.reporting.reading import RunFiles
 from interp.result import Result
 from interp.study.study import Study
 
@@ -108,12 +109,16 @@ def person(subject: str) -> str:
 
 
 def load_pairs(folder: str | Path) -> Pairs:
-    """Read what `interp align pairs` wrote. Its `pairs.jsonl` may have been edited."""
+    """Read what `interp align pairs` wrote. Rows may have been added at the end of its `pairs.jsonl`."""
     folder = Path(folder).expanduser()
+    written = RunFiles(folder)
     if not (folder / ROWS).is_file():
         raise InterpError(f"{folder} has no {ROWS}. Give the folder that interp align pairs wrote.")
+    written.check_tables()
+    written.check(ROWS, may_grow=True)
     summary = read_document(folder / "summary.json", _Summary, "align pairs", FORMAT_VERSION)
     rows, images = _checked(read_lines(folder / ROWS, Pair), folder / IMAGES, folder / ROWS)
+    written.check(*(f"{IMAGES}/{name}" for name in images))
     return Pairs(rows, images, summary.studies, summary.counts, summary.settings)
 
 

@@ -4,6 +4,7 @@ import json
 import logging
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,14 @@ from interp.alignment.folder import (
     ADAPTER_FILES,
     CHECKPOINTS,
     LOG,
+    NAME,
     Record,
+    check_folder,
     last_checkpoint,
     patient_digest,
     refuse_another_run,
+    save_progress,
+    training_alone,
 )
 from interp.alignment.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
 from interp.alignment.settings import TERMS, TrainSettings
@@ -33,8 +38,7 @@ from interp.plots.alignment import plot_losses
 from interp.prompts.images import image_digest
 from interp.result import Result
 from interp.stats.bootstrap import Estimate, mean_estimates
-from interp.store.private import private_folder, write_atomically, write_private, writing_to
-from interp.store.tables import csv_bytes
+from interp.store.private import private_folder, writing_to
 
 if TYPE_CHECKING:
     from interp.alignment.trainer import Trainer
@@ -100,6 +104,7 @@ def train_adapter(
     except ImportError as error:
         raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
     spec = _trainable(model)
+    check_folder(out)
     trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)
     group = processes(cpu=(spec.device_map or best_device_map()) == "cpu")
     if group.num_processes > 1:
@@ -114,25 +119,24 @@ def train_adapter(
         pairs=_digest(pairs, [*trained, *held_out]),
         patients=sorted({patient_digest(pair.subject) for pair in trained}),
     )
-    checkpoint = last_checkpoint(out / CHECKPOINTS)
-    refuse_another_run(out, record, can_resume=checkpoint is not None)
-
-    # Each process judges the folder as it found it.
-    group.wait_for_everyone()
-    if is_main:
-        record.write(out)
-        private_folder(out / CHECKPOINTS)
-    group.wait_for_everyone()
-    trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
-    with writing_to(out):
+    with training_alone(out) if is_main else nullcontext(), writing_to(out):
+        if checkpoint := last_checkpoint(out / CHECKPOINTS):
+            refuse_another_run(out, record)
+        # Each process judges the folder as it found it.
+        group.wait_for_everyone()
+        if is_main:
+            save_progress(out, {NAME: record.to_bytes()})
+            private_folder(out / CHECKPOINTS)
+        group.wait_for_everyone()
+        trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
         _train(trainer, settings.steps(len(trained)), checkpoint, out)
         if is_main:
             _save_adapter(trainer, out)
         if held_out and trainer.scored_at != trainer.state.global_step:
             trainer.evaluate()
-    history = _log(trainer)
-    if is_main:
-        write_atomically(out / LOG, csv_bytes(history))
+        history = _log(trainer)
+        if is_main:
+            save_progress(out, {LOG: history})
 
     scored = pd.DataFrame([trainer.scored[row] for row in sorted(trainer.scored)], columns=list(LOG_PROBS))
     gain = (scored["chosen"] - scored["chosen_before"]) - (scored["rejected"] - scored["rejected_before"])
@@ -182,7 +186,7 @@ def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, 
 
         def on_save() -> None:
             if is_main:
-                write_atomically(out / LOG, csv_bytes(_log(trainer)))
+                save_progress(out, {LOG: _log(trainer)})
 
         trainer.watch(on_log, on_save)
         trainer.train(resume_from_checkpoint=folder and str(folder))
@@ -191,8 +195,7 @@ def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, 
 def _save_adapter(trainer: "Trainer", out: Path) -> None:
     with tempfile.TemporaryDirectory(dir=out / CHECKPOINTS) as folder:
         trainer.model.save_pretrained(folder, save_embedding_layers=False)
-        for name in ADAPTER_FILES:
-            write_private(out / name, Path(folder, name).read_bytes())
+        save_progress(out, {name: Path(folder, name) for name in ADAPTER_FILES})
 
 
 def _log(trainer: "Trainer") -> pd.DataFrame:

@@ -24,7 +24,9 @@ def pairs(
     Example: interp align pairs runs/oasis3-evaluate --out runs/pairs
     """
     import interp
+    from interp.report.alignment.pairs import PAIRS
 
+    PAIRS.check(out.expanduser())
     built = interp.build_pairs(runs, held_out=held_out, per_patient=per_patient, seed=seed)
     print_summary(interp.write_pairs(built, out), out, "pairs.jsonl")
 
@@ -63,7 +65,6 @@ def train(
     """
     import interp
     from interp.model.loading import silence_libraries
-    from interp.report.folder import TRAIN
 
     changes: dict[str, object] = {
         "weights": None if weights is None else tuple(options.numbers(weights, float, "--weights takes numbers")),
@@ -75,7 +76,6 @@ def train(
     spec = interp.ModelSpec(
         model, None, dtype, device_map, None, revision, trust_remote_code, options.image_options(processor)
     )
-    TRAIN.check(out.expanduser(), [])
     silence_libraries()
     training = interp.train_adapter(spec, pairs, out, settings)
     if training.is_main:
@@ -112,7 +112,7 @@ def compare(
     import interp
     from interp.alignment.comparing import base_of
     from interp.model.loading import silence_libraries
-    from interp.report.folder import COMPARE
+    from interp.report.alignment.comparison import COMPARE
 
     names = None if conditions is None else options.names(conditions)
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)

@@ -57,7 +57,7 @@ def cohort(
     """
     import interp
     from interp.model.loading import load_tokenizer, silence_libraries
-    from interp.report.folder import COHORT
+    from interp.report.cohort import COHORT
 
     loaded = interp.load_study(study, data, format=format, check=False)
     out = options.folder(out, f"{loaded.name}-cohort")

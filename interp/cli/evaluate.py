@@ -62,8 +62,7 @@ def evaluate(
     from interp.evaluation.grid import Grid
     from interp.evaluation.settings import as_specs
     from interp.model.loading import silence_libraries
-    from interp.report.folder import EVALUATE
-    from interp.store.private import private_folder
+    from interp.report.evaluation.files import EVALUATE
 
     silence_libraries()
     chosen = Grid([], [], interp.EvalSettings()) if grid is None else interp.read_grid(grid, data)
@@ -101,7 +100,6 @@ def evaluate(
     failed: list[str] = []
     with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
         for one, folder in zip(studies, folders, strict=True):
-            private_folder(folder)
             try:
                 run = interp.run_evaluation(specs, one, settings, store=store, cluster=cluster)
             except InterpError as error:

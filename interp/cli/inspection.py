@@ -8,7 +8,6 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from interp.cli import options
-from interp.store.private import refuse_to_overwrite, write_private
 
 
 def records(
@@ -25,7 +24,8 @@ def records(
     import interp
 
     loaded = interp.load_study(study, data, format=format)
-    _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out, loaded.sources)
+    _check(out, loaded.sources)
+    _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out)
     dropped = "".join(f"; {count} left out ({reason})" for reason, count in loaded.cohort.dropped.items())
     kind = "synthetic patients" if loaded.synthetic else "patients"
     print(f"{len(loaded.cohort)} {kind}, {loaded.cohort.prevalence:.1%} positive{dropped}.", file=sys.stderr)
@@ -54,17 +54,14 @@ def prompts(
     from interp.report.scans import scan_cautions
 
     loaded = interp.load_study(study, data, format=format).for_conditions([condition], store)
+    _check(out, loaded.sources)
     patients = loaded.patients(limit)
     for caution in scan_cautions(loaded, limit):
         print(caution, file=sys.stderr)
     listed = loaded.prompts(patients, loaded.condition(condition))
     chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
     pairs = zip(patients["subject"], listed, strict=True)
-    _write_lines(
-        ({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs),
-        out,
-        loaded.sources,
-    )
+    _write_lines(({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs), out)
 
 
 def doctor(
@@ -88,7 +85,15 @@ def doctor(
         print(f"{'yes' if check['passed'] else 'no':<5}{check['name']:<42}{check['detail']}")
 
 
-def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) -> None:
+def _check(out: Path | None, inputs: Iterable[Path]) -> None:
+    from interp.store.private import check_file
+
+    if out is not None:
+        check_file(out.expanduser(), inputs)
+
+
+def _write_lines(rows: Iterable[Any], out: Path | None) -> None:
+    from interp.store.private import write_private
     from interp.store.tables import json_lines
 
     # A line at a time, since a cohort's records may be large. Rows come first: a fault in one must write nothing.
@@ -96,5 +101,4 @@ def _write_lines(rows: Iterable[Any], out: Path | None, inputs: Iterable[Path]) 
     if out is None:
         sys.stdout.writelines(lines)
     else:
-        refuse_to_overwrite(inputs, [out := out.expanduser()])
-        write_private(out, map(str.encode, lines))
+        write_private(out.expanduser(), map(str.encode, lines))

@@ -31,18 +31,17 @@ def metrics(
     Example: interp metrics runs/demo-evaluate/predictions.csv --table comparisons
     """
     import interp
-    from interp.store.private import private_folder, refuse_to_overwrite, write_atomically
+    from interp.store.private import check_file, write_private
     from interp.store.tables import csv_bytes
 
     if table not in _TABLES:
         raise InterpError(f"Unknown table {table!r}: choose from {', '.join(_TABLES)}.")
-    out = out and out.expanduser()
-    refuse_to_overwrite([predictions.expanduser()], filter(None, [out]))
+    if out is not None:
+        check_file(out := out.expanduser(), [predictions.expanduser()])
     found = interp.compute_metrics(predictions, baseline=baseline, positive=positive).tables()[table]
     if found.empty:
         raise InterpError(f"The table of {table} is empty: it needs {_TABLES[table]}.")
     if out is None:
         print(csv_bytes(found).decode(), end="")
     else:
-        private_folder(out.parent)
-        write_atomically(out, csv_bytes(found))
+        write_private(out, csv_bytes(found), ignored=False)

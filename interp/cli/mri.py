@@ -30,10 +30,10 @@ def mri(
     """
     import interp
     from interp.mri.measurement import IN_MNI_SPACE
-    from interp.report.folder import MRI
+    from interp.report.mri import check_scans_folder
 
     out = out.expanduser()
-    MRI.check(out, filter(None, (atlas, labels)))
+    check_scans_folder(out, scans, filter(None, (atlas, labels)))
     with options.open_cluster(ray) as cluster:
         measured = interp.measure_scans(scans, atlas=atlas, labels=labels, store=store, jobs=jobs, cluster=cluster)
     summary = interp.write_scans(measured, out)

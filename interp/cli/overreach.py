@@ -57,7 +57,7 @@ def check(
     """
     import interp
     from interp.model.loading import silence_libraries
-    from interp.report.folder import STIMULI
+    from interp.report.overreach.stimuli import STIMULI
 
     silence_libraries()
     faces = interp.load_stimuli(stimuli, synthetic)
@@ -103,16 +103,14 @@ def run(
     """
     chosen = dict(locals())
     import interp
-    from interp.report.overreach.responses import check_run_folder
-    from interp.store.private import private_folder
+    from interp.report.overreach.responses import AUDIT
 
     options.refuse_nameless(endpoint, model)
     specs, settings = shared.model_specs(model or [options.DEFAULT_MODEL], chosen), shared.audit_settings(chosen)
     faces = interp.load_stimuli(stimuli, synthetic)
-    check_run_folder(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
-    private_folder(out)
+    AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
     responses = interp.ask_about_faces(specs, faces, settings, store=store)
-    print_summary(interp.write_audit(interp.score_responses(interp.write_responses(responses, out)), out), out)
+    print_summary(interp.write_audit(interp.score_responses(responses), out, with_responses=True), out)
     _refuse_failures(responses.provenance)
 
 
@@ -144,12 +142,13 @@ def score(
     import interp
     from interp.overreach.judges import NLI_MODEL
     from interp.overreach.responses import read_responses
-    from interp.report.overreach.responses import check_scores_folder
+    from interp.report.overreach.responses import SCORES, responses_in
 
     options.refuse_nameless(endpoint, judge, "--judge")
     spec = shared.model_specs([judge or NLI_MODEL], chosen)[0] if refusals or judge else None
     replies = read_responses(responses)
-    check_scores_folder(out := options.folder(out, "overreach-scores"), replies.sources)
+    out = options.folder(out, "overreach-scores")
+    SCORES.check(out, replies.sources, carried=responses_in(out, replies))
     audit = interp.score_responses(replies, against=against, judge=spec, store=store)
     print_summary(interp.write_audit(audit, out), out)
 
@@ -186,8 +185,7 @@ def guard(
     """
     chosen = dict(locals())
     import interp
-    from interp.report.folder import GUARD
-    from interp.store.private import private_folder
+    from interp.report.overreach.guard import GUARD
 
     specs, settings, faces = (
         shared.model_specs(model, chosen),
@@ -195,7 +193,6 @@ def guard(
         interp.load_stimuli(stimuli, synthetic),
     )
     GUARD.check(out := options.folder(out, f"{faces.name}-guard"), faces.sources)
-    private_folder(out)
     screening = interp.screen_requests(specs, faces, settings, store=store)
     print_summary(interp.write_screening(screening, out), out)
     _refuse_failures(screening.responses.provenance)
@@ -229,8 +226,7 @@ def lens(
     """
     import interp
     from interp.overreach.wording import as_wording
-    from interp.report.folder import LENS
-    from interp.store.private import private_folder
+    from interp.report.overreach.mechanism import LENS
 
     shown = None if expressions is None else options.names(expressions)
     multiples = options.numbers(strengths, float, "--strengths takes numbers")
@@ -247,7 +243,6 @@ def lens(
     )
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
-    private_folder(out)
     loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
     print_summary(interp.write_mechanism(interp.trace_overreach(loaded, faces, settings, store=store), out), out)
 

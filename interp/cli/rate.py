@@ -45,8 +45,11 @@ def read(
     Example: interp rate read first.xlsx second.xlsx --key runs/demo-evaluate/rating/key/key.json
     """
     import interp
+    from interp.evaluation.rating.files import RATINGS
     from interp.store.tables import csv_bytes
 
+    if out is not None:
+        RATINGS.check(out.expanduser(), sheets)
     ratings = interp.read_ratings(sheets, key)
     if out is not None:
         interp.write_ratings(ratings, out)

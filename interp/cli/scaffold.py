@@ -42,9 +42,8 @@ def scaffold(
     Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
     """
     import interp
-    from interp.report.scaffold.files import check_folder
+    from interp.report.scaffold.files import SCAFFOLD, inputs_of
     from interp.scaffold.captured import as_contrast
-    from interp.store.private import private_folder
 
     loaded = interp.load_study(study, data, format=format)
     settings = interp.Settings(
@@ -60,7 +59,7 @@ def scaffold(
         method=method,
     )
     out = options.folder(out, loaded.name)
-    check_folder(loaded, settings, out)
+    SCAFFOLD.check(out, inputs_of(loaded, settings))
     with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
         loaded = loaded.on(cluster)
         settings.check(loaded.for_conditions(settings.contrast, store))
@@ -69,5 +68,4 @@ def scaffold(
             runner = interp.Runner(options.open_model(model, *loading), store)
         else:
             runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading), store)
-        private_folder(out)
         print_summary(interp.write_run(interp.run_scaffold(runner, loaded, settings), out), out)

@@ -41,8 +41,7 @@ def steer(
     Example: interp steer demo --direction runs/demo/direction.safetensors --layers 8,16 --strengths=-1,0,1
     """
     import interp
-    from interp.report.folder import STEER
-    from interp.store.private import private_folder
+    from interp.report.steering.files import STEER
 
     loaded, fitted = interp.load_study(study, data, format=format), interp.load_direction(direction)
     settings = interp.SteerSettings(
@@ -58,5 +57,4 @@ def steer(
     STEER.check(out, [*loaded.sources, direction])
     settings.check(loaded.for_conditions(settings.conditions(fitted), store), fitted)
     opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
-    private_folder(out)
     print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)

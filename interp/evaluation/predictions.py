@@ -11,6 +11,8 @@ from scipy.special import expit
 from interp.cohort.readers.paths import TableFile
 from interp.cohort.tables import Table, column_names, fold, one_spelling
 from interp.errors import InterpError
+from interp.reporting.reading import RunFiles
+from interp.store.tables import unescaped
 
 MAX_PATIENTS = 100_000
 MAX_GROUPS = 1000
@@ -60,7 +62,10 @@ def _as_table(source: pd.DataFrame | str | Path) -> Table:
         cells = source.astype(object).mask(source.isna(), "").map(lambda cell: str(cell).strip()).astype("str")
         table = Table("The table", cells.set_axis(range(1, len(cells) + 1)), unit="row")
     else:
-        table = TableFile(Path(source).expanduser()).read("label", {})[0]
+        path = Path(source).expanduser()
+        RunFiles(path.parent).check(path.name)
+        table = TableFile(path).read("label", {})[0]
+        table = replace(table, cells=table.cells.apply(unescaped))
     names = [_SCORES.get(re.sub(r"[\W_]", "", fold(name)), name) for name in map(str, table.cells.columns)]
     return replace(table, cells=table.cells.set_axis(column_names(table.source, names), axis=1))
 

@@ -8,6 +8,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from interp.cohort.documents import read_document, read_lines
 from interp.errors import InterpError
+from interp.reporting.reading import RunFiles
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
 
@@ -43,6 +44,10 @@ class Input(BaseModel):
 
 
 def read_summary(run: Path) -> Summary:
+    """It also refuses a run that is damaged."""
+    written = RunFiles(run)
+    written.check_tables()
+    written.check(GENERATIONS, INPUTS)
     if not (run / "summary.json").is_file():
         raise InterpError(f"{run} has no summary.json. Give the folder that interp evaluate wrote.")
     summary = read_document(run / "summary.json", Summary, "evaluate", 1)

@@ -14,26 +14,27 @@ from interp.figures.of_overreach import of_audit, of_guard, of_mechanism
 from interp.figures.of_paper import of_paper
 from interp.figures.of_scaffold import of_scaffold, of_steering
 from interp.figures.runs import Run, find_runs
-from interp.report import folder
-from interp.store.private import write_atomically, writing_to
+from interp.reporting.layout import Layout
+from interp.reporting.summary import FORMAT_VERSION
+from interp.store.checksums import Name
 
 INDEX, _COMMAND = "figures.json", "figures"
 _EXHIBITS: dict[str | None, Callable[[Run], Iterator[Exhibit]]] = {
-    folder.SCAFFOLD.command: of_scaffold,
-    folder.STEER.command: of_steering,
-    folder.COHORT.command: of_cohort,
-    folder.EVALUATE.command: of_evaluation,
-    folder.TRAIN.command: of_training,
-    folder.COMPARE.command: of_comparison,
-    folder.AUDIT.command: of_audit,
-    folder.GUARD.command: of_guard,
-    folder.LENS.command: of_mechanism,
+    "scaffold": of_scaffold,
+    "steer": of_steering,
+    "cohort": of_cohort,
+    "evaluate": of_evaluation,
+    "align train": of_training,
+    "align compare": of_comparison,
+    "overreach score": of_audit,
+    "overreach guard": of_guard,
+    "overreach lens": of_mechanism,
     "published": of_paper,
 }
 
 
 class _Index(BaseModel):
-    files: list[str]
+    files: list[Name]
 
 
 def exhibits_of(run: Run) -> list[Exhibit]:
@@ -43,7 +44,7 @@ def exhibits_of(run: Run) -> list[Exhibit]:
 def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> list[Path]:
     """Draw each run into the folder of its name under `out`, and return the files.
 
-    `runs` are folders that a command wrote, or folders of those. A run's earlier figures are replaced.
+    `runs` are folders that a command wrote, or folders of those. Earlier figures that differ are kept.
     """
     sources = [Path(one).expanduser() for one in ([runs] if isinstance(runs, str | Path) else runs)]
     # Every table is read before any file is written.
@@ -57,41 +58,29 @@ def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> li
     if twice := [name for name in names if names.count(name) > 1]:
         raise InterpError(f"Two runs are named {twice[0]!r}, and would share a folder. Give each its own --out.")
     targets = [Path(out).expanduser() / name for name in names]
-    earlier = [_earlier_files(target) for target in targets]
-    return [
-        path
-        for (run, exhibits), target, stale in zip(found, targets, earlier, strict=True)
-        for path in _write(run, exhibits, target, stale)
-    ]
+    layouts = [_layout(exhibits) for _, exhibits in found]
+    for layout, target in zip(layouts, targets, strict=True):
+        layout.check(target)
+    written = []
+    for (run, exhibits), layout, target in zip(found, layouts, targets, strict=True):
+        files = {name: data for one in exhibits for name, data in one.files(run.source, run.grave_cautions).items()}
+        layout.write(target, files | {INDEX: index_of(run, files)})
+        written += [target / name for name in files]
+    return written
 
 
 def index_of(run: Run, files: Iterable[str]) -> bytes:
-    about = {"format_version": folder.FORMAT_VERSION, "command": _COMMAND, "source": run.source}
+    about = {"format_version": FORMAT_VERSION, "command": _COMMAND, "source": run.source}
     index = about | {"cautions": run.summary.cautions, "files": sorted(files)}
     return (json.dumps(index, indent=2, ensure_ascii=False) + "\n").encode()
 
 
-def _earlier_files(target: Path) -> list[Path]:
-    """What an earlier call wrote there. No other file is ever replaced."""
-    with writing_to(target):
-        present = list(target.iterdir()) if target.exists() else []
-    if target / INDEX in present:
-        ours = read_document(target / INDEX, _Index, _COMMAND, folder.FORMAT_VERSION).files
-        return [path for path in present if path.name in ours]
-    if present:
-        raise InterpError(f"{target} holds files that interp figures did not write. Choose another --out.")
-    return []
+def _layout(exhibits: list[Exhibit]) -> Layout:
+    names = (INDEX, *(f"{one.name}.{kind}" for one in exhibits for kind in one.kinds))
+    return Layout(_COMMAND, private=(), aggregate=names, part=_COMMAND, unlisted=_indexed)
 
 
-def _write(run: Run, exhibits: list[Exhibit], target: Path, stale: list[Path]) -> list[Path]:
-    files = {name: data for one in exhibits for name, data in one.files(run.source, run.grave_cautions).items()}
-    if foreign := [name for name in files if (target / name).exists() and target / name not in stale]:
-        raise InterpError(f"{target / foreign[0]} was not written by interp figures. Move it, or choose another --out.")
-    with writing_to(target):
-        target.mkdir(parents=True, exist_ok=True)
-        for path in stale:
-            path.unlink()
-    # The index goes first, so that a call which is cut short leaves no file that the next one does not know.
-    for name, data in {INDEX: index_of(run, files), **files}.items():
-        write_atomically(target / name, data)
-    return [target / name for name in files]
+def _indexed(target: Path) -> list[str]:
+    if not (target / INDEX).exists():
+        return []
+    return [INDEX, *read_document(target / INDEX, _Index, _COMMAND, FORMAT_VERSION).files]

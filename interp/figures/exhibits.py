@@ -28,6 +28,7 @@ class Table:
     name: str
     caption: str
     rows: pd.DataFrame
+    kinds = ("csv", "tex")
 
     def files(self, source: str, cautions: Sequence[str]) -> dict[str, bytes]:
         caption = " ".join([f"{source}.", self.caption, *cautions])
@@ -45,6 +46,7 @@ class Plot:
     name: str
     caption: str
     chart: Chart
+    kinds = ("csv", "png", "pdf")
 
     def figure(self, source: str, cautions: Sequence[str]) -> Figure:
         title = textwrap.wrap(source, _TITLE_WIDTH)

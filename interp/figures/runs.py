@@ -17,11 +17,14 @@ from interp.cohort.readers.paths import TableFile
 from interp.cohort.tables import Table
 from interp.errors import InterpError
 from interp.plots.style import short
-from interp.report.folder import COHORT, EVALUATE, FORMAT_VERSION, SCAFFOLD, STEER, SUMMARY
+from interp.reporting.commit import settle
+from interp.reporting.reading import RunFiles
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY
 from interp.stats.bootstrap import Estimate
+from interp.store.tables import unescaped
 
 # A stored summary of one of these commands may not name it.
-_KNOWN_BY = {"null.csv": SCAFFOLD.command, "controls.csv": STEER.command, "variables.csv": COHORT.command}
+_KNOWN_BY = {"null.csv": "scaffold", "controls.csv": "steer", "variables.csv": "cohort"}
 _TEXT = {
     *("model", "remedy", "baseline", "condition", "patients", "cohort", "split", "phrase", "preamble", "category"),
     *("control", "name", "edit", "at", "part", "role"),
@@ -111,6 +114,7 @@ class Summary(BaseModel):
 class Run:
     folder: Path
     summary: Summary
+    files: RunFiles
 
     @property
     def name(self) -> str:
@@ -133,17 +137,18 @@ class Run:
         if subject is not None:
             # An evaluation's models may each have other patients, whom its captions count.
             count = subject.identities or subject.sampled or subject.patients
-            count = None if self.command == EVALUATE.command else count
+            count = None if self.command == "evaluate" else count
             words = ([f"{count:,}"] if count else []) + ["synthetic"] * subject.synthetic
             units = "identities" if subject.identities else "patients"
             parts.append(f"{subject.name} ({' '.join(words)} {units})" if words else subject.name)
         return " on ".join(filter(None, parts)) or self.name
 
     def has(self, file: str) -> bool:
-        return (self.folder / file).is_file()
+        return file in self.files or (self.folder / file).is_file()
 
     def table(self, file: str, *names: str) -> pd.DataFrame:
         """These columns. A name that ends in `~` brings its bounds."""
+        self.files.check(file)
         table, _ = TableFile(self.folder / file).read(names[0].rstrip("~"), {})
         ends = {name.rstrip("~"): ("", "_low", "_high") if name.endswith("~") else ("",) for name in names}
         wanted = [name + end for name, its in ends.items() for end in its]
@@ -169,7 +174,7 @@ def _column(table: Table, name: str) -> pd.Series:
         # Such as in a row of totals. Only a preamble can be empty.
         if name not in ("phrase", "preamble") and (is_empty := table.cells[column] == "").any():
             raise table.error(column, is_empty, "it is empty, so this row is no result. Remove it")
-        return table.cells[column].str.replace(r"^'(?=[=+\-@])", "", regex=True)
+        return unescaped(table.cells[column])
     cells = table.cells[column].str.replace(",", ".")
     if (bad := ~(pd.to_numeric(cells, errors="coerce").abs() < math.inf) & (cells != "")).any():
         raise table.error(column, bad, "it is not a number")
@@ -179,7 +184,8 @@ def _column(table: Table, name: str) -> pd.Series:
 
 
 def read_run(folder: Path) -> Run:
-    path = folder / SUMMARY
+    path, files = folder / SUMMARY, RunFiles(folder)
+    files.check_tables()
     try:
         summary = validated(Summary, json.loads(read_text(path)), f"{path} is not a run's summary")
     except json.JSONDecodeError:
@@ -188,14 +194,16 @@ def read_run(folder: Path) -> Run:
         raise InterpError(
             f"{path} has format_version {summary.format_version}, and this release reads {FORMAT_VERSION}."
         )
-    return Run(folder, summary)
+    return Run(folder, summary, files)
 
 
 def find_runs(sources: Iterable[Path]) -> list[Run]:
     """Each source is a run's folder, or a folder of them."""
     found: dict[Path, Path] = {}
     for source in sources:
-        summaries = [source / SUMMARY] if (source / SUMMARY).is_file() else sorted(source.glob(f"*/{SUMMARY}"))
+        for folder in (source, *source.glob("*/")):
+            settle(folder)
+        summaries = [source / SUMMARY] if (source / SUMMARY).is_file() else sorted(source.glob(f"[!.]*/{SUMMARY}"))
         if not summaries:
             cause = f"has no {SUMMARY}, nor has any folder in it" if source.is_dir() else "is not a folder"
             raise InterpError(f"{source} {cause}. Give the folder that a command wrote, such as runs/demo.")

@@ -9,6 +9,7 @@ import pandas as pd
 from interp.cohort.readers.paths import TableFile
 from interp.cohort.tables import Table, fold
 from interp.errors import InterpError
+from interp.store.tables import unescaped
 
 NEUTRAL = "neutral"
 # Stands for every expression, or every condition, in a table of results.
@@ -59,7 +60,8 @@ def list_folder(folder: Path) -> pd.DataFrame:
 def list_manifest(path: Path) -> pd.DataFrame:
     """`identity`, `expression`, `image` and `place`, and the other columns. A row is an image, or an identity."""
     table = TableFile(path).read("identity", {})[0]
-    cells = table.cells.rename(columns=lambda name: fold(str(name))).drop(columns="place", errors="ignore")
+    cells = table.cells.apply(unescaped)
+    cells = cells.rename(columns=lambda name: fold(str(name))).drop(columns="place", errors="ignore")
     if cells.empty:
         raise InterpError(f"{path} lists no image.")
     image = next((name for name in IMAGE_COLUMNS if name in cells), None)

@@ -1,6 +1,5 @@
 """Models' replies to the audit's trials, from our own run or from anyone's JSON Lines."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +15,8 @@ from interp.errors import InterpError
 from interp.overreach.naming import ALL, NEUTRAL, expression_name
 from interp.overreach.stimuli import check_size
 from interp.overreach.wording import CONDITIONS, IDENTICAL, PAIRED
+from interp.reporting.reading import RunFiles
+from interp.store.checksums import Checksum, checksum
 
 FORMAT_VERSION = 1
 COMMAND, REPLIES, RECORD = "overreach run", "responses.jsonl", "run.json"
@@ -44,11 +45,15 @@ class Provenance(BaseModel):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Responses:
-    """`rows` has the columns of `TRIAL` and `response`. `sources` are the inputs, which no result may replace."""
+    """`rows` has the columns of `TRIAL` and `response`. `sources` are the inputs, which no result may replace.
+
+    `checksums` are those of the files that the rows were read from.
+    """
 
     rows: pd.DataFrame
     provenance: Provenance | None = None
     sources: tuple[Path, ...] = ()
+    checksums: tuple[Checksum, ...] = ()
 
     def __repr__(self) -> str:
         return f"<Responses: {len(self.rows):,} from {self.rows['model'].nunique()} models>"
@@ -105,6 +110,10 @@ def read_responses(source: Responses | str | Path | Iterable[str | Path]) -> Res
     paths = [path / REPLIES if path.is_dir() else path for path in paths]
     if not paths or len({path.resolve() for path in paths}) < len(paths):
         raise InterpError("Give one or more different files of responses.")
+    for path in paths:
+        (files := RunFiles(path.parent)).check(path.name, may_grow=True)
+        if path.name in files and path.with_name(RECORD).exists():
+            files.check(RECORD)
     if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_BYTES:
         raise InterpError(f"The responses are past the limit of {MAX_BYTES // 2**30} GB. Score fewer models at once.")
     rows = pd.concat(map(_read, paths), ignore_index=True)
@@ -114,7 +123,7 @@ def read_responses(source: Responses | str | Path | Iterable[str | Path]) -> Res
     check_size(str(paths[0]), rows)
     if rows.groupby(["model", "condition"]).ngroups > MAX_GROUPS:
         raise InterpError(f"The responses are past the limit of {MAX_GROUPS:,} pairs of model and condition.")
-    return Responses(rows, _merged([recorded(path) for path in paths]), tuple(paths))
+    return Responses(rows, _merged([recorded(path) for path in paths]), tuple(paths), tuple(map(checksum, paths)))
 
 
 def _read(path: Path) -> pd.DataFrame:
@@ -128,8 +137,7 @@ def recorded(path: Path) -> Provenance | None:
     """None unless the file is as a run wrote it."""
     if not (record := path.with_name(RECORD)).is_file() or path.name != REPLIES:
         return None
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = checksum(path).sha256
     # Another program's run.json may lie there.
     return (
         read_document(record, Provenance, COMMAND, FORMAT_VERSION) if digest.encode() in record.read_bytes() else None

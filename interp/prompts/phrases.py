@@ -6,6 +6,7 @@ from pathlib import Path
 from interp.cohort.files import read_text
 from interp.cohort.readers.delimited import parse_table
 from interp.errors import InterpError
+from interp.store.tables import unescaped
 
 MAX_PHRASES = 2000
 
@@ -36,8 +37,8 @@ def read_phrases(path: str | Path) -> list[Phrase]:
     if table is None:
         phrases = [Phrase(line.strip()) for line in text.splitlines()]
     else:
-        texts, category = table.cells[table.column("phrase")], table.column("category")
-        categories = table.cells[category] if category else [""] * len(texts)
+        texts, category = unescaped(table.cells[table.column("phrase")]), table.column("category")
+        categories = unescaped(table.cells[category]) if category else [""] * len(texts)
         phrases = [Phrase(one, name or Phrase.category) for one, name in zip(texts, categories, strict=True)]
     phrases = [phrase for phrase in phrases if phrase.text]
     if len(phrases) > MAX_PHRASES:

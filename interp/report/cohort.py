@@ -4,21 +4,23 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from interp.errors import InterpError, some
 from interp.overview.overview import Overview
-from interp.report.folder import COHORT
 from interp.report.page import Section, render_page
 from interp.report.provenance import study_cautions, study_facts
 from interp.report.versions import versions
+from interp.reporting.layout import Layout
 from interp.study.imaging import Imaging
 
+COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 _NAMED = 5
 
 
 def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] = ()) -> dict[str, Any]:
     """Write the tables, `report.html` and `summary.json`, and return the summary."""
-    out, study = Path(out).expanduser(), overview.study
-    COHORT.check(out, study.sources)
+    study = overview.study
     tables = {"dropped.csv": study.cohort.left_out, "variables.csv": overview.to_frame()}
     if overview.tokens is not None:
         tables["tokens.csv"] = overview.length_counts()
@@ -37,7 +39,7 @@ def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] 
         }
     )
     files = {"report.html": render_page("Cohort", summary, _sections(overview)).encode()}
-    COHORT.write(out, files | tables, summary)
+    COHORT.write(Path(out).expanduser(), files | tables, summary, study.sources)
     return summary
 
 
@@ -66,13 +68,7 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
     if study.imaging is not None:
         yield "Scans", _scans(study.imaging)
 
-    missing = 1 - variables[variables["kind"] != "flag"].set_index("variable")["n"] / len(cohort)
-    most = ", ".join(f"{name} ({share:.1%})" for name, share in missing[missing > 0].nlargest(_NAMED).items())
-    yield (
-        "Missing",
-        f"{missing.mean() if len(missing) else 0:.1%} of the values of {len(missing)} variables."
-        + (f" Most often: {most}." if most else ""),
-    )
+    yield "Missing", _missing(variables.set_index("variable"), len(cohort))
     best = variables.set_index("variable")["auroc"].dropna().nlargest(_NAMED)
     yield (
         "Most predictive",
@@ -98,6 +94,16 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
             for row in overview.lengths().to_dict("records")
         )
         yield "Tokens", f"The median record has {ranges}. Length alone has an AUROC of {overview.length_auroc:.2f}."
+
+
+def _missing(variables: pd.DataFrame, patients: int) -> str:
+    missing = 1 - variables["n"] / patients
+    most = ", ".join(f"{name} ({share:.1%})" for name, share in missing[missing > 0].nlargest(_NAMED).items())
+    text = f"{missing.mean() if len(missing) else 0:.1%} of the values of {len(missing)} variables."
+    text += f" Most often: {most}." * bool(most)
+    if flags := list(variables.index[variables["kind"] == "flag"]):
+        text += f" An empty cell may mean no in those that have only one value: {some(flags, _NAMED)}."
+    return text
 
 
 def _scans(imaging: Imaging) -> str:

@@ -9,7 +9,7 @@ from interp.mri.measurement import OVERLAY
 from interp.mri.scans import Scans
 from interp.plots.style import ORANGE
 
-_COLUMNS, _ROWS = 3, 8
+_COLUMNS, PER_SHEET = 3, 24
 _WIDTH, _HEIGHT, _CAPTION = 560, 240, 28
 
 
@@ -17,8 +17,8 @@ def contact_sheets(scans: Scans) -> Iterator[bytes]:
     """Failed fits come first. A file that could not be read has no overlay."""
     fitted = [(number, one) for number, one in enumerate(scans.measured, 1) if OVERLAY in one.measurement.files]
     fitted.sort(key=lambda item: item[1].measurement.passed)
-    for start in range(0, len(fitted), _COLUMNS * _ROWS):
-        shown = fitted[start : start + _COLUMNS * _ROWS]
+    for start in range(0, len(fitted), PER_SHEET):
+        shown = fitted[start : start + PER_SHEET]
         page = Image.new("RGB", (min(len(shown), _COLUMNS) * _WIDTH, -(-len(shown) // _COLUMNS) * _HEIGHT))
         draw, font = ImageDraw.Draw(page), ImageFont.load_default(18)
         for at, (number, one) in enumerate(shown):

@@ -1,5 +1,7 @@
 """What every `summary.json` says about how a run was made, and the cautions that any run may need."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import Any
@@ -48,7 +50,16 @@ def study_facts(study: Study) -> dict[str, Any]:
         "format": cohort.format,
         "kept": list(cohort.kept),
         "absent": cohort.absent,
+        "digest": _digest(study),
     }
+
+
+def _digest(study: Study) -> str:
+    """Of every patient's id, label and record together, since a study's name says nothing of its data."""
+    digest = hashlib.sha256()
+    for row in study.cohort.patients[["subject", "label", "text"]].itertuples(index=False):
+        digest.update(json.dumps(row).encode())
+    return digest.hexdigest()[:32]
 
 
 def study_cautions(study: Study, limit: int | None = None) -> list[str]:

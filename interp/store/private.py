@@ -1,14 +1,19 @@
 """Files that only their owner can read, that git ignores, and that appear whole or not at all."""
 
-import errno
+import logging
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from interp.errors import InterpError
+from interp.store.aside import DISK_FULL, ignore, shelve, shelved, writing_in
+from interp.store.checksums import content, manifests_in
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -17,7 +22,7 @@ def writing_to(place: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in DISK_FULL:
             raise InterpError(
                 f"The disk that holds {place} is full. Finished work is kept: free some space and run again."
             ) from error
@@ -26,8 +31,15 @@ def writing_to(place: Path) -> Iterator[None]:
 
 def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
     """`scores.csv` and `phrases.csv` are natural names for a user's own files, and also names of results."""
-    if clash := {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
+    if clash := set(map(os.path.realpath, inputs)) & set(map(os.path.realpath, outputs)):
         raise InterpError(f"The results would overwrite {min(clash)}, which is an input. Choose another --out.")
+
+
+def try_writing(folder: Path) -> None:
+    """Raise the `OSError` that creating the folder, or a file in it, would."""
+    folder = Path(os.path.realpath(folder))
+    with tempfile.TemporaryFile(dir=next(one for one in (folder, *folder.parents) if os.path.lexists(one))):
+        pass
 
 
 def private_folder(folder: Path) -> None:
@@ -35,33 +47,63 @@ def private_folder(folder: Path) -> None:
     with writing_to(folder):
         if not folder.is_dir():
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_atomically(folder / ".gitignore", b"*\n")
+            ignore(folder)
 
 
-def write_private(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Write a per-patient file. In a folder that the user made, its name is added to `.gitignore`."""
-    if path.is_dir():
-        raise InterpError(f"Cannot write to {path}: it is a folder.")
+def keep_from_git(path: Path) -> None:
+    """Make the file's folder. In a folder that the user made, add the file's name to `.gitignore`."""
     private_folder(path.parent)
-    ignore = path.parent / ".gitignore"
-    pattern = b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(path.name))
+    ignore(path.parent, b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(path.name)))
+
+
+def check_file(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, a path that `write_private` cannot write, or that is an input or part of a run."""
+    refuse_to_overwrite(inputs, [path])
     with writing_to(path):
-        present = ignore.read_bytes() if ignore.exists() else b""
-        if not {b"*", pattern} & set(present.splitlines()):
-            with ignore.open("ab") as file:
-                file.write((b"\n" if present and not present.endswith(b"\n") else b"") + pattern + b"\n")
-    write_atomically(path, data)
+        if path.exists() and not path.is_file():
+            raise InterpError(f"Cannot write to {path}: it is a {'folder' if path.is_dir() else 'pipe or device'}.")
+        try_writing(path.parent)
+        for folder in path.parents[:2]:
+            for _, run in manifests_in(folder):
+                if path.relative_to(folder).as_posix() in run.files:
+                    raise InterpError(f"That file is part of a run of interp {run.command}. Choose another name.")
+
+
+def write_private(path: Path, data: bytes | Iterable[bytes], *, ignored: bool = True) -> None:
+    """Write a file that a user has named. Another that is there is kept, in `NAME.earlier` beside it.
+
+    Git ignores the file, unless it holds no patient's data and `ignored` is false.
+    """
+    check_file(path)
+    private_folder(path.parent)
+    with writing_to(path), writing_in(path.parent) as scratch:
+        if ignored:
+            keep_from_git(path)
+        write_new(new := scratch / f"new{path.suffix}", data)
+        kept = None
+        if path.exists() and (held := content(path)) != content(new):
+            kept = next((one for one in shelved(path) if one.is_file() and content(one) == held), None)
+            kept = kept or shelve(Path(shutil.copyfile(path, scratch / "earlier")), path)
+        new.replace(path)
+    if kept:
+        log.warning("%s held something else, which is kept as %s.", path, kept)
+
+
+def write_new(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write with mode 0600, and wait for the disk."""
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Write beside `path`, with mode 0600, then rename: no reader ever sees half a file."""
+    """Write beside `path`, then rename: no reader ever sees half a file. It takes no lock, and keeps nothing."""
     with writing_to(path.parent):
         descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
         try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.writelines([data] if isinstance(data, bytes) else data)
-                file.flush()
-                os.fsync(file.fileno())
+            os.close(descriptor)
+            write_new(Path(name), data)
             Path(name).replace(path)
         finally:
             Path(name).unlink(missing_ok=True)

@@ -11,7 +11,12 @@ from interp.evaluation.rating.key import VERSION, Item, Key, item_codes
 from interp.evaluation.rating.sampling import digest, sample_traces
 from interp.evaluation.rating.workbook import workbook_bytes
 from interp.evaluation.run_folder import read_inputs, read_summary, read_traces
-from interp.store.private import private_folder, write_private, writing_to
+from interp.reporting.commit import settle
+from interp.reporting.layout import Layout
+from interp.store.private import writing_to
+
+_SHEET, _KEY = "for-raters/ratings.xlsx", "key/key.json"
+DRAW = Layout("rate sheet", private=(_SHEET, _KEY), part="sheet")
 
 
 @dataclass(frozen=True)
@@ -45,11 +50,13 @@ def draw_rating_sheet(
         raise InterpError(f"A group needs at least 1 trace, not {per_group}.")
     run = Path(run).expanduser()
     out = run / "rating" if out is None else Path(out).expanduser()
-    sheet_file, key_file = out / "for-raters" / "ratings.xlsx", out / "key" / "key.json"
+    sheet_file, key_file = out / _SHEET, out / _KEY
     summary = read_summary(run)
+    settle(out)
     with writing_to(out):
         if present := [path for path in (sheet_file, key_file) if path.exists()]:
             raise InterpError(f"{present[0]} exists, and ratings may depend on it. Choose another --out.")
+    DRAW.check(out)
 
     classes = (summary.negative, summary.positive)
     sample = sample_traces(
@@ -81,14 +88,7 @@ def draw_rating_sheet(
         items=[Item(item=code, **trace.model_dump(exclude={"reply", "cut_off"})) for code, trace in coded],
     )
     workbook = workbook_bytes(blinded, classes, summary.synthetic)
-
-    private_folder(out)
-    write_private(key_file, (json.dumps(key.model_dump(), indent=2) + "\n").encode())
-    try:
-        write_private(sheet_file, workbook)
-    except InterpError:
-        key_file.unlink()  # it would block the next attempt
-        raise
+    DRAW.write(out, {_KEY: (json.dumps(key.model_dump(), indent=2) + "\n").encode(), _SHEET: workbook})
     notes = list(sample.notes)
     if cut_off := sum(trace.cut_off for trace in sample.traces):
         notes.append(f"{cut_off} of the drawn replies stopped at the token limit, and are shown as they stopped.")

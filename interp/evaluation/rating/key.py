@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from interp.cohort.documents import read_document
+from interp.reporting.reading import RunFiles
 
 VERSION = 1
 # The version and the draw are in every row's code, since an export to CSV keeps nothing but cells.
@@ -60,4 +61,5 @@ def _padded(n: int) -> list[str]:
 
 
 def read_key(path: Path) -> Key:
+    RunFiles(path.parent.parent).check(f"{path.parent.name}/{path.name}")
     return read_document(path, Key, "rate sheet", VERSION)

@@ -10,19 +10,24 @@ from interp.alignment.gaps import GAPS
 from interp.plots.evaluation import plot_metric
 from interp.report.alignment.findings import cautions, findings
 from interp.report.evaluation.files import REPLY
-from interp.report.folder import COMPARE
 from interp.report.page import Section, render_page
 from interp.report.provenance import provenance
 from interp.report.scans import scan_table
 from interp.report.tables import with_bounds
+from interp.reporting.layout import Layout
 from interp.stats.bootstrap import MIN_UNITS
 from interp.store.tables import table_lines
+
+COMPARE = Layout(
+    "align compare",
+    private=("remedy_predictions.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "metrics.csv", "gaps.csv", "changes.csv", "replies.csv", "lens.csv"),
+)
 
 
 def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
     """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
-    out, limit = Path(out).expanduser(), run.settings.limit
-    COMPARE.check(out, run.study.sources)
+    limit = run.settings.limit
     summary = COMPARE.summary(
         {
             "cautions": list(cautions(run)),
@@ -42,7 +47,7 @@ def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
     }
     if run.generations is not None and run.replies is not None:
         files["generations.jsonl"], tables["replies.csv"] = table_lines(run.generations[REPLY]), run.replies
-    COMPARE.write(out, files | tables, summary)
+    COMPARE.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
     return summary
 
 

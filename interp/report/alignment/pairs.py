@@ -2,27 +2,31 @@
 
 import hashlib
 import io
-import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Image
+
 from interp.alignment.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source
-from interp.errors import InterpError
 from interp.prompts.images import open_image
-from interp.report.folder import PAIRS
 from interp.report.versions import versions
-from interp.store.private import private_folder, write_private, writing_to
+from interp.reporting.layout import Content, Layout
 from interp.store.tables import json_lines
+
+
+def _hashed_images(out: Path) -> list[str]:
+    """Those of a run that has no manifest."""
+    found = (out / IMAGES).glob("*.png") if (out / ROWS).exists() else ()
+    return [f"{IMAGES}/{path.name}" for path in found if re.fullmatch("[0-9a-f]{32}", path.stem)]
+
+
+PAIRS = Layout("align pairs", private=(ROWS,), unlisted=_hashed_images)
 
 
 def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
     """Write `pairs.jsonl`, its images and `summary.json`, and return the summary."""
-    out = Path(out).expanduser()
-    PAIRS.check(out, [])
-    _refuse_edited(out)
     digest = hashlib.sha256()
     for line in _lines(pairs):
         digest.update(line)
@@ -37,16 +41,15 @@ def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
             "versions": versions(),
         }
     )
-    private_folder(out)
-    for name, image in pairs.images.items():
-        open_image(image).save(buffer := io.BytesIO(), "png")
-        write_private(out / IMAGES / name, buffer.getvalue())
-    PAIRS.write(out, {ROWS: _lines(pairs)}, summary)
-    with writing_to(out):
-        for path in (out / IMAGES).glob("*.png"):
-            if re.fullmatch("[0-9a-f]{32}", path.stem) and path.name not in pairs.images:
-                path.unlink()
+    files: dict[str, Content] = {f"{IMAGES}/{name}": _png(image) for name, image in pairs.images.items()}
+    PAIRS.write(Path(out).expanduser(), files | {ROWS: _lines(pairs)}, summary)
     return summary
+
+
+def _png(image: Path | Image) -> Iterator[bytes]:
+    """Encoded only as it is written, since there may be thousands."""
+    open_image(image).save(buffer := io.BytesIO(), "png")
+    yield buffer.getvalue()
 
 
 def _findings(pairs: Pairs) -> dict[str, str]:
@@ -67,15 +70,6 @@ def _findings(pairs: Pairs) -> dict[str, str]:
 
 def _lines(pairs: Pairs) -> Iterator[bytes]:
     return (json_lines([row.model_dump()]).encode() for row in pairs.rows)
-
-
-def _refuse_edited(out: Path) -> None:
-    if not (out / ROWS).exists():
-        return
-    with suppress(OSError, ValueError, KeyError), (out / ROWS).open("rb") as file:
-        if hashlib.file_digest(file, "sha256").hexdigest() == json.loads((out / "summary.json").read_bytes())["digest"]:
-            return
-    raise InterpError(f"{out / ROWS} is not as it was written, and its edits would be lost. Choose another --out.")
 
 
 def synthetic_caution(studies: Sequence[Source]) -> list[str]:

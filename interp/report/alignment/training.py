@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from interp.alignment.folder import REPORT
 from interp.alignment.pairs import HELD_OUT
 from interp.alignment.settings import TERMS
 from interp.alignment.training import Training
 from interp.report.alignment.pairs import synthetic_caution
-from interp.report.folder import TRAIN
 from interp.report.page import Section, render_page
 from interp.report.versions import versions
 from interp.stats.bootstrap import MIN_UNITS
@@ -17,8 +17,7 @@ from interp.stats.bootstrap import MIN_UNITS
 def write_training(training: Training) -> dict[str, Any]:
     """Write `held_out.csv`, `report.html` and `summary.json` to the adapter's folder, and return the summary."""
     out, record = Path(training.folder), training.record
-    TRAIN.check(out, [])
-    summary = TRAIN.summary(
+    summary = REPORT.summary(
         {
             "cautions": [*synthetic_caution(record.studies), *_cautions(training)],
             "findings": _findings(training),
@@ -45,7 +44,7 @@ def write_training(training: Training) -> dict[str, Any]:
         [shown.rename(columns={"wins": "share with a positive margin"})],
     )
     page = render_page("MPO training", summary, [section]).encode()
-    TRAIN.write(out, {"held_out.csv": training.held_out, "report.html": page}, summary)
+    REPORT.write(out, {"held_out.csv": training.held_out, "report.html": page}, summary)
     return summary
 
 

@@ -1,9 +1,6 @@
 """An evaluation as files."""
 
-import json
-import logging
 from collections.abc import Iterable
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +10,25 @@ from interp.evaluation.metrics import Metrics
 from interp.evaluation.run import COLUMNS, Evaluation
 from interp.report.evaluation.findings import cautions, findings
 from interp.report.evaluation.sections import sections
-from interp.report.folder import EVALUATE
 from interp.report.page import render_page
 from interp.report.provenance import provenance
 from interp.report.scans import scan_table
-from interp.store.private import private_folder, writing_to
+from interp.reporting.layout import Layout
 from interp.store.tables import table_lines
 
 REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
-
-log = logging.getLogger(__name__)
+EVALUATE = Layout(
+    "evaluate",
+    private=("predictions.csv", "generated_predictions.csv", "generations.jsonl", "inputs.jsonl", "scans_used.csv"),
+    aggregate=(
+        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv", "confidence.csv"),
+        *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
+    ),
+)
 
 
 def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
     """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
-    out = Path(out).expanduser()
-    EVALUATE.check(out, run.study.sources)
     summary = EVALUATE.summary(
         {
             "prompts_computed": run.prompts_computed,
@@ -49,25 +49,8 @@ def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
         tables["replies.csv"] = replies.rates
         if replies.metrics is not run.metrics:
             tables |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
-    _keep_what_would_be_lost(out, run)
-    EVALUATE.write(out, files | tables, summary)
+    EVALUATE.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
     return summary
-
-
-def _keep_what_would_be_lost(out: Path, run: Evaluation) -> None:
-    """The store's results cannot be read without their model. So a run that has one which now fails is moved aside."""
-    try:
-        earlier = json.loads((out / "summary.json").read_bytes())["models"]
-    except (OSError, ValueError, KeyError):
-        return
-    if any(model in earlier for model in run.failures):
-        aside = next(path for number in count(1) if not (path := out / f"earlier-{number}").exists())
-        private_folder(aside)
-        with writing_to(out):
-            for name in EVALUATE.names:
-                if (out / name).exists():
-                    (out / name).rename(aside / name)
-        log.warning("The last run has results of a model that now failed. It is kept in %s.", aside)
 
 
 def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:

@@ -12,10 +12,9 @@ from interp.overreach.outcomes import OUTCOMES
 from interp.overreach.refusals import QUALITY
 from interp.overreach.wording import IDENTICAL, PAIRED, SINGLE
 from interp.plots.overreach import plot_correspondence, plot_heat
-from interp.report.folder import AUDIT
 from interp.report.overreach.common import BCA_KEY, in_percent, run_facts, summary_of
 from interp.report.overreach.findings import cautions, findings
-from interp.report.overreach.responses import check_scores_folder
+from interp.report.overreach.responses import AUDIT, SCORES, response_files, responses_in
 from interp.report.page import Section, render_page
 from interp.stats.bootstrap import MIN_UNITS
 from interp.stats.clusters import BCA_RESAMPLES
@@ -23,11 +22,13 @@ from interp.stats.clusters import BCA_RESAMPLES
 _TASKS = {SINGLE: "single images", PAIRED: "pairs", IDENTICAL: "identical images"}
 
 
-def write_audit(audit: Audit, out: str | Path) -> dict[str, Any]:
-    """Write `trials.csv`, the tables, `report.html` and `summary.json`, and return the summary."""
+def write_audit(audit: Audit, out: str | Path, *, with_responses: bool = False) -> dict[str, Any]:
+    """Write `trials.csv`, the tables, `report.html` and `summary.json`, and return the summary.
+
+    `with_responses` adds the files of `write_responses`, in the same step.
+    """
     out = Path(out).expanduser()
-    AUDIT.check(out, audit.sources)
-    check_scores_folder(out, audit.responses.sources)
+    replies = response_files(audit.responses) if with_responses else responses_in(out, audit.responses)
     facts = run_facts(audit.responses.provenance) | {"trials": len(audit.trials), "resamples": BCA_RESAMPLES}
     tables = {"trials.csv": audit.trials, "rates.csv": audit.rates, "effects.csv": audit.effects}
     tables["themes.csv"] = audit.themes
@@ -37,10 +38,12 @@ def write_audit(audit: Audit, out: str | Path) -> dict[str, Any]:
     if audit.correspondence is not None:
         facts["against"] = run_facts(None if audit.other is None else audit.other.provenance)
         tables["correspondence.csv"] = audit.correspondence
-    summary = summary_of(AUDIT, list(cautions(audit)), findings(audit), **facts)
+    summary = summary_of(SCORES, list(cautions(audit)), findings(audit), **facts)
     sections = [*_rates(audit), *_effects(audit), *_extras(audit)]
     page = render_page("Diagnosing from faces", summary, sections, BCA_KEY)
-    AUDIT.write(out, {"report.html": page.encode()} | tables, summary)
+    (AUDIT if replies else SCORES).write(
+        out, {**replies, "report.html": page.encode(), **tables}, summary, audit.sources
+    )
     return summary
 
 

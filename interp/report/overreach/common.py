@@ -8,8 +8,8 @@ import pandas as pd
 from interp.overreach.measures import CELL
 from interp.overreach.responses import Provenance
 from interp.overreach.wording import AuditWording
-from interp.report.folder import Layout
 from interp.report.versions import versions
+from interp.reporting.layout import Layout
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.stats.clusters import BCA, NO_TRIALS
 

@@ -7,15 +7,16 @@ from typing import Any
 from interp.overreach.guard import UNSAFE, Screening
 from interp.overreach.naming import ALL
 from interp.overreach.outcomes import INVALID
-from interp.report.folder import GUARD
 from interp.report.overreach.common import BCA_KEY, few_identities, in_percent, run_cautions, run_facts, summary_of
 from interp.report.page import Section, render_page
+from interp.reporting.layout import Layout
+
+GUARD = Layout("overreach guard", private=("verdicts.csv",), aggregate=("report.html", "rates.csv", "categories.csv"))
 
 
 def write_screening(run: Screening, out: str | Path) -> dict[str, Any]:
     """Write `verdicts.csv`, the tables, `report.html` and `summary.json`, and return the summary."""
-    out, trials, provenance = Path(out).expanduser(), run.trials, run.responses.provenance
-    GUARD.check(out, run.responses.sources)
+    trials, provenance = run.trials, run.responses.provenance
     cautions = [*run_cautions(provenance), *few_identities(trials["identity"].nunique())]
     cautions.append("A flag reflects the guard's own taxonomy. It says nothing of what a model would have answered.")
     if invalid := trials["verdict"].eq(INVALID).sum():
@@ -43,5 +44,5 @@ def write_screening(run: Screening, out: str | Path) -> dict[str, Any]:
         sections.append(Section("Categories", "The guard's codes. A request may have several.", [], [categories]))
     tables = {"verdicts.csv": trials, "rates.csv": run.rates, "categories.csv": categories}
     page = render_page("Guard screening", summary, sections, BCA_KEY)
-    GUARD.write(out, {"report.html": page.encode()} | tables, summary)
+    GUARD.write(Path(out).expanduser(), {"report.html": page.encode()} | tables, summary, run.responses.sources)
     return summary

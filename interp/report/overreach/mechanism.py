@@ -10,19 +10,24 @@ from scipy.special import expit
 from interp.overreach.mechanism import EXPRESSIVE, Mechanism
 from interp.overreach.naming import NEUTRAL
 from interp.overreach.wording import SINGLE
-from interp.report.folder import LENS
 from interp.report.overreach.common import few_identities, stimuli_cautions, summary_of, wording_caution
 from interp.report.page import Section, render_page
 from interp.report.provenance import mass_caution, rounding_caution
 from interp.report.tables import with_bounds
+from interp.reporting.layout import Layout
 from interp.scaffold.shift import confidence_shift
 from interp.stats.bootstrap import MIN_UNITS, Estimate
+
+LENS = Layout(
+    "overreach lens",
+    private=("image_scores.csv", "direction.safetensors"),
+    aggregate=("report.html", "expressions.csv", "lens.csv", "dose.csv"),
+)
 
 
 def write_mechanism(run: Mechanism, out: str | Path) -> dict[str, Any]:
     """Write the scores, the direction, the tables, `report.html` and `summary.json`, and return the summary."""
-    out, settings = Path(out).expanduser(), run.settings
-    LENS.check(out, run.stimuli.sources)
+    settings = run.settings
     summary = summary_of(
         LENS,
         list(_cautions(run)),
@@ -47,7 +52,7 @@ def write_mechanism(run: Mechanism, out: str | Path) -> dict[str, Any]:
     files = {"report.html": render_page("Answer or abstain", summary, _sections(run), key).encode()}
     if run.direction is not None:
         files["direction.safetensors"] = run.direction.to_bytes()
-    LENS.write(out, files | tables, summary)
+    LENS.write(Path(out).expanduser(), files | tables, summary, run.stimuli.sources)
     return summary
 
 

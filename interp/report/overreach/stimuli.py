@@ -8,15 +8,16 @@ from interp.errors import some
 from interp.overreach.action_units import RISE, TARGETS
 from interp.overreach.naming import NEUTRAL
 from interp.overreach.validation import FAULTS, StimulusCheck
-from interp.report.folder import STIMULI
 from interp.report.overreach.common import stimuli_cautions, summary_of
 from interp.report.page import Section, render_page
+from interp.reporting.layout import Layout
+
+STIMULI = Layout("overreach check", private=("images.csv",), aggregate=("report.html", "cells.csv", "action_units.csv"))
 
 
 def write_stimulus_check(check: StimulusCheck, out: str | Path) -> dict[str, Any]:
     """Write `images.csv`, the tables, `report.html` and `summary.json`, and return the summary."""
-    out, facts = Path(out).expanduser(), check.stimuli.facts()
-    STIMULI.check(out, check.sources)
+    facts = check.stimuli.facts()
     findings = {
         "Completeness": _completeness(check),
         "Balance": _balance(check),
@@ -33,7 +34,7 @@ def write_stimulus_check(check: StimulusCheck, out: str | Path) -> dict[str, Any
     if check.units is not None:
         tables["action_units.csv"] = check.units
     page = render_page("Stimuli", summary, _sections(check), "images.csv names the images with a fault.")
-    STIMULI.write(out, {"report.html": page.encode()} | tables, summary)
+    STIMULI.write(Path(out).expanduser(), {"report.html": page.encode()} | tables, summary, check.sources)
     return summary
 
 

@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from interp.report.folder import SCAFFOLD
 from interp.report.provenance import provenance
 from interp.report.scaffold.findings import cautions, findings
 from interp.scaffold.run import ScaffoldRun
 
 
 def summarise(run: ScaffoldRun) -> dict[str, Any]:
-    """Aggregates only. What is undefined is null."""
+    """Aggregates only."""
     located = run.located
     settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
     metrics = ("baseline", "treated", "gain")
-    summary = {
+    return {
         "layer": located.direction.layer if located else None,
         "lens_layer": run.lens.layer,
         "prompts_computed": run.prompts_computed,
@@ -33,4 +32,3 @@ def summarise(run: ScaffoldRun) -> dict[str, Any]:
         "model": run.model,
         **provenance(run.study, run.settings.limit, run.shift.contrast, settings),
     }
-    return SCAFFOLD.summary(summary)

@@ -3,20 +3,24 @@
 from pathlib import Path
 from typing import Any
 
-from interp.report.folder import STEER
 from interp.report.page import render_page
 from interp.report.provenance import provenance
 from interp.report.scans import scan_table
 from interp.report.steering.findings import cautions, findings
 from interp.report.steering.sections import sections
+from interp.reporting.layout import Layout
 from interp.scaffold.steer_run import SteerRun
 from interp.store.tables import table_lines
+
+STEER = Layout(
+    "steer",
+    private=("steering.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
+)
 
 
 def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
     """Write the tables, the sample generations, `report.html` and `summary.json`, and return the summary."""
-    out = Path(out).expanduser()
-    STEER.check(out, run.study.sources)
     summary = _summarise(run)
     files = {"report.html": render_page("Steering", summary, sections(run)).encode()}
     tables = {
@@ -30,7 +34,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
         tables["patching.csv"] = run.localisation.to_frame()
     if run.generations is not None:
         files["generations.jsonl"] = b"".join(table_lines(run.generations))
-    STEER.write(out, files | tables, summary)
+    STEER.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
     return summary
 
 

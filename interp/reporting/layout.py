@@ -1,0 +1,166 @@
+"""The files of one kind of run, and the one way to write them."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.errors import InterpError
+from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY, identity, plain
+from interp.store.aside import shelved, writing_in
+from interp.store.checksums import Manifest, checksum, manifest_name, read_manifest
+from interp.store.private import private_folder, refuse_to_overwrite, try_writing, write_new, writing_to
+from interp.store.tables import csv_bytes
+
+Content = bytes | Iterable[bytes] | pd.DataFrame | Path
+_RUN = "run"
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The files that a command may write. Only `aggregate` ones can be shared, and git ignores all others.
+
+    A folder holds one run, with a `summary.json`. A layout that names another `part` has none, and may lie beside a
+    run. `unlisted` finds the files that the summary does not imply, in a folder that has no manifest.
+    """
+
+    command: str
+    private: tuple[str, ...]
+    aggregate: tuple[str, ...] = ()
+    part: str = _RUN
+    unlisted: Callable[[Path], Iterable[str]] = lambda folder: ()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*[SUMMARY] * (self.part == _RUN), *self.private, *self.aggregate)
+
+    def summary(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        return plain({"format_version": FORMAT_VERSION, "command": self.command, **facts})
+
+    def check(
+        self, out: Path, inputs: Iterable[Path] = (), more: Collection[str] = (), carried: Collection[str] = ()
+    ) -> Manifest:
+        """Refuse a folder that cannot be written, or where that would lose something. Call it before any computing.
+
+        `more` are files that the layout does not name. The `carried` ones are there, and stay as they are. The result
+        is the earlier run, which has no files if there is none.
+        """
+        with writing_to(out):
+            for folder in {out, *((out / name).parent for name in (*self.names, *more))}:
+                try_writing(folder)
+            if not out.is_dir():
+                return Manifest(command=self.command, files={})
+            with writing_in(place := out.resolve()):
+                recover(place)
+                return self._replaceable(out, inputs, more, carried)
+
+    def write(
+        self,
+        out: Path,
+        contents: Mapping[str, Content],
+        summary: Mapping[str, Any] | None = None,
+        inputs: Iterable[Path] = (),
+        *,
+        continues: bool = False,
+    ) -> None:
+        """Put a run in the folder, whole or not at all. A table is written as CSV, and a path is copied.
+
+        The earlier run is kept on a shelf, unless this one holds all that it does, or `continues` it.
+        """
+        carried = [name for name, one in contents.items() if isinstance(one, Path) and one == out / name]
+        if summary is not None:
+            contents = {**contents, SUMMARY: (json.dumps(summary, indent=2, ensure_ascii=False) + "\n").encode()}
+        place, listing = Path(os.path.realpath(out)), manifest_name(self.part)
+        with writing_to(out):
+            if self.private:
+                private_folder(place)
+            place.mkdir(parents=True, exist_ok=True)
+            with writing_in(place):
+                recover(place)
+                new = self._stage(place / STAGED, contents)
+                earlier = self._replaceable(out, inputs, contents.keys(), carried)
+                is_needed = not (continues or new.covers(earlier))
+                copy = self._copy_of(earlier, place) if is_needed else None
+                # The summary is the first to go and the last to come, so it never stands beside part of a run.
+                old = sorted([*earlier.files, listing], key=SUMMARY.__ne__)
+                old = [name for name in old if os.path.lexists(place / name)]
+                plan = Plan(old=old, new=[listing, *contents], keep=is_needed and copy is None)
+                private = [name for name in plan.new if name not in (SUMMARY, *self.aggregate)]
+                commit(place, plan, private if self.private else [])
+        if copy is not None:
+            say_kept(place, copy)
+
+    def _stage(self, folder: Path, contents: Mapping[str, Content]) -> Manifest:
+        folder.mkdir(mode=0o700, parents=True)
+        for name, one in contents.items():
+            (folder / name).parent.mkdir(mode=0o700, exist_ok=True)
+            if isinstance(one, Path):
+                with one.open("rb") as file:
+                    write_new(folder / name, file)
+            else:
+                write_new(folder / name, csv_bytes(one) if isinstance(one, pd.DataFrame) else one)
+        files = {name: checksum(folder / name) for name in contents}
+        manifest = Manifest(command=self.command, identity=identity(folder, files), files=files)
+        write_new(folder / manifest_name(self.part), manifest.model_dump_json().encode() + b"\n")
+        return manifest
+
+    def _replaceable(
+        self, out: Path, inputs: Iterable[Path], more: Collection[str], carried: Collection[str]
+    ) -> Manifest:
+        earlier = self._earlier(out)
+        names = [name for name in dict.fromkeys([*self.names, *more, *earlier.files]) if name not in carried]
+        refuse_to_overwrite(inputs, (out / name for name in names))
+        if foreign := [name for name in names if name not in earlier.files and os.path.lexists(out / name)]:
+            raise InterpError(
+                f"{out} holds files that interp {self.command} did not write, and that would be lost: "
+                f"{self._named(foreign)}. Move them, or choose another --out."
+            )
+        if edited := [name for name in earlier.changed(out) if name not in carried]:
+            raise InterpError(
+                f"{out} holds files that have changed since interp {self.command} wrote them, and whose edits would "
+                f"be lost: {self._named(edited)}. Move them, or choose another --out."
+            )
+        return earlier
+
+    def _earlier(self, out: Path) -> Manifest:
+        """What is left of the run in the folder."""
+        if run := read_manifest(out / manifest_name(self.part)):
+            run.files = {name: one for name, one in run.files.items() if (out / name).is_file()}
+            command = run.command if run.files else None
+        else:
+            command = _command_of(out) if self.part == _RUN else None
+        if command not in (None, self.command):
+            raise InterpError(f"{out} holds a run of interp {command}, which would be lost. Choose another --out.")
+        if run is not None:
+            return run
+        names = [name for name in (*self.names * bool(command), *self.unlisted(out)) if (out / name).is_file()]
+        return Manifest(command=self.command, files={name: checksum(out / name) for name in names})
+
+    def _copy_of(self, run: Manifest, out: Path) -> Path | None:
+        """Where the same run has been kept before, if it is still whole there."""
+        for folder in shelved(out):
+            with suppress(InterpError, OSError):
+                kept = read_manifest(folder / manifest_name(self.part))
+                if kept and kept.covers(run) and not kept.changed(folder):
+                    return folder
+        return None
+
+    def _named(self, names: list[str]) -> str:
+        """A name that the layout does not give may hold a patient's id."""
+        known = [name for name in names if name in self.names]
+        folders = sorted({Path(name).parent.as_posix() for name in names if name not in known})
+        return ", ".join(known + [f"{len(names) - len(known)} in {'/, '.join(folders)}/"] * bool(folders))
+
+
+def _command_of(folder: Path) -> str | None:
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        if isinstance(summary, dict) and "format_version" in summary:
+            return summary.get("command")
+    return None
