@@ -194,6 +194,14 @@ def test_pairs_may_be_added_but_not_lost(tmp_path):
         interp.load_pairs(out)
 
 
+def test_pairs_without_a_manifest_are_kept_with_their_images(tmp_path):
+    interp.write_pairs(mixed_pairs(), out := tmp_path / "pairs")
+    (out / ".interp-run.json").unlink()
+    first = held(out)
+    interp.write_pairs(mixed_pairs(6), out)
+    assert held(tmp_path / "pairs.earlier" / "pairs-1") == first and Path("images/1.png") in first
+
+
 def test_a_training_has_its_folder_to_itself_and_a_damaged_adapter_is_refused(tmp_path):
     with training_alone(tmp_path), pytest.raises(InterpError, match="Another process"), training_alone(tmp_path):
         pass

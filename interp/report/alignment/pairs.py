@@ -2,27 +2,28 @@
 
 import hashlib
 import io
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
 
-from interp.alignment.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source
+from interp.alignment.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source, load_pairs
+from interp.errors import InterpError
 from interp.prompts.images import open_image
 from interp.report.versions import versions
 from interp.reporting.layout import Content, Layout
 from interp.store.tables import json_lines
 
 
-def _hashed_images(out: Path) -> list[str]:
-    """Those of a run that has no manifest."""
-    found = (out / IMAGES).glob("*.png") if (out / ROWS).exists() else ()
-    return [f"{IMAGES}/{path.name}" for path in found if re.fullmatch("[0-9a-f]{32}", path.stem)]
+def _images_in(out: Path) -> list[str]:
+    try:
+        return [f"{IMAGES}/{name}" for name in load_pairs(out).images]
+    except InterpError:
+        return []
 
 
-PAIRS = Layout("align pairs", private=(ROWS,), unlisted=_hashed_images)
+PAIRS = Layout("align pairs", private=(ROWS,), unlisted=_images_in)
 
 
 def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
