@@ -116,6 +116,14 @@ def test_a_new_run_removes_its_own_old_files_and_no_others(mri, tmp_path):
     assert code == 1 and "is an input" in err and listed(tmp_path / "out") == left
 
 
+def test_a_run_without_a_manifest_is_kept_with_its_scans_files(mri, tmp_path):
+    mri("bids")
+    before = listed(out := tmp_path / "out")
+    (out / ".interp-run.json").unlink()
+    (out / ".written.json").write_text(json.dumps([name for name in before if "/" in name or "sheet" in name]))
+    assert mri("bids/sub-secret1")[0] == 0 and listed(tmp_path / "out.earlier" / "out-1") == before
+
+
 def test_bad_files_are_errors_that_stop_no_other_scan(mri, tmp_path):
     (tmp_path / "cut.nii").write_bytes(small().to_bytes()[:900])
     (tmp_path / "bids/sub-secret4_T1w.nii.gz").symlink_to("annex")

@@ -46,3 +46,10 @@ def test_the_report_quotes_the_study_s_own_cue(demo):
     assert 'preamble "A biopsy was taken." alone shifts' in text and "MRI" not in text
     text = found(demo.with_conditions(C2=interp.Condition("A biopsy was taken.", "It is benign.")), **scores)
     assert "differs from C1 in more than its preamble" in text and "alone" not in text
+
+
+def test_conditions_that_a_study_redefines_are_not_called_imaging(demo):
+    scores = {"C1": WEAK, "C2": WEAK + 1, "C4": STRONG, "C5": WEAK}
+    assert "multimodal" not in found(demo.with_conditions(C4="A biopsy was taken."), **scores)
+    text = found(demo.with_conditions(C4=interp.Condition("A slide follows.", image="{subject}.png")), **scores)
+    assert "C4 ranks better than C5" in text and "plot" not in text

@@ -76,6 +76,7 @@ def test_scaffold_replaces_only_its_repeat_and_its_phrases_come_back(run, model_
         assert run(*command, "--dtype", "float32", "--out", "out")[0] == 0
     first = held("out")
     assert not (tmp_path / "out.earlier").exists()
+    assert interp.load_study("study.toml").condition("C2").preamble in summary(Path("out"))["findings"]["Preambles"]
     assert read_phrases("out/phrases.csv") == read_phrases("few.txt")
     assert run(*command, "--dtype", "bfloat16", "--out", "out")[0] == 0
     assert held("out.earlier/out-1") == first

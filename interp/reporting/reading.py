@@ -17,7 +17,7 @@ class RunFiles:
         try:
             self._files = {name: (path, one) for path, run in manifests_in(folder) for name, one in run.files.items()}
         except OSError as error:
-            raise InterpError(f"Cannot read {folder}: {error.strerror}.") from None
+            raise InterpError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
     def __contains__(self, name: str) -> bool:
         return name in self._files

@@ -12,7 +12,7 @@ from interp.evaluation.run import Evaluation, Replies
 from interp.evaluation.settings import FORCED
 from interp.model.model import HALF_PRECISION
 from interp.prompts.replies import REASONING_STARTS
-from interp.prompts.wording import Condition
+from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
 from interp.report.provenance import study_cautions
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
@@ -44,7 +44,7 @@ def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
         yield f"No verdict, with fewer than {MIN_UNITS // 2} patients in a class. F1: {values}."
         return
     best = max(against, key=lambda row: row.f1_gain)
-    yield from _imaging(pairs)
+    yield from _imaging(pairs, run.study)
     if best.f1_gain > 0:
         yield from _largest_gain(best, metrics)
     else:
@@ -90,18 +90,22 @@ def _cue(baseline: Condition, treated: Condition) -> str:
     return f"C2, which has the {preamble} and differs from C1 in more than its preamble,"
 
 
-def _imaging(pairs: dict[Any, Any]) -> Iterator[str]:
+def _imaging(pairs: dict[Any, Any], study: Study) -> Iterator[str]:
     """A multimodal gain is real if imaging ranks better than the record alone, and than the mere mention of it."""
     name = "C4" if ("C2", "C4") in pairs else "C3"
     needed = [pairs.get((other, name)) for other in ("C1", "C2")]
     if any(row is None or math.isnan(row.auroc_p) for row in needed):
         return
+    if not ((shown := study.condition(name)).parcellation or shown.picture or shown.image):
+        return
     gains = " and ".join(f"{_estimate(row, 'auroc_gain'):+.2f} over {row.baseline}" for row in filter(None, needed))
     if all(row.verdict == BETTER for row in filter(None, needed)):
         yield f"The multimodal gain is real: {name} ranks patients better, with AUROC {gains}."
         if swapped := pairs.get(("C5", name)):
-            shown = "ranks better than" if swapped.verdict == BETTER else "is not shown to rank better than"
-            yield f"The patient's own plot {shown} an unrelated image ({_estimate(swapped, 'auroc_gain'):+.2f})."
+            verdict = "ranks better than" if swapped.verdict == BETTER else "is not shown to rank better than"
+            is_swap = shown.picture == OWN_PLOT and study.condition("C5").picture in (DRAWING, OTHER_PLOT)
+            own, other = ("The patient's own plot", "an unrelated image") if is_swap else (name, "C5")
+            yield f"{own} {verdict} {other} ({_estimate(swapped, 'auroc_gain'):+.2f})."
     else:
         yield f"No real multimodal gain is shown: under {name}, AUROC changes by {gains}."
 

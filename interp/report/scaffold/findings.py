@@ -48,6 +48,7 @@ def _rounding(run: ScaffoldRun) -> list[str]:
 def findings(run: ScaffoldRun) -> dict[str, str]:
     """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
     found = {
+        "Preambles": " ".join(f'{name}: "{run.study.condition(name).preamble}"' for name in run.shift.contrast),
         "Shift": _shift(run),
         "Specificity": _specificity(run),
         "Ranking": _ranking(run),
