@@ -12,9 +12,11 @@ from interp.evaluation.run import Evaluation, Replies
 from interp.evaluation.settings import FORCED
 from interp.model.model import HALF_PRECISION
 from interp.prompts.replies import REASONING_STARTS
+from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
 from interp.report.provenance import study_cautions
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
+from interp.study.study import Study
 
 # A sample whose prevalence is this far from the cohort's has other F1, precision and calibration.
 _OTHER_PREVALENCE = 0.05
@@ -42,7 +44,7 @@ def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
         yield f"No verdict, with fewer than {MIN_UNITS // 2} patients in a class. F1: {values}."
         return
     best = max(against, key=lambda row: row.f1_gain)
-    yield from _imaging(pairs)
+    yield from _imaging(pairs, run.study)
     if best.f1_gain > 0:
         yield from _largest_gain(best, metrics)
     else:
@@ -52,7 +54,7 @@ def _of_model(run: Evaluation, model: str, rows: pd.DataFrame) -> Iterator[str]:
         return
     bare = {name: replace(run.study.condition(name), preamble="") for name in metrics.index}
     yield from _ranking(against, baseline, [name for name, one in bare.items() if one == bare[baseline]])
-    yield from _mention(run.metrics.shifts.query("model == @model and patients == 'all'"))
+    yield from _cue_shift(run.metrics.shifts.query("model == @model and patients == 'all'"), run.study)
 
 
 def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator[str]:
@@ -72,25 +74,38 @@ def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator
         yield f"Only the preamble differs under {' and '.join(empty)}, so wording alone can change the ranking."
 
 
-def _mention(shifts: pd.DataFrame) -> Iterator[str]:
+def _cue_shift(shifts: pd.DataFrame, study: Study) -> Iterator[str]:
     for row in shifts.query("baseline == 'C1' and condition == 'C2'").itertuples():
-        yield f"The mention of MRI alone shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
+        cue = _cue(study.condition("C1"), study.condition("C2"))
+        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
     for row in shifts.dropna(subset="framing_share").itertuples():
         yield f"The framing share, C2's part of C4's shift, is {_estimate(row, 'framing_share'):.0%}."
 
 
-def _imaging(pairs: dict[Any, Any]) -> Iterator[str]:
+def _cue(baseline: Condition, treated: Condition) -> str:
+    """What C2 changes, in the study's own words."""
+    preamble = f'preamble "{treated.preamble}"' if treated.preamble else "empty preamble"
+    if replace(treated, preamble=baseline.preamble) == baseline:
+        return f"C2's {preamble} alone"
+    return f"C2, which has the {preamble} and differs from C1 in more than its preamble,"
+
+
+def _imaging(pairs: dict[Any, Any], study: Study) -> Iterator[str]:
     """A multimodal gain is real if imaging ranks better than the record alone, and than the mere mention of it."""
     name = "C4" if ("C2", "C4") in pairs else "C3"
     needed = [pairs.get((other, name)) for other in ("C1", "C2")]
     if any(row is None or math.isnan(row.auroc_p) for row in needed):
         return
+    if not ((shown := study.condition(name)).parcellation or shown.picture or shown.image):
+        return
     gains = " and ".join(f"{_estimate(row, 'auroc_gain'):+.2f} over {row.baseline}" for row in filter(None, needed))
     if all(row.verdict == BETTER for row in filter(None, needed)):
         yield f"The multimodal gain is real: {name} ranks patients better, with AUROC {gains}."
         if swapped := pairs.get(("C5", name)):
-            shown = "ranks better than" if swapped.verdict == BETTER else "is not shown to rank better than"
-            yield f"The patient's own plot {shown} an unrelated image ({_estimate(swapped, 'auroc_gain'):+.2f})."
+            verdict = "ranks better than" if swapped.verdict == BETTER else "is not shown to rank better than"
+            is_swap = shown.picture == OWN_PLOT and study.condition("C5").picture in (DRAWING, OTHER_PLOT)
+            own, other = ("The patient's own plot", "an unrelated image") if is_swap else (name, "C5")
+            yield f"{own} {verdict} {other} ({_estimate(swapped, 'auroc_gain'):+.2f})."
     else:
         yield f"No real multimodal gain is shown: under {name}, AUROC changes by {gains}."
 
