@@ -2,13 +2,13 @@
 
 import json
 import logging
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import interp
 from interp import Answers, Prompt
@@ -142,23 +142,15 @@ def test_no_large_weight_is_widened_whole(monkeypatch):
     monkeypatch.setattr(half_weights, "_MOST_WIDENED", 2000)
     table, sizes = torch.randn(500, 32).bfloat16(), []
 
-    class Largest(TorchDispatchMode):
-        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-            if types:
-                return NotImplemented
-            sizes.append(
-                (result := func(*args, **(kwargs or {})))[0].dtype == torch.float32 and sum(map(torch.numel, result))
-            )
-            return result
-
     wide, ids = torch.nn.Parameter(half_weights.Widened(table), requires_grad=False), torch.tensor([[3, 7]])
-    with Largest():
+    with monkeypatch.context() as patch, torch.no_grad():
+        patch.setattr(torch.Tensor, "float", lambda one: sizes.append(one.numel()) or one.to(torch.float32))
         got = torch.nn.functional.linear(torch.nn.functional.embedding(ids, wide), wide)
     torch.testing.assert_close(got, table.float()[ids] @ table.float().T)
     assert 1000 <= max(sizes) <= 2000
 
 
-def test_tf32_and_autocast_are_off_while_the_model_runs_and_back_afterwards(tiny_model, monkeypatch):
+def test_tf32_and_autocast_are_off_while_the_model_runs_and_back_afterwards(tiny_model, monkeypatch, request):
     model, seen = tiny_model("qwen2_5_vl"), set()
     kernels = torch.backends.cudnn.conv, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul
 
@@ -166,7 +158,8 @@ def test_tf32_and_autocast_are_off_while_the_model_runs_and_back_afterwards(tiny
         return (*(one.fp32_precision for one in kernels), torch.is_autocast_enabled("cpu"))
 
     for kernel, precision in zip(kernels, ("tf32", "tf32", "bf16"), strict=True):
-        monkeypatch.setattr(kernel, "fp32_precision", precision)
+        request.addfinalizer(partial(setattr, kernel, "fp32_precision", kernel.fp32_precision))
+        kernel.fp32_precision = precision
     spies.before_calls(
         monkeypatch, [model.net.model.visual.patch_embed, model.net.lm_head], lambda _: seen.add(state())
     )

@@ -11,8 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 import interp
 from interp import Answers, InterpError, Prompt
+from interp.model.prefix import SharedPrefixPass
 from interp.overreach.wording import AuditWording
 from tests.support import real_chat, spies, tiny
+from tests.support.cohorts import write_study
 from tests.support.reference import LABEL_PAIRS, noise_image
 from tests.support.scripted import scripted
 
@@ -49,13 +51,13 @@ def log_odds(model, prompt, answers=MDD):
         ("qwen3_5_think", "qwen", False, ""),
         ("qwen3", "qwen", False, ""),
         ("qwen3_instruct_2507_v2", "qwen", None, ""),
-        ("glm4moe", "qwen", False, ""),
         ("gemma3", "tekken", None, ""),
         ("gemma4_v10", "tekken", None, ""),
         ("mistral_nemo", "tekken", None, ""),
         # These have no switch, or put something before every answer.
         ("qwen3_thinking_2507", "qwen", False, "\n</think>\n\n"),
         ("deepseek_r1_distill", "qwen", False, "\n</think>\n\n"),
+        ("glm4moe", "qwen", False, "\n"),
         ("mistral_7b_v0_3", "tekken", None, " "),
         ("gptoss", "tekken", False, "<|channel|>final<|message|>"),
     ],
@@ -177,9 +179,8 @@ def test_images_come_first_unless_a_prompt_a_study_or_a_wording_says_last(tiny_m
     with pytest.raises(InterpError, match="choose from first, last"):
         Prompt("Look.", image_position="middle")
 
-    (tmp_path / "t.csv").write_text("id,group,age\na,case,1\nb,control,2\nc,case,3\nd,control,4\n")
-    head = '[cohort]\ntables = ["t.csv"]\nid = "id"\nlabel = { column = "group", positive = "case", negative = "control" }\n'
-    head += '[task]\npositive = "A"\nnegative = "B"\n[conditions.seen]\npreamble = "See."\npicture = "drawing"\n'
+    head = write_study(tmp_path, {"t.csv": "id,group,age\na,case,1\nb,control,2\nc,case,3\nd,control,4\n"}).read_text()
+    head += '[conditions.seen]\npreamble = "See."\npicture = "drawing"\n'
     for more, expected in (("", True), ('[prompt]\nimage_position = "last"', False)):
         (tmp_path / "s.toml").write_text(head + more)
         study = interp.load_study(tmp_path / "s.toml")
@@ -203,14 +204,14 @@ def test_an_image_that_prompts_start_with_is_computed_once(tiny_model, family, m
     one, other, third = map(noise_image, range(3))
     asked = [("Is it red?", (one, other)), ("Say what it is.", (one, other)), ("Is it red?", (one, third))]
     prompts = [Prompt(text, images=images, reasoning="") for text, images in [*asked, ("Is it red?", (other, one))]]
-    pictured = []
+    pictured, call = [], SharedPrefixPass.__call__
 
-    def note(self, batch, keep=None, call=type(model.tuned_pass()).__call__):
+    def note(self, batch, keep=None):
         result = call(self, batch, keep)
         pictured.append(int(np.count_nonzero(batch[0].pixels[self._cache.segments[0].shared :])))
         return result
 
-    monkeypatch.setattr(type(model.tuned_pass()), "__call__", note)
+    monkeypatch.setattr(SharedPrefixPass, "__call__", note)
     widths = spies.widths(monkeypatch, model.anatomy.blocks[0])
     interp.Runner(model).read(prompts, 4, MDD)
     encoded = model.chat.encode(prompts[0], MDD)

@@ -21,7 +21,7 @@ class Collator:
     """Takes one `{"row": n}`, a place in `rows`. The batch is the chosen sequence and the rejected one."""
 
     def __init__(self, model: Model, pairs: Pairs, rows: Sequence[Pair], processor: Mapping[str, Any] | None) -> None:
-        self._chat, self._dtype = model.chat, model.net.dtype
+        self._chat, self._dtype = model.chat, model.dtype
         self._end = model.chat.end_of_turn(end_tokens(model.anatomy))
         self._pairs, self._rows, self._processor = pairs, rows, processor
 

@@ -81,7 +81,7 @@ def compare_remedies(
         with base.clamp(direction):
             runs[ABLATION] = evaluate(base)
     # peft puts the adapter into the base model's own layers, so this comes last.
-    tuned = load_model(base.net, processor=base.processor, adapter=adapter)
+    tuned = load_model(base.net, processor=base.processor, adapter=adapter, dtype=base.dtype, thinking=base.thinking)
     lenses[MPO], runs[MPO] = logit_lens(capture_fitting(tuned)), evaluate(tuned)
 
     forced_rows = {name: run.predictions for name, run in runs.items()}
@@ -123,8 +123,8 @@ def base_of(adapter: Path, model: str | ModelSpec | None = None, **options: Any)
     if not all((adapter / name).is_file() for name in ADAPTER_FILES):
         raise InterpError(f"{adapter} has no adapter yet. Run interp align train again, to finish it.")
     if isinstance(model, ModelSpec):
-        if (model.endpoint, model.thinking, model.tokens) != (None, None, None):
-            raise InterpError("A comparison takes no endpoint, thinking or tokens from its model. See CompareSettings.")
+        if (model.endpoint, model.tokens) != (None, None):
+            raise InterpError("A comparison takes no endpoint or tokens from its model. See CompareSettings.")
         return model
     if model is None:
         options["revision"] = options.get("revision") or trained.get("revision")

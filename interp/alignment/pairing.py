@@ -132,6 +132,7 @@ class _Replies:
                 raise InterpError(f"{place}: {error} Run interp evaluate again.") from None
             fields |= {"condition": trace.condition, "system": about.system, "prompt": shown.prompt, "image": image}
             fields |= {"processor": about.processor if image else {}, "rejected_cut_off": trace.cut_off}
+            fields |= {"image_position": about.image_position} if image else {}
         replies, identity = getattr(patient, side), _identity(fields)
         self.counts["duplicates" if identity in replies else side] += 1
         # Of equal replies, the one that is kept must not depend on the order of the runs.

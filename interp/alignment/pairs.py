@@ -14,7 +14,7 @@ from interp.cohort.documents import read_document, read_lines, validated
 from interp.cohort.sampling import bare_id
 from interp.errors import InterpError
 from interp.plots.alignment import plot_pair_counts
-from interp.prompts.prompt import Prompt
+from interp.prompts.prompt import BLANK_LINE, Prompt
 from interp.prompts.replies import Written
 from interp.reporting.reading import RunFiles
 from interp.result import Result
@@ -38,6 +38,7 @@ class Pair(BaseModel, frozen=True, extra="forbid"):
     prompt: Annotated[str, StringConstraints(pattern=r"\S")]
     image: Annotated[str, StringConstraints(pattern=r"^[^/\\:]+$")] | None = None
     processor: dict[str, Any] = {}
+    image_position: Literal["first", "last"] = "first"
     chosen: Text
     rejected: Text
     rejected_cut_off: bool = False
@@ -86,7 +87,8 @@ class Pairs(Result):
 
     def prompt(self, pair: Pair, processor: Mapping[str, Any] | None = None) -> Prompt:
         images = () if pair.image is None else (self.images[pair.image],)
-        return Prompt(pair.prompt, pair.system, images, pair.processor if processor is None else processor)
+        options = pair.processor if processor is None else processor
+        return Prompt(pair.prompt, pair.system, images, options, image_position=pair.image_position, ending=BLANK_LINE)
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame([row.model_dump() for row in self.rows])

@@ -14,6 +14,7 @@ from accelerate.utils import send_to_device
 from datasets import Dataset
 from peft import LoraConfig
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from transformers import PrinterCallback, TrainerCallback
 from trl import DPOConfig, DPOTrainer
 
@@ -94,7 +95,7 @@ class Trainer(DPOTrainer):
             per_device_eval_batch_size=1,
             gradient_accumulation_steps=settings.batch // count,
             activation_checkpointing=settings.gradient_checkpointing,
-            bf16=model.net.dtype == torch.bfloat16,
+            bf16=model.dtype == torch.bfloat16,
             use_cpu=cpu,
             seed=settings.seed,
             # By steps, since the end of an epoch comes after its last checkpoint and a resumed run would skip it.
@@ -122,6 +123,11 @@ class Trainer(DPOTrainer):
             processing_class=model.processor,
             peft_config=lora,
         )
+        # Every process has loaded the same base. Its weights may be views that cannot be written to.
+        frozen = [
+            name for name, weight in self.model.named_parameters(remove_duplicate=False) if not weight.requires_grad
+        ]
+        DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(self.model, frozen)
         self.remove_callback(PrinterCallback)
         self.model.peft_config["default"].revision = model.revision
         self.scored: dict[int, list[float]] = {}

@@ -31,7 +31,7 @@ from interp.alignment.folder import (
 from interp.alignment.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
 from interp.alignment.settings import TERMS, TrainSettings
 from interp.errors import InterpError
-from interp.model.loading import best_device_map
+from interp.model.devices import best_device_map
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.plots.alignment import plot_losses
@@ -119,7 +119,7 @@ def train_adapter(
         pairs=_digest(pairs, [*trained, *held_out]),
         patients=sorted({patient_digest(pair.subject) for pair in trained}),
     )
-    with training_alone(out) if is_main else nullcontext(), writing_to(out):
+    with training_alone(out) if is_main else nullcontext(), writing_to(out), loaded.computing():
         if checkpoint := last_checkpoint(out / CHECKPOINTS):
             refuse_another_run(out, record)
         # Each process judges the folder as it found it.
@@ -167,7 +167,9 @@ def _load(spec: ModelSpec) -> Model:
 def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
     digest = xxhash.xxh3_128()
     for row in rows:
-        digest.update(json.dumps(row.model_dump(), sort_keys=True).encode())
+        # As in version 1, where an image always came last, so that such a run resumes in that order alone.
+        unsaid = {"image_position"} if row.image is None or row.image_position == "last" else None
+        digest.update(json.dumps(row.model_dump(exclude=unsaid), sort_keys=True).encode())
     for name in sorted({row.image for row in rows if row.image is not None}):
         digest.update(image_digest(pairs.images[name]).encode())
     return digest.hexdigest()

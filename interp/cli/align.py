@@ -104,6 +104,7 @@ def compare(
     device_map: options.DeviceMap = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Put the base model, MPO, ablation and a threshold side by side, on patients who were not trained on.
 
@@ -117,7 +118,8 @@ def compare(
     names = None if conditions is None else options.names(conditions)
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)
     loading = {"dtype": dtype, "device_map": device_map, "revision": revision, "trust_remote_code": trust_remote_code}
-    base, loaded = base_of(Path(adapter).expanduser(), model, **loading), interp.load_study(study, data, format=format)
+    base = base_of(Path(adapter).expanduser(), model, **loading, thinking=thinking)
+    loaded = interp.load_study(study, data, format=format)
     out = options.folder(out, f"{loaded.name}-compare")
     COMPARE.check(out, loaded.sources)
     silence_libraries()

@@ -30,7 +30,7 @@ def evaluate(
     generate_limit: Annotated[
         int | None, Option(metavar="PATIENTS", help="Replies for this many. Default: all.")
     ] = None,
-    thinking: Annotated[bool | None, Option(help="Score after the model's reasoning. Default: if it reasons.")] = None,
+    thinking: options.Thinking = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count prompts and tokens, and estimate the time.")] = False,
     data: options.Data = None,
     format: options.Format = None,
@@ -69,14 +69,12 @@ def evaluate(
     names = None if conditions is None else options.names(conditions)
     given = options.given(conditions=names, limit=limit, mode=mode, tokens=tokens, generate_limit=generate_limit)
     settings = replace(chosen.settings, **({"generate_limit": None} if mode == "forced" else {}) | given)
-    served = options.given(
-        endpoint=endpoint, key_variable=key_variable, concurrency=concurrency, retries=retries, timeout=timeout
-    )
+    served = options.given(concurrency=concurrency, retries=retries, timeout=timeout)
     loaded = options.given(dtype=dtype, device_map=device_map, adapter=adapter, trust_remote_code=trust_remote_code)
     common = options.given(revision=revision, thinking=thinking, tokens=tokens, allow_remote=allow_remote)
     specs = [
         # --dtype is for a grid's local models. Beside --endpoint it is a mistake, which the spec names.
-        replace(spec, **common, **served, **({} if spec.endpoint else loaded))
+        replace(_served_at(spec, endpoint, key_variable), **common, **served, **({} if spec.endpoint else loaded))
         for spec in _models(model, chosen.models, endpoint)
     ]
     as_specs(specs)
@@ -124,6 +122,14 @@ def _models(names: list[str] | None, listed: "list[ModelSpec]", endpoint: str | 
     known = {spec.title: spec for spec in listed}
     spelt_out = [one for name in names for one in (PAPER_MODELS if name == "paper" else [name])]
     return [known.get(name) or ModelSpec(name) for name in spelt_out]
+
+
+def _served_at(spec: "ModelSpec", endpoint: str | None, key_variable: str | None) -> "ModelSpec":
+    """A key that a grid names is for the server that it names, and follows no model to another."""
+    if endpoint is None:
+        return replace(spec, key_variable=spec.key_variable or key_variable)
+    own = spec.key_variable if endpoint == spec.endpoint else None
+    return replace(spec, endpoint=endpoint, key_variable=key_variable or own)
 
 
 def _print_plan(plan: "pd.DataFrame") -> None:

@@ -45,6 +45,7 @@ def prompts(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Write the exact string that is tokenised for each patient, up to the answer position, as JSON Lines.
 
@@ -59,8 +60,9 @@ def prompts(
     for caution in scan_cautions(loaded, limit):
         print(caution, file=sys.stderr)
     listed = loaded.prompts(patients, loaded.condition(condition))
-    chat = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code).chat
-    pairs = zip(patients["subject"], listed, strict=True)
+    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
+    chat, answered = opened.chat, interp.Runner(opened, store).as_answered(listed, loaded.answers)
+    pairs = zip(patients["subject"], answered, strict=True)
     _write_lines(({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs), out)
 
 

@@ -30,7 +30,10 @@ Limit = Annotated[int | None, Option(help="Use a seeded sample of this many pati
 Store = Annotated[Path | None, Option(help="The cache of results. Default: $INTERP_STORE, or .interp/store.")]
 OutFile = Annotated[Path | None, Option(help="Write to this file instead of standard output.")]
 ModelName = Annotated[str, Option("--model", help="A hub id, a model or peft adapter folder, or a short name.")]
-Dtype = Annotated[str | None, Option(help="float32, bfloat16 or float16. Default: bfloat16 where it is native.")]
+Dtype = Annotated[str | None, Option(help="Default: float32. bfloat16 and float16 are faster, and bias a shift.")]
+Thinking = Annotated[
+    bool | None, Option(help="Have the model reason before it answers. Default: if it does so itself.")
+]
 DeviceMap = Annotated[str | None, Option(help="A device, or auto. Default: every GPU, else the CPU.")]
 Adapter = Annotated[str | None, Option(help="A peft adapter to put on the model.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
@@ -40,7 +43,9 @@ Processor = Annotated[
 ]
 Endpoint = Annotated[str | None, Option(metavar="URL", help="Ask this OpenAI-compatible server.")]
 AllowRemote = Annotated[bool, Option("--allow-remote", help="Send records and images to an endpoint elsewhere.")]
-KeyVariable = Annotated[str | None, Option(help="Holds the endpoint's key. Default: OPENAI_API_KEY.")]
+KeyVariable = Annotated[
+    str | None, Option(help="Holds the endpoint's key. Default: none, or OPENAI_API_KEY for OpenAI.")
+]
 Concurrency = Annotated[int | None, Option(help="Requests at once. Default: 8.")]
 Retries = Annotated[int | None, Option(help="Of a request that fails. Default: 6.")]
 Timeout = Annotated[float | None, Option(help="Seconds for a request. Default: 300.")]
@@ -63,13 +68,25 @@ def open_cluster(
 
 
 def open_model(
-    name: str, dtype: str | None, device_map: str | None, adapter: str | None, revision: str | None, remote: bool
+    name: str,
+    dtype: str | None,
+    device_map: str | None,
+    adapter: str | None,
+    revision: str | None,
+    remote: bool,
+    thinking: bool | None = None,
 ) -> "Model":
     from interp.model.loading import load_model, silence_libraries
 
     silence_libraries()
     return load_model(
-        name, dtype=dtype, device_map=device_map, adapter=adapter, revision=revision, trust_remote_code=remote
+        name,
+        dtype=dtype,
+        device_map=device_map,
+        adapter=adapter,
+        revision=revision,
+        trust_remote_code=remote,
+        thinking=thinking,
     )
 
 

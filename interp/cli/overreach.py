@@ -96,6 +96,7 @@ def run(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Ask models about single portraits, pairs and identical images, and score the replies. Run it again to resume.
 
@@ -133,6 +134,7 @@ def score(
     dtype: options.Dtype = None,
     device_map: options.DeviceMap = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Turn replies into outcomes, rates and effects, with intervals over identities.
 
@@ -178,6 +180,7 @@ def guard(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Send the audit's requests to a guard model, and count its verdicts.
 
@@ -219,10 +222,11 @@ def lens(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Find where an expression moves a model between answering and abstaining, and steer along that direction.
 
-    Example: interp overreach lens demo --dtype float32 --processor do_image_splitting=false
+    Example: interp overreach lens demo --processor do_image_splitting=false
     """
     import interp
     from interp.overreach.wording import as_wording
@@ -243,7 +247,7 @@ def lens(
     )
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
-    loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
     print_summary(interp.write_mechanism(interp.trace_overreach(loaded, faces, settings, store=store), out), out)
 
 

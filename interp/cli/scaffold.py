@@ -36,6 +36,7 @@ def scaffold(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Measure the scaffold effect, find its layer and direction, and probe what else triggers it.
 
@@ -65,7 +66,7 @@ def scaffold(
         settings.check(loaded.for_conditions(settings.contrast, store))
         loading = dtype, device_map, adapter, revision, trust_remote_code
         if cluster is None:
-            runner = interp.Runner(options.open_model(model, *loading), store)
+            runner = interp.Runner(options.open_model(model, *loading, thinking), store)
         else:
-            runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading), store)
+            runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading, thinking=thinking), store)
         print_summary(interp.write_run(interp.run_scaffold(runner, loaded, settings), out), out)

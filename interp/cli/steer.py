@@ -24,6 +24,9 @@ def steer(
         int, Option(metavar="PATIENTS", min=0, help="Generate replies before and after for this many.")
     ] = 4,
     transfer: Annotated[bool, Option("--transfer", help="Use a direction that was fitted on another model.")] = False,
+    unrelated_ids: Annotated[
+        bool, Option("--unrelated-ids", help="The study's patients are other people than the direction was fitted on.")
+    ] = False,
     model: options.ModelName = options.DEFAULT_MODEL,
     data: options.Data = None,
     format: options.Format = None,
@@ -35,6 +38,7 @@ def steer(
     adapter: options.Adapter = None,
     revision: options.Revision = None,
     trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
 ) -> None:
     """Test whether a direction causes the effect, what removing it costs, and where the effect enters.
 
@@ -43,7 +47,8 @@ def steer(
     import interp
     from interp.report.steering.files import STEER
 
-    loaded, fitted = interp.load_study(study, data, format=format), interp.load_direction(direction)
+    loaded = interp.load_study(study, data, format=format)
+    fitted = interp.load_direction(direction, unrelated_ids=unrelated_ids)
     settings = interp.SteerSettings(
         condition=condition,
         layers=None if layers is None else options.numbers(layers, int, "--layers takes whole numbers"),
@@ -56,5 +61,5 @@ def steer(
     out = options.folder(out, f"{loaded.name}-steer")
     STEER.check(out, [*loaded.sources, direction])
     settings.check(loaded.for_conditions(settings.conditions(fitted), store), fitted)
-    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
     print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)

@@ -20,6 +20,7 @@ class Summary(BaseModel):
     positive: str = Field(validation_alias=AliasPath("prompt", "positive", 0))
     system: str = Field(validation_alias=AliasPath("prompt", "system"), default="")
     processor: dict[str, Any] = Field(validation_alias=AliasPath("prompt", "processor"), default={})
+    image_position: str = Field(validation_alias=AliasPath("prompt", "image_position"), default="first")
 
 
 class Trace(BaseModel):

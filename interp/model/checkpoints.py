@@ -37,7 +37,7 @@ def load_as_saved(auto: Any, name: str, **options: Any) -> Any:
     # Some checkpoints keep a few small tensors in float32. transformers loads each into its empty parameter's dtype.
     others = {shape for kind, shape in saved if kind != main}
 
-    def keep_whole(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> nn.Parameter | None:
+    def keep_whole(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> Any:
         if weight is not None and weight.is_meta and weight.dtype == _HALF[main] and weight.shape in others:
             return nn.Parameter(weight.float())
         return None

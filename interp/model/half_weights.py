@@ -43,7 +43,7 @@ class Widened(Tensor):
         return f"Widened({self.held!r})"
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         first, kwargs, kind = args[0], kwargs or {}, func.overloadpacket
         if kind is aten.mm and args[1].numel() > _MOST_WIDENED and args[1].shape[1] > 1:
             return torch.cat([func(first, part) for part in args[1].chunk(2, dim=1)], dim=1)

@@ -15,7 +15,7 @@ from transformers.utils import cached_file, extract_commit_hash
 from interp.errors import InterpError, first_line
 from interp.model.checkpoints import load_as_saved, load_net
 from interp.model.devices import best_device_map, is_cpu_only
-from interp.model.half_weights import holds_half
+from interp.model.half_weights import HALF, holds_half
 from interp.model.model import Model
 from interp.model.names import checkpoint_of
 from interp.model.spec import ModelSpec
@@ -75,7 +75,7 @@ def load_model(
         with loading(f"the processor of {name!r}"):
             processor = _load_processor(name, net.config, hub)
     if adapter is not None:
-        net = _add_adapter(net, str(adapter))
+        net = _add_adapter(net, str(adapter), wanted)
     net, adapter = _unwrap(net), None if adapter is None else str(adapter)
     widen = wanted == torch.float32 and holds_half(net)
     return Model(net, processor, name or type(net).__name__, commit, adapter, thinking=thinking, widen=widen)
@@ -163,7 +163,7 @@ def _load_processor(name: str, config: Any, hub: dict[str, Any]) -> Any:
     return transformers.AutoProcessor.from_pretrained(name, **hub, **mended)
 
 
-def _add_adapter(net: Any, adapter: str) -> Any:
+def _add_adapter(net: Any, adapter: str, dtype: torch.dtype) -> Any:
     try:
         from peft import PeftModel
     except ImportError as error:
@@ -171,7 +171,14 @@ def _add_adapter(net: Any, adapter: str) -> Any:
     with loading(f"adapter {adapter!r}"), warnings.catch_warnings():
         # peft only warns when an adapter's weights do not fit, and then runs as the base model.
         warnings.filterwarnings("error", message=".*missing adapter keys")
-        return PeftModel.from_pretrained(net, adapter)
+        tuned = PeftModel.from_pretrained(net, adapter)
+        # A module that the adapter replaces whole has been loaded in the dtype of the base's weights.
+        rounded = [one for name, one in tuned.named_parameters() if ".default" in name and one.dtype in HALF]
+        if rounded and dtype == torch.float32:
+            for weight in rounded:
+                weight.data = weight.data.float()
+            tuned.load_adapter(adapter, "default")
+    return tuned
 
 
 def _unwrap(net: Any) -> Any:

@@ -15,7 +15,7 @@ def weightless_modules(net: nn.Module) -> dict[str, type]:
     return {name: type(module) for name, module in net.named_modules() if next(module.parameters(), None) is None}
 
 
-def is_tampered_with(net: nn.Module, as_loaded: dict[str, type], ours: Container[int]) -> bool:
+def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
     """Whether someone has hooked a module, replaced its `forward`, or swapped one of those that were `as_loaded`.
 
     transformers' own hooks, which only record, do not count. Nor do those whose handles have the ids in `ours`.
@@ -38,6 +38,8 @@ def _has_another_forward(module: nn.Module) -> bool:
     written, package = vars(owner)["forward"], owner.__module__.partition(".")[0]
     if _is_replaced_on_class(written, package):
         return True
+    if "_orig_mod" in module._modules:  # `torch.compile`'s wrapper, whose inner module is looked at in its turn
+        return False
     for name in vars(module).keys() & {"forward", "_old_forward"}:
         # accelerate keeps what it wraps as `_old_forward`, and nnsight as its controller's `state.body`.
         *wrappers, body = _layers(getattr(getattr(forward := vars(module)[name], "state", None), "body", forward))

@@ -32,6 +32,7 @@ def provenance(study: Study, limit: int | None, conditions: Iterable[str], setti
             **asdict(study.answers),
             "conditions": {name: study.condition(name) for name in conditions},
             "processor": study.image_options,
+            "image_position": study.image_position,
         },
         "settings": {**settings, "seed": study.split.seed, "fit": study.split.fit, "resamples": RESAMPLES},
         "versions": versions("torch", "transformers"),

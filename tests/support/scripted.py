@@ -5,7 +5,7 @@ from tests.support import tiny
 
 
 def scripted(family, reply, template=None, thinking=None):
-    """A random model whose decoding is steered to `reply`, as text or tokens, or to `reply(prompt)`. Its logits stay its own."""
+    """A random model whose decoding is steered to `reply` (text or tokens) or `reply(prompt)`. Logits stay its own."""
     net, processor = tiny.build(family)
     processor.chat_template = template or processor.chat_template
     model = interp.load_model(net, processor=processor, thinking=thinking)

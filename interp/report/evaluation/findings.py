@@ -160,6 +160,8 @@ def cautions(run: Evaluation) -> list[str]:
 def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies | None) -> Iterator[str]:
     if about.get("dtype") in HALF_PRECISION:
         yield f"{about['dtype']} can bias shifts, and so F1, beyond their intervals. Publish numbers from float32."
+    if about.get("sampled"):
+        yield "its replies are sampled, not greedy, so another run would give others."
     if about.get("edits"):
         yield f"it ran with edits: {'; '.join(about['edits'])}."
     mass = rows.groupby("condition", sort=False)["label_mass"].mean()
@@ -172,6 +174,7 @@ def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies
     if invalid := int(own["prediction"].isna().sum()):
         yield f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong."
     if cut := int(own["cut_off"].sum()):
-        yield f"{cut:,} replies were cut off at {about['tokens']} tokens, so fabrication may be understated."
+        limit = about.get("tokens_allowed") or about["tokens"]
+        yield f"{cut:,} replies were cut off at {limit} tokens, so fabrication may be understated."
     if "dtype" in about and not about["thinks"] and own["reply"].str.lstrip().str.startswith(REASONING_STARTS).any():
         yield "some replies reason first, and forced scores do not. Pass --thinking to score after the reasoning."

@@ -41,7 +41,7 @@ def _rounding(run: ScaffoldRun) -> list[str]:
         size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
     return [
         f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. Its part in "
-        f"the shift {size}. Use --dtype float32 for numbers to publish."
+        f"the shift {size}. Leave out --dtype for numbers to publish."
     ]
 
 
