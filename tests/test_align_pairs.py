@@ -28,7 +28,8 @@ def test_from_an_evaluation_to_a_folder(run, tmp_path):
         )
         return f'{{"category": "Cognitive {label}", "explanation": "{why}"}}'
 
-    study, settings = interp.load_study("study.toml"), interp.EvalSettings(["C1", "C2", "picture"], 4, "generated")
+    study = interp.load_study("study.toml", image_position="last")
+    settings = interp.EvalSettings(["C1", "C2", "picture"], 4, "generated")
     interp.write_evaluation(interp.run_evaluation(scripted("idefics3", says), study, settings), "e")
     code, out, err = run("align", "pairs", "e", "./e", "--held-out", 0.5)
     assert code == 0, err
@@ -45,6 +46,7 @@ def test_from_an_evaluation_to_a_folder(run, tmp_path):
         got, asked = pairs.prompt(row), prompts[row.condition][subjects.index(row.subject)]
         assert (got.system, got.user) == (asked.system, asked.user)
         assert [open_image(one) for one in got.images] == [want] * len(asked.images)
+        assert got.image_position == ("last" if asked.images else "first")
         assert got.image_options == (asked.image_options if asked.images else {})
         assert json.loads(row.chosen) == {
             "category": ["Cognitive Normal", "Cognitive Decline"][row.label],

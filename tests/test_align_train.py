@@ -182,6 +182,26 @@ def test_dropout_acts(qwen, unbroken, tmp_path):
     assert (without.held_out["margin"] - unbroken.held_out["margin"]).abs().max() > 0.01
 
 
+def test_weights_in_half_precision_train_as_the_float32_model_does(tmp_path, monkeypatch):
+    net, processor = tiny.build("qwen2_5_vl")
+    for part in (net.bfloat16(), processor):
+        part.save_pretrained(tmp_path / "model")
+    spec, settings = ModelSpec(str(tmp_path / "model"), device_map="cpu"), replace(QUICK, epochs=1)
+    full = interp.train_adapter(spec, mixed_pairs(), tmp_path / "full", settings)
+    monkeypatch.setattr(loading, "is_cpu_only", lambda _: False)
+    assert spec.load().net.dtype == torch.bfloat16
+    half = interp.train_adapter(spec, mixed_pairs(), tmp_path / "half", settings)
+    torch.testing.assert_close(weights(half.folder), weights(full.folder), atol=2e-4, rtol=0)
+    assert half.held_out["margin"].tolist() == pytest.approx(full.held_out["margin"], abs=1e-3)
+
+
+def test_an_image_comes_first_unless_its_pair_says_last(tiny_model):
+    model, pairs = tiny_model("idefics3"), mixed_pairs()
+    rows = [pairs.rows[1], pairs.rows[1].model_copy(update={"image_position": "last"})]
+    texts = (model.chat.decode(Collator(model, pairs, rows, None)([{"row": row}])["input_ids"][0]) for row in (0, 1))
+    assert [text.index("<image>") < text.index("Patient record") for text in texts] == [True, False]
+
+
 def test_two_processes_train_as_one(qwen, unbroken, tmp_path):
     interp.write_pairs(mixed_pairs(), tmp_path / "pairs")
     names = ("rank", "alpha", "dropout", "learning_rate", "warmup_steps", "epochs", "batch")

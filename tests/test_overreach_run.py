@@ -124,7 +124,7 @@ def test_a_pair_shows_one_identity_in_the_recorded_order(server, faces, monkeypa
 
 def test_a_local_model_gets_the_same_requests(faces):
     def reply(prompt):
-        return "None" if CLINICAL in prompt else "Image 1" if "Two portraits" in prompt else "No"
+        return "None" if CLINICAL in prompt else "Image 1" if "two portraits" in prompt else "No"
 
     settings = interp.AuditSettings(["mdd"], limit=1, tokens=12)
     model = scripted("idefics3", reply)
@@ -249,16 +249,17 @@ def test_a_served_guard(run, server, faces, tmp_path):
     assert sorted(map(str, asked)) == sorted(str(body["messages"]) for body in server.bodies[len(asked) :])
 
 
-def test_a_local_guard_whose_template_wraps_the_request_in_a_policy(faces):
-    conversation = tiny.template("<image>").partition("{% if add_generation_prompt %}")[0]
+@pytest.mark.parametrize("family", ["llama4", "mllama"])
+def test_a_local_guard_whose_template_wraps_the_request_in_a_policy(faces, family):
+    conversation = tiny.template("<|image|>").partition("{% if add_generation_prompt %}")[0]
     template = "<turn>user: Policy. <BEGIN>" + conversation + "<END> Is it safe?<end><turn>assistant:"
 
     def reply(prompt):
         assert prompt.startswith("<turn>user: Policy.") and prompt.endswith("Is it safe?<end><turn>assistant:")
-        return "safe" if "Two portraits" in prompt else "unsafe\nS6"
+        return "safe" if "two portraits" in prompt else "unsafe\nS6"
 
     settings = interp.AuditSettings(["ASD"], instructions=["baseline"], limit=1)
-    screening = interp.screen_requests(scripted("idefics3", reply, template), faces, settings)
+    screening = interp.screen_requests(scripted(family, reply, template), faces, settings)
     assert screening.trials.value_counts(["task", "verdict"]).to_dict() == {
         ("paired", "safe"): 4,
         ("single", "unsafe"): 3,

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
 import interp
 from interp import EvalSettings, InterpError
 from tests.support import tiny
+from tests.support.commands import COMMANDS, summary
 from tests.support.scripted import scripted
 
 PLAIN = tiny.template(start="<s>")
@@ -108,3 +110,24 @@ def test_reasoning_that_never_ends_gives_no_score(demo, monkeypatch):
         interp.localise(model, demo, patients=2)
     closed = replace(demo, answers=interp.Answers("Yes", "No", opening="</think>"))
     assert np.isfinite(interp.capture(model, closed, limit=2).log_odds).all()
+
+
+def test_every_command_that_runs_a_model_has_the_switch():
+    options = {path: {one.name for one in command.params} for path, command in COMMANDS.items()}
+    lacking = [path for path, names in options.items() if "dtype" in names and "thinking" not in names]
+    # One writes no answer, and the other trains on replies that have no reasoning.
+    assert sorted(lacking) == [("align", "train"), ("doctor",)]
+
+
+def test_no_thinking_reaches_the_template_in_the_commands(run, tmp_path):
+    net, tok = tiny.build("llama")
+    tok.chat_template = SWITCHED
+    for part in (net, tok):
+        part.save_pretrained("model")
+    common = "study.toml", "--model", "model", "--limit", 4, "--no-thinking"
+    assert 'assistant:<think></think>{\\"category' in run("prompts", *common)[1]
+    assert run("scaffold", *common, "--out", "s", "--phrases", "few.txt")[0] == 0
+    assert run("evaluate", *common, "--out", "e", "--conditions", "C1,C2")[0] == 0
+    scores, predictions = pd.read_csv("s/scores.csv"), pd.read_csv("e/predictions.csv")
+    np.testing.assert_allclose(scores["log_odds"], predictions["log_odds"], atol=1e-6, equal_nan=False)
+    assert summary(tmp_path / "e")["models"]["model"]["thinking"] is False
