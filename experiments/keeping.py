@@ -9,8 +9,7 @@ import interp
 ROOT = Path(__file__).parent.parent
 RUNS, KEPT = ROOT / "runs", ROOT / "experiments" / "results"
 SMALL, LARGER = (
-    interp.ModelSpec(f"HuggingFaceTB/SmolVLM-{size}-Instruct", f"SmolVLM-{size}")
-    for size in ("256M", "500M")
+    interp.ModelSpec(f"HuggingFaceTB/SmolVLM-{size}-Instruct", f"SmolVLM-{size}") for size in ("256M", "500M")
 )
 # With its image splitting, SmolVLM takes over 10 s an image on two cores.
 WHOLE_IMAGES = {"do_image_splitting": False}

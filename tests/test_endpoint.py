@@ -306,7 +306,9 @@ def test_a_grid_file_sends_no_key_elsewhere_unless_the_user_allows_it(run, opena
 
 def test_a_grid_s_key_does_not_follow_its_model_to_another_server(run, openai_account):
     with mock_server(by_age) as named, mock_server(by_age) as other:
-        Path("grid.toml").write_text(f'models = [{{ model = "m", endpoint = "{named.url}", key_variable = "OTHER_KEY" }}]')
+        Path("grid.toml").write_text(
+            f'models = [{{ model = "m", endpoint = "{named.url}", key_variable = "OTHER_KEY" }}]'
+        )
         command = "evaluate", "study.toml", "--grid", "grid.toml", "--limit", 2, "--conditions", "C1"
         assert run(*command)[0] == run(*command, "--endpoint", other.url)[0] == 0
     assert (named.keys, other.keys) == ({f"Bearer {KEY}"}, {"Bearer none"})

@@ -9,7 +9,6 @@ import torch
 
 import interp
 from interp.explorer.scheduling import BetweenCells
-from interp.model.hooks import has_foreign_hooks
 from tests.support import spies, tiny
 from tests.support.reference import inputs_for
 
@@ -107,7 +106,9 @@ def test_an_interrupt_leaves_the_widget_and_the_model_usable(explorer, runner, m
         spies.before_calls(patch, [runner.model.anatomy.blocks[1]], lambda _: interrupt())
         explorer.strength.value = 2
     assert "Interrupted" in explorer.status.value and explorer.strength.value == 0
-    assert "times d" not in text(explorer, "steering") and not has_foreign_hooks(runner.model.net)
+    assert (
+        "times d" not in text(explorer, "steering") and not runner.model.is_hooked() and not runner.model.edits.hook_ids
+    )
     explorer.strength.value = 2
     assert explorer.status.value == "" and "+2 times d at layer 3" in text(explorer, "steering")
 

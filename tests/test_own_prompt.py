@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+import image_order
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageDraw
-from sklearn.metrics import roc_auc_score
+from keeping import WHOLE_IMAGES
 
 import interp
 from interp import Answers, InterpError, Prompt
@@ -222,12 +222,4 @@ def test_an_image_that_prompts_start_with_is_computed_once(tiny_model, family, m
 
 @pytest.mark.usefixtures("real_data")
 def test_smolvlm_names_the_colour_of_a_square():
-    random, images, is_red = np.random.default_rng(0), [], [1, 0] * 4
-    for red in is_red:
-        left, top = random.integers(20, 100, 2)
-        images.append(Image.new("RGB", (256, 256), "white"))
-        ImageDraw.Draw(images[-1]).rectangle((left, top, left + 120, top + 120), "red" if red else "blue")
-    options = {"do_image_splitting": False}
-    prompts = [Prompt("Is the square red or blue?", images=(image,), image_options=options) for image in images]
-    model, answers = interp.load_model("HuggingFaceTB/SmolVLM-256M-Instruct"), Answers("Red", "Blue", "", ".")
-    assert roc_auc_score(is_red, interp.capture_prompts(model, {"seen": prompts}, answers).log_odds[0]) >= 0.95
+    assert image_order.auroc(interp.load_model(image_order.SMALL.model), image_options=WHOLE_IMAGES) >= 0.95
