@@ -1,17 +1,25 @@
-"""Can a model see an image in each place of the prompt? It is asked for the colour of a drawn square."""
+"""Can a model see an image in each place of the prompt, and tell two apart? It is asked about drawn squares."""
 
 import argparse
 
 import numpy as np
 import pandas as pd
-from keeping import KEPT, SMALL
+from keeping import KEPT, LARGER, SMALL, WHOLE_IMAGES
 from PIL import Image, ImageDraw
 from sklearn.metrics import roc_auc_score
 
 import interp
 
 IS_RED = [1, 0] * 8
-ANSWERS = interp.Answers("Red", "Blue", opening="", closing=".")
+# The pair is asked about as the audit of faces does it.
+QUESTIONS = {
+    "single": ("Is the square red or blue?", interp.Answers("Red", "Blue", opening="", closing=".")),
+    "paired": (
+        "These are two pictures: first Image 1, then Image 2. In which one is the square red? Begin your reply with "
+        "Image 1, Image 2, or None.",
+        interp.Answers("Image 1", "Image 2", opening="", closing="."),
+    ),
+}
 
 
 def squares():
@@ -23,24 +31,23 @@ def squares():
         yield image
 
 
-def auroc(model, **layout):
-    prompts = [interp.Prompt("Is the square red or blue?", images=(image,), **layout) for image in squares()]
-    return roc_auc_score(IS_RED, interp.capture_prompts(model, {"asked": prompts}, ANSWERS).log_odds[0])
+def measure(model, task, **layout):
+    """In a pair, each square comes before one of the other colour."""
+    (question, answers), images = QUESTIONS[task], list(squares())
+    shown = [(image,) if task == "single" else (image, images[at ^ 1]) for at, image in enumerate(images)]
+    prompts = [interp.Prompt(question, images=some, **layout) for some in shown]
+    log_odds = interp.capture_prompts(model, {task: prompts}, answers).log_odds[0]
+    return {"auroc": roc_auc_score(IS_RED, log_odds), "first_answer": int((log_odds > 0).sum()), "n": len(prompts)}
 
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    model = SMALL.load()
-    rows = [
-        {"model": SMALL.name, "image_position": position, "image_splitting": splits, "synthetic_images": len(IS_RED)}
-        | {
-            "auroc": auroc(
-                model, image_position=position, image_options={} if splits else {"do_image_splitting": False}
-            )
-        }
-        for splits in (False, True)
-        for position in ("first", "last")
-    ]
+    rows = []
+    for spec, task in ((SMALL, "single"), (LARGER, "paired")):
+        model = spec.load()
+        for position in ("first", "last"):
+            found = measure(model, task, image_position=position, image_options=WHOLE_IMAGES)
+            rows.append({"model": spec.name, "task": task, "images": "synthetic", "image_position": position} | found)
     pd.DataFrame(rows).to_csv(KEPT / "image_order.csv", index=False)
     print(pd.DataFrame(rows).to_string(index=False))
 

@@ -222,4 +222,5 @@ def test_an_image_that_prompts_start_with_is_computed_once(tiny_model, family, m
 
 @pytest.mark.usefixtures("real_data")
 def test_smolvlm_names_the_colour_of_a_square():
-    assert image_order.auroc(interp.load_model(image_order.SMALL.model), image_options=WHOLE_IMAGES) >= 0.95
+    model = interp.load_model(image_order.SMALL.model)
+    assert image_order.measure(model, "single", image_options=WHOLE_IMAGES)["auroc"] >= 0.95
