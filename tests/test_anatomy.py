@@ -19,6 +19,9 @@ OTHERS = {
     "bloom": lambda tok: tf.BloomConfig(vocab_size=len(tok), n_layer=2, n_head=4, **SMALL),
     "mpt": lambda tok: tf.MptConfig(vocab_size=len(tok), n_layers=2, n_heads=4, **SMALL),
     "falcon": lambda tok: tf.FalconConfig(vocab_size=len(tok), num_hidden_layers=2, num_attention_heads=4, **SMALL),
+    "minicpm3": lambda tok: tf.MiniCPM3Config(
+        **tiny.text_config(tok, num_key_value_heads=4, dim_model_base=8, initializer_range=0.2)
+    ),
     "gemma4_text": lambda tok: tf.Gemma4TextConfig(
         **tiny.text_config(tok, head_dim=8, vocab_size_per_layer_input=len(tok) + 8, hidden_size_per_layer_input=8)
     ),
@@ -147,8 +150,16 @@ def doubled(forward):
         lambda mlp: (type(mlp), "forward", doubled(type(mlp).forward)),
         lambda mlp: (type(mlp), "forward", lambda _self, hidden: hidden),
         lambda mlp: (mlp, "act_fn", torch.nn.ReLU()),
+        lambda mlp: (mlp, "__class__", type("Own", (type(mlp),), {"forward": lambda _self, hidden: hidden})),
     ],
-    ids=["on the module", "by another module's", "wrapped on the class", "on the class", "a swapped activation"],
+    ids=[
+        "on the module",
+        "by another module's",
+        "wrapped on the class",
+        "on the class",
+        "a swapped activation",
+        "a subclass",
+    ],
 )
 def test_a_replaced_forward_is_noticed_like_a_hook(change, monkeypatch):
     net, tok = tiny.build("llama")

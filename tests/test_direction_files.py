@@ -31,7 +31,7 @@ def split(study, **changes):
     return replace(study, split=study.split.model_copy(update=changes))
 
 
-def test_nothing_in_the_file_depends_on_ids(tiny_model, study_of, tmp_path):
+def test_nothing_in_a_small_cohorts_file_depends_on_ids(tiny_model, study_of, tmp_path):
     def stored(prefix):
         table = "id,group,age\n" + "".join(f"{prefix}{n},{('control', 'case')[n % 2]},30\n" for n in range(4))
         captured = interp.capture(tiny_model("llama"), study_of({"t.csv": table}))
@@ -68,6 +68,14 @@ def test_a_changed_cohort_is_refused_unless_it_is_other_people(fit, study_of, ti
         direction.was_fitted_on("p0")
     others, unrelated = study_of(cohort("q", 16)), interp.load_direction(tmp_path / "d.safetensors", unrelated_ids=True)
     assert len(held_out(others, None, unrelated)) == 8
+
+
+def test_a_cohort_in_which_two_labels_are_swapped_is_refused(fit, study_of):
+    files = cohort("p", 40)
+    direction, _ = fit(study_of(files), 4)
+    swapped = {"t.csv": files["t.csv"].replace("p0,control", "p0,case").replace("p1,case", "p1,control")}
+    with pytest.raises(InterpError, match="this one has other ids or labels"):
+        held_out(study_of(swapped), None, direction)
 
 
 def test_a_direction_from_plain_prompts_leaves_no_one_out(tiny_model, demo, tmp_path):

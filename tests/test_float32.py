@@ -181,3 +181,11 @@ def test_a_gpu_that_torch_cannot_drive_is_named(driver, hidden, is_told, tmp_pat
     with caplog.at_level(logging.WARNING):
         assert devices.best_device_map() == "cpu"
     assert ("cannot use it, so the model runs on the CPU" in caplog.text) == is_told
+
+
+def test_torchs_older_switches_can_be_read_while_the_model_runs(tiny_model, request):
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()))
+    torch.set_float32_matmul_precision("high")
+    with tiny_model().computing():
+        assert not (torch.backends.cuda.matmul.allow_tf32 or torch.backends.cudnn.allow_tf32)
+    assert torch.backends.cuda.matmul.allow_tf32 and torch.backends.cudnn.allow_tf32

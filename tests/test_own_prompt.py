@@ -113,7 +113,7 @@ def test_a_real_template_with_an_image_gives_the_processors_own_tokens(family, n
 
 @pytest.mark.parametrize(
     "text, opening, labels",
-    [("He is a patient. Sex:", "", (" male", " female")), ("Age: 7\n", "Sex: ", ("male", "female"))],
+    [("<end>He is a patient. Sex:", "", (" male", " female")), ("Age: 7\n", "Sex: ", ("male", "female"))],
 )
 def test_text_for_a_model_with_no_template_is_passed_as_typed(tiny_model, text, opening, labels):
     model, answers = tiny_model("gpt2"), Answers(*labels, opening=opening, closing="")

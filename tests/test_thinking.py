@@ -106,7 +106,7 @@ def test_reasoning_that_never_ends_gives_no_score(demo, monkeypatch):
     monkeypatch.setattr("interp.runner.reasoning.THINKING_TOKENS", 30)
     model = scripted("llama", lambda text: "Hm, " * 30 if "MRI" in text else "So.</think>", OPENED)
     assert np.isnan(interp.capture(model, demo, limit=2).log_odds).tolist() == [[False] * 2, [True] * 2]
-    with pytest.raises(InterpError, match="reasoning does not end"):
+    with pytest.raises(InterpError, match="reasoning does not end for any patient"):
         interp.localise(model, demo, patients=2)
     closed = replace(demo, answers=interp.Answers("Yes", "No", opening="</think>"))
     assert np.isfinite(interp.capture(model, closed, limit=2).log_odds).all()
@@ -131,3 +131,43 @@ def test_no_thinking_reaches_the_template_in_the_commands(run, tmp_path):
     scores, predictions = pd.read_csv("s/scores.csv"), pd.read_csv("e/predictions.csv")
     np.testing.assert_allclose(scores["log_odds"], predictions["log_odds"], atol=1e-6, equal_nan=False)
     assert summary(tmp_path / "e")["models"]["model"]["thinking"] is False
+
+
+def test_a_patch_of_a_free_reply_takes_from_after_the_other_conditions_reasoning(demo):
+    model = thinker(OPENED)
+    for condition in ("C1", "C2"):
+        expected = interp.capture(model, demo, [condition], limit=2, generate=80).log_odds
+        with model.patch(condition, layers=3):
+            got = interp.capture(model, demo, ["C1"], limit=2, generate=80).log_odds
+        np.testing.assert_allclose(got, expected, atol=1e-4, equal_nan=False)
+
+
+def test_a_direction_knows_whether_the_model_reasoned(demo, tmp_path):
+    on, off = thinker(SWITCHED), thinker(SWITCHED, thinking=False)
+    assert (on.describe()["thinking"], off.describe()["thinking"]) == (True, False)
+    for model, other, flag in ((on, off, "needs --thinking"), (off, on, "needs --no-thinking")):
+        interp.scaffold_direction(interp.capture(model, demo, limit=4), 2).save(tmp_path / "d")
+        direction = interp.load_direction(tmp_path / "d")
+        assert direction.is_of(model.identify())
+        with pytest.raises(InterpError, match=flag), other.clamp(direction):
+            pytest.fail("the block was entered")
+
+
+def test_steering_leaves_out_those_whose_reasoning_does_not_end(demo, monkeypatch, caplog):
+    monkeypatch.setattr("interp.runner.reasoning.THINKING_TOKENS", 8)
+    monkeypatch.setattr("interp.scaffold.controls.null_preambles", lambda *_: ["It rains."])
+    looping = demo.patients(8).groupby("fitting")["text"].first()
+    model = scripted("llama", lambda text: "Hm, " * 8 if any(one in text for one in looping) else "</think>", OPENED)
+    direction = interp.scaffold_direction(interp.capture(model, demo, limit=8), 2)
+    table = interp.causal_test(model, demo, direction).to_frame()
+    assert set(table["n"]) == {3} and np.isfinite(table["shift"]).all() and "It rains." in set(table["name"])
+    assert "1 of 4 patients are left out" in caplog.text
+    assert len(interp.localise(model, demo, direction=direction).effects) == 3
+
+
+@pytest.mark.parametrize("setting", [{"stop_strings": ["x"]}, {"prompt_lookup_num_tokens": 3}])
+def test_a_checkpoints_generation_settings_do_not_stop_a_forced_answer(demo, setting):
+    net, tok = tiny.build("llama")
+    net.generation_config.update(**setting)
+    assert np.isfinite(interp.capture(interp.load_model(net, processor=tok), demo, limit=2).log_odds).all()
+    assert setting.items() <= net.generation_config.to_diff_dict().items()

@@ -1,5 +1,8 @@
 """A cohort: each patient's label, and their record as text."""
 
+import hashlib
+import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -61,6 +64,17 @@ class Cohort:
         """How many are negative, and how many positive."""
         positive = int(self.patients["label"].sum())
         return len(self) - positive, positive
+
+    @property
+    def check(self) -> int:
+        """A number that changes with any id or label, and is too short to give one away.
+
+        It has up to 16 bits, and fewer in a small cohort: even to someone who knows every id and the classes' sizes,
+        about 65,000 ways of labelling them fit it.
+        """
+        bits = min(max(math.comb(len(self), self.class_sizes[1]).bit_length() - 17, 0), 16)
+        rows = sorted(zip(self.patients["subject"].str.casefold(), self.patients["label"].tolist(), strict=True))
+        return int(hashlib.sha256(json.dumps(rows).encode()).hexdigest(), 16) % 2**bits
 
     @property
     def prevalence(self) -> float:

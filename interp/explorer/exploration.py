@@ -15,7 +15,7 @@ from interp.scaffold.capture import capture
 from interp.scaffold.captured import as_contrast
 from interp.scaffold.curve import MIN_PHRASES, ResponseCurve
 from interp.scaffold.direction import Direction, scaffold_direction
-from interp.scaffold.effects import Effects, effects_by_layer, held_out
+from interp.scaffold.effects import Effects, answering, effects_by_layer, held_out
 from interp.scaffold.lens import logit_lens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
 from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
@@ -98,7 +98,8 @@ class Exploration:
             _refuse_altered(model)
             edits = [model.steer(direction, strength) for strength in STRENGTHS]
             names = pd.DataFrame({"strength": STRENGTHS})
-            self.sweeps[layer] = sweep_patients(self.runner, self.study, self.patients, self.contrast[1], edits, names)
+            patients = answering(self.runner, self.study, self.patients, self.contrast[1:])
+            self.sweeps[layer] = sweep_patients(self.runner, self.study, patients, self.contrast[1], edits, names)
         return self.sweeps[layer]
 
     def unsteered(self) -> np.ndarray:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from interp.errors import InterpError
 from interp.model.calls import recording
-from interp.model.parts import Parts, find_parts, same
+from interp.model.parts import Parts, find_parts
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,13 +66,20 @@ def dissect(shape: Outline, ids: list[int]) -> Anatomy:
     blocks = [call for call in calls if call.module in shape.blocks]
     later = calls[calls.index([*blocks[-1].walk()][-1]) + 1 :] if blocks else []
     head = next((call for call in later if call.output is not None and call.output.shape == logits.shape), None)
-    norm = next((call for call in later if head and head.inputs and same(call.output, head.inputs[0])), None)
+    norm = next((call for call in later if head and head.inputs and _is_multiple(call.output, head.inputs[0])), None)
     if head is None or norm is None or blocks[0].inputs[0].shape != (*tokens.shape, shape.config.hidden_size):
         raise _no_lens(net)
     is_flash = "flash" in str(shape.config._attn_implementation)
     parts = tuple(find_parts(block, shape.config.num_attention_heads if is_flash else 0) for block in blocks)
     called = tuple(dict.fromkeys(block.module for block in blocks))
     return Anatomy(net, shape.config, shape.decoder, called, parts, norm.module, head.module, logits.shape[-1])
+
+
+def _is_multiple(output: Tensor | None, fed: Tensor) -> bool:
+    """MiniCPM scales its final norm's output on the way to the head."""
+    if output is None or output.shape != fed.shape:
+        return False
+    return bool(torch.cosine_similarity(output.to(fed.device).float(), fed.float(), dim=-1).min() > 0.999)
 
 
 def input_device(shape: Outline) -> torch.device:

@@ -105,10 +105,11 @@ class Chat:
         if not 0 <= prompt.spans[name][0] <= prompt.spans[name][1] <= len(prompt.user):
             raise InterpError(f"The span {name!r} does not lie within its prompt's text.")
         text = self._whole(prompt, answers)
-        system, user = self.template.as_text(prompt.system).strip(), self.template.as_text(prompt.user)
+        system, user = self.template.as_text(prompt.system).strip(), self.template.user_text(prompt)
         # Templates may trim the turn, and `as_text` lengthens it.
         first = text.index(user.strip(), text.index(system) + len(system))
-        origin, breaks = first - (len(user) - len(user.lstrip())), list(self.template.control.finditer(prompt.user))
+        origin = first - (len(user) - len(user.lstrip()))
+        breaks = [] if user == prompt.user else list(self.template.control.finditer(prompt.user))
         start, stop = (origin + end + sum(one.start() < end for one in breaks) for end in prompt.spans[name])
         return locate(self.tokenizer, text, max(start, first), min(stop, first + len(user.strip())), encoded.ids)
 
@@ -183,7 +184,10 @@ class Chat:
 
     def _process(self, prompt: Prompt, text: str, images: list[Image]) -> Any:
         """The processor takes finished text as a template's output, and so adds special tokens by its own rule."""
-        options: dict[str, Any] = {"processor_kwargs": self._image_options(prompt)} if images else {}
+        options: dict[str, Any] = {}
+        if self.takes_images:
+            # With no options at all, SmolVLM's processor warns of its own defaults for every prompt.
+            options["processor_kwargs"] = {"return_tensors": "pt"} | (self._image_options(prompt) if images else {})
         if getattr(self.tokenizer, "sanitize_control_tokens", False):
             options["sanitize_control_tokens"] = False
         try:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import StoppingCriteriaList
+from transformers import GenerationConfig, StoppingCriteriaList
 
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy
@@ -68,8 +68,13 @@ def reasoning_mark(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> str:
         text = chat.decode(ids[0, len(encoded) :].tolist()).lstrip().rstrip(BROKEN)
         return torch.tensor([not any(mark[:-1].startswith(text) for mark in REASONING_MARKS)], device=ids.device)
 
-    # One token mostly tells.
-    output = _greedy(anatomy, encoded, _MARK, use_cache=False, stopping_criteria=StoppingCriteriaList([is_told]))
+    net, own = anatomy.net, anatomy.net.generation_config
+    try:
+        # A checkpoint's settings may need more than this call gives. One token mostly tells, so nothing is cached.
+        net.generation_config = GenerationConfig(eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id)
+        output = _greedy(anatomy, encoded, _MARK, use_cache=False, stopping_criteria=StoppingCriteriaList([is_told]))
+    finally:
+        net.generation_config = own
     return starting_mark(chat.decode(output[0, len(encoded) :].tolist()))
 
 

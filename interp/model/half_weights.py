@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 HALF = (torch.bfloat16, torch.float16)
 aten = torch.ops.aten
-_VIEWS = {aten.t, aten.transpose, aten.permute, aten.detach, aten.alias, aten.slice, aten.select, aten.split}
+_VIEWS = {aten.t, aten.transpose, aten.permute, aten.detach, aten.slice, aten.select, aten.split, aten.chunk}
 # These pick values, so only their result is widened, and not a whole table of embeddings.
 _LOOKUPS = {aten.embedding, aten.index, aten.index_select}
 # A product with a larger matrix, such as the unembedding, widens a part of it at a time.

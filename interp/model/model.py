@@ -22,7 +22,7 @@ from interp.model.generation import reasoning_mark
 from interp.model.half_weights import exact_constants, widened
 from interp.model.passes import PaddedPass, PlainPass
 from interp.model.prefix import SharedPrefixPass
-from interp.model.tampering import is_tampered_with, weightless_modules
+from interp.model.tampering import classes_of, is_tampered_with
 from interp.model.template import PROBE
 from interp.prompts.prompt import Prompt
 
@@ -48,7 +48,7 @@ class Model(Editable):
     ) -> None:
         self.net, self.processor = net.eval(), processor
         self.name, self.revision, self.adapter, self.thinking = name, revision, adapter, thinking
-        self._widen, self._as_loaded = widen, weightless_modules(net)
+        self._widen, self._as_loaded = widen, classes_of(net)
         self._marks: dict[tuple[str, str], str] = {}
         shape = outline(net)
         self.chat = Chat(processor, shape, thinking)
@@ -109,6 +109,8 @@ class Model(Editable):
         return self._marks[key]
 
     def describe(self) -> dict[str, Any]:
+        """`thinking` is None for a model that was left to itself, and has not been seen to reason."""
+        has_reasoned = any([self._mark_as_loaded, *self._marks.values()])
         return {
             "name": self.name,
             "revision": self.revision,
@@ -116,8 +118,8 @@ class Model(Editable):
             "family": self.net.config.model_type,
             "layers": self.n_layers,
             "context": self.chat.context,
-            "dtype": str(self.dtype).removeprefix("torch."),
-            "thinking": self.thinking,
+            "dtype": str(self.dtype).removeprefix("torch.") + ", quantised" * getattr(self.net, "is_quantized", False),
+            "thinking": True if self.thinking is None and has_reasoned else self.thinking,
             "device": str(self.device),
             "edits": list(self.edits.in_force.descriptions) or None,
         }

@@ -30,7 +30,7 @@ def find_parts(block: Call, flash_heads: int = 0) -> Parts:
     """`flash_heads` is the number of heads if attention runs in a kernel outside torch, where they cannot be seen."""
     stream, paths = block.inputs[0], {module: path for path, module in block.module.named_modules()}
     # A block that is compiled or checkpointed lies inside a wrapper.
-    while len(block.inner) == 1 and same(block.inner[0].output, block.output):
+    while len(block.inner) == 1 and _same(block.inner[0].output, block.output):
         block = block.inner[0]
     writers = [call for call in _with_matrices(block) if _are_streams(stream, call.output, *call.inputs[:1])]
     reached = {call: _reached(call, stream) for call in writers if call.inputs}
@@ -43,12 +43,12 @@ def find_parts(block: Call, flash_heads: int = 0) -> Parts:
         if len(calls) == 1 and (write := _write(calls[0], stream)):
             found[name] = write
     heads = (_count_heads(attentions[0]) or flash_heads) if "attention" in found else 0
-    if heads and (mixer := _projection(attentions[0])) and same(mixer.output, found["attention"].output):
+    if heads and (mixer := _projection(attentions[0])) and _same(mixer.output, found["attention"].output):
         found |= {"heads": mixer} if mixer.inputs[0].shape[-1] % heads == 0 else {}
     return Parts(**{name: paths.get(call.module) for name, call in found.items()}, n_heads=heads * ("heads" in found))
 
 
-def same(first: Tensor | None, second: Tensor | None) -> bool:
+def _same(first: Tensor | None, second: Tensor | None) -> bool:
     """Whether two tensors hold the same values, in whatever shape, dtype and place."""
     if first is None or second is None or first.numel() != second.numel():
         return False
@@ -103,7 +103,7 @@ def _write(call: Call, stream: Tensor) -> Call | None:
     last = _projection(call)
     if last and last.output is not None and _are_streams(stream, last.output):
         for one in streams:
-            if one.any() and same(call.output, last.output.reshape(one.shape).to(one.device) + one):
+            if one.any() and _same(call.output, last.output.reshape(one.shape).to(one.device) + one):
                 return last
     # Whatever takes two streams may add them, as the output layers of BERT's kin do.
     takes_two = (sum(_are_streams(stream, one) for one in inner.inputs) > 1 for inner in call.walk())

@@ -66,7 +66,10 @@ class Placement:
         if (condition, free) not in self._sources:
             if self._prompt.under is None:
                 raise InterpError("A patch needs prompts that come from a study or from capture_prompts.")
-            placement = Placement(self._chat, self._prompt.under(condition), self._answers, free=free)
+            prompt = self._prompt.under(condition)
+            # A free prompt stops before any reasoning, as this one does.
+            prompt = replace(prompt, reasoning=self._prompt.reasoning) if free else prompt
+            placement = Placement(self._chat, prompt, self._answers, free=free)
             self._sources[condition, free] = _Source(placement)
         return self._sources[condition, free]
 

@@ -8,11 +8,13 @@ from torch import nn
 
 # These put a `forward` on a module to place or compile it, and leave its result alone.
 _PLUMBING = ("accelerate", "torch", "transformers")
+# These may be installed from a checkout, or come with a model.
+_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
 
 
-def weightless_modules(net: nn.Module) -> dict[str, type]:
-    """Such as activations, which can be swapped without changing a weight."""
-    return {name: type(module) for name, module in net.named_modules() if next(module.parameters(), None) is None}
+def classes_of(net: nn.Module) -> dict[str, type]:
+    """A module can be swapped for one of another class without changing a weight."""
+    return {name: type(module) for name, module in net.named_modules()}
 
 
 def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
@@ -22,7 +24,11 @@ def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int])
     """
     registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
     for name, module in net.named_modules():
-        if as_loaded.get(name, type(module)) is not type(module) or _has_another_forward(module):
+        # An adapter that is added later is in the fingerprint.
+        is_swapped = as_loaded.get(name, type(module)) is not type(module) and not hasattr(
+            module, "adapter_layer_names"
+        )
+        if is_swapped or _has_another_forward(module):
             return True
         registries += [module._forward_hooks, module._forward_pre_hooks]
     return any(
@@ -51,10 +57,10 @@ def _has_another_forward(module: nn.Module) -> bool:
 
 @cache
 def _is_replaced_on_class(forward: Any, package: str) -> bool:
-    """A class's own `forward` is written in its package, and may be decorated by an installed library."""
-    *wrappers, body = _layers(forward)
-    files = (getattr(one, "__globals__", {}).get("__file__", "") for one in wrappers if _package(one) != package)
-    return _package(body) != package or not all("-packages" in file for file in files)
+    """A class's own `forward` is written in its package. That, and any decorator, is a library and not a script."""
+    layers = _layers(forward)
+    files = (getattr(one, "__globals__", {}).get("__file__", "") for one in layers if _package(one) not in _LIBRARIES)
+    return _package(layers[-1]) != package or not all("-packages" in file for file in files)
 
 
 def _layers(function: Any) -> list[Any]:

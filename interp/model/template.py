@@ -48,10 +48,15 @@ class Template:
         """Break up anything that the tokenizer would take for a control token, such as `<image>`."""
         return self.control.sub(rf"\1{ZERO_WIDTH_SPACE}", text)
 
+    def user_text(self, prompt: Prompt) -> str:
+        """With no template, system line or record, the text is the whole prompt, and may type its control tokens."""
+        is_whole = not (self.exists or prompt.system or "record" in prompt.spans)
+        return prompt.user if is_whole else self.as_text(prompt.user)
+
     def generation_prompt(self, prompt: Prompt) -> str:
         """Up to where the assistant starts to write. Without a template, that is the text as it was typed."""
         if not self.exists:
-            return BLANK_LINE.join(map(self.as_text, [*filter(None, [prompt.system]), prompt.user])) + prompt.ending
+            return (prompt.system and self.as_text(prompt.system) + BLANK_LINE) + self.user_text(prompt) + prompt.ending
         hint = ' If it has no system role, set system = "" under [prompt].' if prompt.system else ""
         try:
             text = self._apply(self.messages(prompt, list(prompt.images)), add_generation_prompt=True)

@@ -67,8 +67,7 @@ class Reasoner:
         return mark and self.model.chat.template.empty_reasoning(mark)
 
     def _with(self, prompt: Prompt, reasoning: str) -> Prompt:
-        under = partial(self._under, prompt.under) if prompt.under and reasoning else prompt.under
-        return replace(prompt, reasoning=reasoning, under=under)
+        return replace(prompt, reasoning=reasoning, under=prompt.under and partial(self._under, prompt.under))
 
     def _under(self, under: Callable[[str], Prompt], condition: str) -> Prompt:
         """A patch takes from a prompt that has its own reasoning, written with no edit."""

@@ -73,6 +73,11 @@ class Runner(Tally):
         """The prompts as `read` runs them: with the model's reasoning, if it has any."""
         return map(ended, self._reasoner(answers).before_answers(prompts, self.model.edits.in_force.edits))
 
+    def has_answers(self, prompts: Iterable[Prompt], answers: Answers) -> np.ndarray:
+        """For each prompt, whether the model gets to an answer position. Its reasoning may never end."""
+        ready = self._reasoner(answers).before_answers(prompts, self.model.edits.in_force.edits)
+        return np.array([prompt is not None for prompt in ready], dtype=bool)
+
     @contextmanager
     def unchanging(self) -> Iterator[None]:
         """Work on a model that stays as it is, so that its weights are hashed once."""

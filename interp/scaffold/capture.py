@@ -43,7 +43,7 @@ def capture(
     prompts = {name: study.prompts(patients, study.condition(name)) for name in conditions}
     origin = Origin(seed=study.split.seed, fit=study.split.fit, limit=limit, generate=generate)
     narrowed = study.scanned_only or study.members is not None
-    origin = replace(origin, class_sizes=study.cohort.class_sizes, narrowed=narrowed)
+    origin = replace(origin, class_sizes=study.cohort.class_sizes, narrowed=narrowed, cohort_check=study.cohort.check)
     return _capture(runner, prompts, study.answers, patients.drop(columns="text"), origin)
 
 
@@ -86,6 +86,7 @@ def _capture(
         about = runner.identify()
     edits = "; ".join(about["edits"] or ())
     origin = replace(origin, model=about["name"], fingerprint=about["fingerprint"], dtype=about["dtype"], edits=edits)
+    origin = replace(origin, thinking=about["thinking"])
     hidden, lens, mass = (
         rearrange(array, "(patient condition) ... -> condition patient ...", condition=len(prompts))
         for array in (read.hidden, read.lens, read.label_mass)

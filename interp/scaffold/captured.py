@@ -22,6 +22,7 @@ class Origin:
 
     `class_sizes` counts the whole cohort's negative and positive patients. It is empty if the units are no study's
     patients, and None if that was not recorded. A `narrowed` sample passed over some, such as those with no scan.
+    `cohort_check` is the cohort's, and `thinking` as the model describes it.
     """
 
     model: str = ""
@@ -34,6 +35,8 @@ class Origin:
     edits: str = ""
     class_sizes: tuple[int, ...] | None = ()
     narrowed: bool = False
+    cohort_check: int = 0
+    thinking: bool | None = None
 
 
 def as_contrast(names: Sequence[str]) -> Contrast:

@@ -15,7 +15,7 @@ from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
 from interp.scaffold.controls import OWN, control_directions
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import held_out
+from interp.scaffold.effects import answering, held_out
 from interp.scaffold.steering import adopt
 from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
 from interp.stats.bootstrap import Estimate, columns, mean_estimates, share_estimates
@@ -108,9 +108,10 @@ def causal_test(
     refuse_open_edits(model)
     with runner.unchanging():
         direction = adopt(runner, direction, transfer)
+        patients = answering(runner, study, patients, direction.contrast)
         captured = capture(runner, study, direction.contrast, limit=limit)
         controls = control_directions(runner, study, direction, captured)
-        mean = captured.hidden[0, captured.units["fitting"].to_numpy(), layer].mean(axis=0, dtype=np.float64)
+        mean = captured.hidden[0, captured.pair(None, fitting=True)[2], layer].mean(axis=0, dtype=np.float64)
         targets = [float(mean @ one.vector / np.linalg.norm(one.vector)) for one in controls]
         edits = {
             ADD: [model.steer(one.vector, 1.0, layers=layer) for one in controls],

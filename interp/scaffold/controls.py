@@ -68,5 +68,5 @@ def _irrelevant(runner: Runner, study: Study, direction: Direction, sample: pd.D
     conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]
     with runner.job(len(conditions) * len(patients), "Control directions"):
         states = read_conditions(runner, study, patients, conditions, layers=[direction.layer]).hidden[:, :, 0]
-    means = states.mean(axis=1, dtype=np.float64)
-    return dict(zip(texts, means[1:] - means[0], strict=True))
+    # Where the model's reasoning does not end, there is no state.
+    return dict(zip(texts, np.nanmean(states[1:].astype(np.float64) - states[0], axis=1), strict=True))

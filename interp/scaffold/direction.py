@@ -74,24 +74,37 @@ class Direction(Result):
             return self
         if origin.class_sizes == ():
             return replace(self, fitted=frozenset())
-        if origin.class_sizes != cohort.class_sizes:
+        if (origin.class_sizes, origin.cohort_check) != (cohort.class_sizes, cohort.check):
             counts = "{:,} negative and {:,} positive patients".format
             then = counts(*origin.class_sizes) if origin.class_sizes else "a size that its file does not record"
+            now = "other ids or labels" if origin.class_sizes == cohort.class_sizes else counts(*cohort.class_sizes)
             raise InterpError(
-                f"The direction is from a cohort of {then}, and this one has {counts(*cohort.class_sizes)}, so there "
-                "is no telling whom it was fitted on. Fit it again on this study. If these are other people, pass "
-                "--unrelated-ids, or unrelated_ids=True to load_direction."
+                f"The direction is from a cohort of {then}, and this one has {now}, so there is no telling whom it was "
+                "fitted on. Fit it again on this study. If these are other people, pass --unrelated-ids, or "
+                "unrelated_ids=True to load_direction."
             )
         # A narrowed sample reached further down the order than its limit, and nothing says how far.
         sample = sample_patients(cohort.patients, origin.seed, origin.fit, None if origin.narrowed else origin.limit)
         return replace(self, fitted=_digests(sample["subject"][sample["fitting"]], origin))
 
+    def is_of(self, about: Mapping[str, Any]) -> bool:
+        """Whether it is from the model that `Model.identify` describes, with its reasoning on or off as it is now.
+
+        A model that has not been seen to reason yet may still do so, and a free reply had whatever reasoning it had.
+        """
+        origin, thinking = self.origin, about["thinking"]
+        is_alike = thinking is None or origin.generate is not None or thinking == bool(origin.thinking)
+        return is_alike and origin.fingerprint == about["fingerprint"]
+
     def check_model(self, about: Mapping[str, Any], advice: str = _TRANSFER) -> None:
         """Refuse a model, as `Model.identify` describes it, that is not the one that the direction was fitted on."""
         origin = self.origin
-        if origin.fingerprint == about["fingerprint"]:
+        if self.is_of(about):
             return
-        if origin.model != about["name"]:
+        if origin.fingerprint == about["fingerprint"]:
+            had, flag = ("after", "--thinking") if origin.thinking else ("without", "--no-thinking")
+            reason = f"{had} the model's reasoning, so it needs {flag}"
+        elif origin.model != about["name"]:
             reason = f"on {origin.model!r}, and this is {about['name']!r}, which has other weights or another dtype"
         elif origin.dtype not in ("", about["dtype"]):
             reason = f"in {origin.dtype}, and this model is in {about['dtype']}"

@@ -1,6 +1,7 @@
 """What other preambles do to held-out patients (Eq. 5 to 7). The probe and the null both stand on this."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -18,6 +19,8 @@ from interp.scaffold.direction import Direction
 from interp.stats.bootstrap import columns, mean_estimates, plain_means
 from interp.stats.vectors import cosine
 from interp.study.study import Study
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -60,6 +63,19 @@ def held_out(study: Study, limit: int | None, *directions: Direction | None) -> 
         patients = patients.loc[[not known.was_fitted_on(subject) for subject in patients["subject"]]]
     if patients.empty:
         raise InterpError("No patient is held out. Use more patients: at least two of a class.")
+    return patients
+
+
+def answering(runner: Runner, study: Study, patients: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:
+    """Those for whom the model's reasoning, if it has any, ends under every one of the conditions."""
+    asked = len(patients)
+    with runner.unchanging():
+        for name in conditions:
+            patients = patients[runner.has_answers(study.prompts(patients, study.condition(name)), study.answers)]
+    if patients.empty:
+        raise InterpError("The model's reasoning does not end for any patient. Switch it off with --no-thinking.")
+    if len(patients) < asked:
+        log.warning("%d of %d patients are left out: the model's reasoning does not end.", asked - len(patients), asked)
     return patients
 
 

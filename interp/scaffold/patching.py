@@ -20,7 +20,7 @@ from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.captured import Contrast, as_contrast
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import held_out
+from interp.scaffold.effects import answering, held_out
 from interp.scaffold.sweep import refuse_open_edits
 from interp.stats.bootstrap import (
     MIN_UNITS,
@@ -153,6 +153,7 @@ def localise(
             return runner.sweep(prompts, len(sample), study.answers, some, cost=False)["log_odds"]
 
     with runner.unchanging():
+        sample = answering(runner, study, sample, (baseline, treated))
         goal, patched = sweep(treated, [], "Unedited"), sweep(baseline, edits, "Patching")
     table = pd.DataFrame(places, columns=["at", "part", "layer", "head"]).astype({"head": "Int64"})
     shift, effects = patched[1:] - patched[0], goal[0] - patched[0]

@@ -70,7 +70,7 @@ class SteerRun:
 
     @property
     def transferred(self) -> bool:
-        return self.direction.origin.fingerprint != self.model["fingerprint"]
+        return not self.direction.is_of(self.model)
 
 
 def run_steering(

@@ -17,7 +17,7 @@ from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import held_out, measure_effects
+from interp.scaffold.effects import answering, held_out, measure_effects
 from interp.scaffold.probe import ProbePlan
 from interp.scaffold.sweep import Swept, sweep_patients
 from interp.stats.bootstrap import Estimate
@@ -96,9 +96,9 @@ def adopt(runner: Runner, direction: Direction, transfer: bool) -> Direction:
     if not transfer:
         direction.check_model(about)
     runner.model.steer(direction)  # refuses a width or a layer that no transfer can bridge
-    if direction.origin.fingerprint == about["fingerprint"] and direction.origin.generate is None:
+    if direction.is_of(about) and direction.origin.generate is None:
         return direction
-    origin = replace(direction.origin, fingerprint=about["fingerprint"], generate=None)
+    origin = replace(direction.origin, fingerprint=about["fingerprint"], thinking=about["thinking"], generate=None)
     return replace(direction, origin=origin, baseline=None)
 
 
@@ -122,6 +122,7 @@ def steering_map(
     grid = [(layer, strength) for layer in dict.fromkeys([*asked, direction.layer]) for strength in strengths]
     with runner.unchanging():
         direction = adopt(runner, direction, transfer)
+        patients = answering(runner, study, patients, [condition])
         edits = [runner.model.steer(direction, strength, layers=layer) for layer, strength in grid]
         with runner.job(len(patients), "Steering"):
             names = pd.DataFrame(grid, columns=["layer", "strength"])

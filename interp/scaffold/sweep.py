@@ -17,7 +17,7 @@ from interp.plots.shifts import plot_shifts
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import held_out
+from interp.scaffold.effects import answering, held_out
 from interp.stats.bootstrap import columns, mean_estimates
 from interp.stats.classification import auroc, compare
 from interp.study.study import Study
@@ -112,7 +112,9 @@ def sweep_edits(
     directions = [one for one in used if isinstance(one, Direction)]
     study = study.for_conditions([condition], runner.store)
     patients = held_out(study, directions[0].limit(limit) if directions else limit, *directions)
-    return sweep_patients(runner, study, patients, condition, list(edits.values()), pd.DataFrame({"edit": list(edits)}))
+    with runner.unchanging():
+        patients, names = answering(runner, study, patients, [condition]), pd.DataFrame({"edit": list(edits)})
+        return sweep_patients(runner, study, patients, condition, list(edits.values()), names)
 
 
 def refuse_open_edits(model: Model) -> None:

@@ -18,7 +18,8 @@ def cautions(run: ScaffoldRun) -> list[str]:
         if row["no_label"]:
             notes.append(
                 f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no "
-                "label. Those patients are left out of every comparison."
+                f"label{', or never end their reasoning' * bool(run.model['thinking'])}. Those patients are left out of "
+                "every comparison."
             )
     others = [run.null.to_frame().iloc[1:], run.paraphrases.to_frame().iloc[1:]]
     others += [run.located.probe.to_frame(), run.located.probe.null_frame()] if run.located else []

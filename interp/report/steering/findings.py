@@ -31,7 +31,9 @@ def cautions(run: SteerRun) -> list[str]:
                 "compare two unlikely tokens."
             )
     if run.transferred:
-        notes.append(f"The direction is transferred: it was fitted on other weights or another dtype ({origin.model}).")
+        notes.append(f"The direction is transferred: it is from other weights, dtype or thinking ({origin.model}).")
+    if run.direction.fitted == frozenset():
+        notes.append("The study's patients are declared to be other people than the direction was fitted on.")
     if origin.generate is not None:
         notes.append("The direction was fitted on free replies. Here the reply's opening is forced.")
     if origin.edits:
