@@ -16,10 +16,10 @@ def cautions(run: ScaffoldRun) -> list[str]:
     for row in run.captured.means().to_dict("records"):
         notes += mass_caution(row["condition"], row["label_mass"])
         if row["no_label"]:
+            endless = ", or never end their reasoning" if run.model["thinking"] else ""
             notes.append(
                 f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no "
-                f"label{', or never end their reasoning' * bool(run.model['thinking'])}. Those patients are left out of "
-                "every comparison."
+                f"label{endless}. Those patients are left out of every comparison."
             )
     others = [run.null.to_frame().iloc[1:], run.paraphrases.to_frame().iloc[1:]]
     others += [run.located.probe.to_frame(), run.located.probe.null_frame()] if run.located else []
