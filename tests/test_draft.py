@@ -58,11 +58,12 @@ def test_identifiers_leave_ready_made_records(tmp_path):
 
 IDENTIFIERS = {
     "a name": "name|Patient Name|PatientName|pt_name|first_name|LASTNAME|Surname|fname|Initials|Vorname|Mother's name"
-    "|emergency contact name|demo_last_name|Name (optional)",
-    "a date of birth": "dob|D.O.B.|date_of_birth|BirthDate|Date of birth (dd/mm/yyyy)|pt_dob|BRTHDTC|Geburtsdatum",
+    "|emergency contact name|demo_last_name|Name (optional)|name_first|name_last|NameGiven|name_family|PTFIRSTNAME",
+    "a date of birth": "dob|D.O.B.|date_of_birth|BirthDate|Date of birth (dd/mm/yyyy)|pt_dob|BRTHDTC|Geburtsdatum"
+    "|PTDOB",
     "an email address": "email|E-Mail|email_address|contact_email|email2",
     "a phone number": "phone|Phone #|Telephone|tel_no|home_phone|mobile number|Telefon|fax",
-    "an address": "address|Address line 1|street|ZIP|zip_code|Postcode|Straße|ip_address",
+    "an address": "address|Address line 1|street|ZIP|zip_code|Postcode|Straße|ip_address|address_street|street_addr",
     "a personal number": "MRN|medical_record_number|SSN|NHS No.|insurance_id|Policy Number|hospital number|patient_id"
     "|Versichertennummer|accession_no",
 }
@@ -89,6 +90,11 @@ def test_identifiers_by_name(kind, names):
         ("mobile", ["0000 000000"], "a phone number"),
         ("born", ["1900-01-01"], "a date of birth"),
         ("Patient", ["Aaaa Bbbb", "Cccc, Dddd"], "a name"),
+        ("emergency_contact", ["Aaaa Bbbb"], "a name"),
+        ("next_of_kin", ["Aaaa Bbbb"], "a name"),
+        ("nhs", ["0000000000", "000 000 0000"], "a personal number"),
+        ("emergency_contact", ["spouse", "friend"], None),
+        ("nhs", ["120", "England"], None),
         ("born", ["1950", "abroad"], None),
         ("phone", ["Yes", "no"], None),
         ("seen", ["2020-01-31", "31-01-2020"], None),
@@ -97,6 +103,21 @@ def test_identifiers_by_name(kind, names):
 )
 def test_identifiers_by_value(name, values, kind):
     assert identifier_kind([name], pd.Series(values, dtype="str")) == kind
+
+
+@pytest.mark.parametrize(
+    "columns, excluded",
+    [
+        ({"first": "Aaaa", "last": "Bbbb"}, ["first", "last"]),
+        ({"given": "Aaaa", "surname": "Bbbb"}, ["given", "surname"]),
+        ({"first": "2020-01-31", "last": "2021-01-31"}, []),
+        ({"first": "headache"}, []),
+    ],
+)
+def test_a_part_of_a_name_is_known_by_its_neighbour(tmp_path, columns, excluded):
+    table()[["id", "group", "age"]].assign(**columns).to_csv(tmp_path / "t.csv", index=False)
+    drafted = tomllib.loads(interp.draft_study(tmp_path / "t.csv", tmp_path).files[0].read_text())
+    assert drafted["cohort"]["exclude"] == excluded
 
 
 def test_a_draft_shows_its_conditions_and_keeps_the_built_in_paraphrases(tmp_path, demo):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from interp.cohort.codebook import UNDESCRIBED, Codebook, Variable
 from interp.cohort.decoding import Column
-from interp.cohort.header import ID_NAME
+from interp.cohort.header import ID_NAME, LABEL_NAME
 from interp.cohort.identifiers import identifier_kind
 from interp.cohort.numbers import stray_codes
 from interp.cohort.tables import Table, all_columns, fold
@@ -18,7 +18,7 @@ from interp.cohort.values import code
 from interp.cohort.visits import visit_times
 from interp.errors import InterpError, some
 
-_LABEL = r"group|gruppe|label|class|diagnos(is|e)|dx|status|case|outcome|target"
+_LABEL = f"{LABEL_NAME}|case"
 _VISIT = r".*(visit|session|wave|time.?point|datum|(?<![a-z])date|date$).*|days?|time|month|year"
 _HEALTHY = (
     r"((healthy|normal) )?(controls?|volunteers?)( group)?|hc|cn|ctrl|healthy|(cognitive(ly)? )?normal|non.?demented"
@@ -99,10 +99,10 @@ def guess_sides(values: Mapping[str, str], positive: Sequence[str], negative: Se
     return list(positive), list(negative)
 
 
-def guess_identifiers(tables: Tables, names: Iterable[str]) -> dict[str, str]:
+def guess_identifiers(tables: Tables, names: Sequence[str]) -> dict[str, str]:
     """Those of the columns that identify a person, with what each holds."""
     kinds = (
-        (name, identifier_kind([name, column.variable.title], column.cells))
+        (name, identifier_kind([name, column.variable.title], column.cells, names))
         for name in names
         for column in _columns(tables, name)
     )

@@ -109,7 +109,8 @@ def _from_folders(root: Path, out: Path, sides: list[list[str]], notes: list[str
     # The classes may not be known yet, and any two sides give the same variables.
     with suppress(InterpError):  # loading the draft then names it
         variables = build(section | {"positive": list(names)[:1], "negative": list(names)[1:]}).variables
-        identifiers = {one.name: kind for one in variables if (kind := identifier_kind([one.name], one.texts))}
+        beside = [one.name for one in variables]
+        identifiers = {one.name: kind for one in variables if (kind := identifier_kind([one.name], one.texts, beside))}
     return _study(section, names, sides, identifiers, build, notes)
 
 
