@@ -4,6 +4,7 @@ import csv
 import io
 
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,6 +21,9 @@ HEADLESS = {
     "ids near the column's name": lambda n: [f"subject_{n}", ("control", "case")[n % 2], 30 + n],
     "nothing repeats": lambda n: [f"Secret {'abcdefgh'[n]}", f"secret note {'abcdefgh'[n]}"],
     "rare values first": lambda n: [f"Secret {'abcdefgh'[n]}", "case", *(["rare", "secret"] if n == 0 else ["x", n])],
+    "words only": lambda n: [f"Secret {'abcdefgh'[n]}", ("control", "case")[n % 2], *["x" if n else "secret"] * 3],
+    "words only, all rare": lambda n: [f"Secret {'abcdefgh'[n]}", *(["control", "x"] if n else ["case", "secret"])],
+    "words above doses": lambda n: [f"Secret {'abcdefgh'[n]}", *([f"x {n} mg", n] if n else ["secret", "unknown"])],
     "a gap in the first row": lambda n: [f"Secret {'abcdefgh'[n]}", ("control", "case")[n % 2], 30 + n if n else "?"],
 }
 
@@ -48,10 +52,8 @@ def test_a_table_with_no_header_is_refused_without_its_values(tmp_path, form, na
     assert list(tmp_path.iterdir()) == [path]
 
 
-def test_a_value_that_is_given_as_the_id_makes_no_header(tmp_path, study_of):
-    path = write(tmp_path / "t.csv", [HEADLESS["names first"](n) for n in range(8)])
-    with pytest.raises(InterpError, match=r"line 1: .* no header"):
-        interp.draft_study(path, tmp_path, id="Secret a", label="control")
+def test_a_class_that_is_given_as_the_id_makes_no_header(tmp_path, study_of):
+    path = write(tmp_path / "t.csv", [HEADLESS["words only"](n) for n in range(8)])
     with pytest.raises(InterpError, match=r"line 1: .* no header"):
         study_of({"t.csv": path.read_text()}, id="control")
 
@@ -62,6 +64,7 @@ def test_a_value_that_is_given_as_the_id_makes_no_header(tmp_path, study_of):
         ("id,group,2019,2020,2021", "{letter},{group},{n},{n},{n}"),
         ("code,group,smoker,diabetic", "p{n},{group},smoker,diabetic"),
         ("V1,group,V3", "{n},{group},7{n}"),
+        ("pseudonym,group,1,2,3,4", "{letter},{group},{n},{n},{n},{n}"),
         ("pseudonym,group,note", "{letter},{group},{letter}{letter}"),
     ],
 )
@@ -70,6 +73,15 @@ def test_a_header_that_resembles_its_values_is_still_one(tmp_path, header, row):
     (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
     draft = interp.draft_study(tmp_path / "t.csv", tmp_path, id={"c": "code", "V": "V1"}.get(header[0]))
     assert interp.load_study(draft.files[0]).cohort.patients["label"].tolist() == [0, 1] * 3
+
+
+@pytest.mark.parametrize("visits", [1, 3])
+@pytest.mark.parametrize("names, cells", [("arm,1,2,3,4", "x,0,1,2,3"), ("arm,town", "x,y")])
+def test_a_header_that_nothing_else_confirms_is_read_with_its_key(names, cells, visits):
+    text = f"pseudonym,{names}\n" + "".join(f"{letter},{cells}\n" for letter in "abcd" * visits)
+    with pytest.raises(InterpError, match="--id"):
+        parse_table(text, "t", None)
+    assert parse_table(text, "t", "pseudonym").cells["pseudonym"].tolist() == list("abcd" * visits)
 
 
 def test_a_real_header_still_gives_a_hint(study_of):
@@ -114,6 +126,26 @@ def test_a_note_of_several_lines_is_one_cell(lines, column, delimiter, key):
     rows[1][column] = note
     csv.writer(text := io.StringIO(), delimiter=delimiter).writerows(rows)
     assert parse_table(text.getvalue(), "t", key).cells.to_numpy().tolist() == rows[1:]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+@pytest.mark.parametrize("columns", ["id,group,note", "id,age,note", "name,group,note", "id,note,group,age"])
+@pytest.mark.parametrize(
+    "note", ["Medication:\nsertraline,ramipril,metformin", "Labs:\nWBC 7,200, platelets 250,000\nPlan.", "a,b,c\nd,e,f"]
+)
+def test_a_note_whose_lines_are_as_wide_as_rows_but_unlike_them_is_one_cell(note, columns, delimiter):
+    cells = {"id": [f"p{n}" for n in range(6)], "name": list("uvwxyz"), "group": ["case", "control"] * 3}
+    cells |= {"age": list("456789"), "note": [note.replace(",", delimiter), *"ghijk"]}
+    table = pd.DataFrame(cells)[columns.split(",")]
+    read = parse_table(table.to_csv(index=False, sep=delimiter), "t", table.columns[0])
+    assert read.cells.to_numpy().tolist() == table.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("swallowed", ["p99,case,south", "p99,other,north", "odd,case,south"])
+def test_a_swallowed_row_is_found_among_rows_far_down_and_with_a_rare_value(swallowed):
+    rows = [f"p{n},{'control,north' if n < 60 else 'case,south'},x" for n in range(70)]
+    with pytest.raises(InterpError, match="line 72: the quotes"):
+        parse_table("\n".join(["id,group,site,note", *rows, 'p98,case,south,"low', f'{swallowed},70"']), "t", "id")
 
 
 @pytest.mark.parametrize("mark", ["?", " ?? ", "N.A.", "k.A.", "\\N", "(null)", "<Missing>"])

@@ -47,9 +47,10 @@ def from_rows(source: str, rows: Iterator[Row], key: str | None, delimiter: str 
     """`rows` are stripped and numbered, and start with the header."""
     top = list(islice(rows, HEADER_WITHIN))
     if not has_header([row for _, row in top], key):
+        remedy = "name the id's column with --id" if key is None else "call the id's column id"
         raise InterpError(
-            f"{source}, {unit} {top[0][0]}: this row reads like the data under it, so the table seems to have no "
-            "header. Add a row that names the columns, or if this is one, call the id's column id."
+            f"{source}, {unit} {top[0][0]}: this row cannot be told from the data under it, so the table seems to have "
+            f"no header. Add a row that names the columns, or if this is one, {remedy}."
         )
     header, rows = top[0][1], chain(top[1:], rows)
     # A column with no name is a row index or a trailing delimiter.
