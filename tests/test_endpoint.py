@@ -374,11 +374,23 @@ def test_a_limit_that_leaves_no_room_is_an_error_and_stores_nothing(tmp_path, ne
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
-@pytest.mark.parametrize("context", [1000, 9000])
-def test_a_model_that_only_rambles_keeps_the_usual_limit(context):
+@pytest.mark.parametrize("tokens, limits", [(512, {512}), (None, {512, 4096})])
+@pytest.mark.parametrize("job", ["evaluation", "audit"])
+def test_a_limit_in_the_settings_is_never_raised(demo, job, tokens, limits):
+    with mock_server(lambda *_: completion("<think>Hm.", "length")) as server:
+        spec = ModelSpec("m", endpoint=server.url)
+        if job == "evaluation":
+            interp.run_evaluation(spec, demo, interp.EvalSettings(["C1"], limit=2, tokens=tokens))
+        else:
+            interp.ask_about_faces(spec, "demo", interp.AuditSettings(["MDD"], ["single"], limit=1, tokens=tokens))
+    assert {body["max_completion_tokens"] for body in server.bodies} == limits
+
+
+@pytest.mark.parametrize("context, status", [(1000, 400), (1000, 500), (9000, None)])
+def test_a_model_that_only_rambles_keeps_the_usual_limit(context, status):
     def answer(body, _times):
         tokens = body["max_completion_tokens"]
-        return completion("so " * tokens, "length") if tokens < context else (400, {})
+        return completion("so " * tokens, "length") if tokens < context else (status, {})
 
     with mock_server(answer) as server:
         (reply,), runner = replies_of(server, ["a"])

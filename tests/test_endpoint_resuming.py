@@ -1,6 +1,7 @@
 """A server's old replies never pass for a changed server's, and a job that did not finish resumes."""
 
 import itertools
+import re
 from contextlib import suppress
 
 import pytest
@@ -83,6 +84,16 @@ def test_a_server_that_changed_during_the_pause_is_asked_everything(server, monk
     interrupt(server)
     replies, runner = replies_of(server, TEXTS)
     assert said(replies) == [server.weights(text, 0) for text in TEXTS] and runner.prompts_cached == 10
+
+
+def test_replies_that_fail_the_check_serve_the_revision_that_the_warning_names_and_no_other(server, caplog):
+    interrupt(server)
+    server.weights = lambda text, _: "new" if text == "a0" else f"old {text}"
+    assert said(replies_of(server, TEXTS)[0])[0] == "new"
+    (revision,) = re.findall(r"--revision (\S+)", caplog.text)
+    assert [replies_of(server, TEXTS, revision=other)[1].prompts_cached for other in (None, "mine")] == [0, 0]
+    replies, runner = replies_of(server, TEXTS, revision=revision)
+    assert said(replies) == [f"old {text}" for text in TEXTS] and runner.prompts_cached == 10
 
 
 def test_another_name_for_the_model_is_a_change(server):

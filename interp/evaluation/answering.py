@@ -41,7 +41,8 @@ def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSetti
     # Those with replies come first, so that they fill whole batches.
     patients = pd.concat(reversed(samples.values())).drop_duplicates("subject")
     thinks = thinks_first(runner, spec, next(by_patient(study, patients[:1], conditions)))
-    tokens, reasons_first = settings.tokens_of(spec, thinks), thinks and FORCED in modes and may_reason(study.answers)
+    tokens = settings.set_tokens(runner, spec, thinks)
+    reasons_first = thinks and FORCED in modes and may_reason(study.answers)
     writers = len(patients) if reasons_first else len(samples.get(GENERATED, ()))
     step = _PATIENTS_AT_ONCE if isinstance(runner, Runner) and runner.cluster is None else len(patients)
 

@@ -13,6 +13,8 @@ from interp.model.spec import ModelSpec
 from interp.prompts.mixes import PAPER
 from interp.prompts.prompt import Prompt
 from interp.prompts.replies import THINKING_TOKENS, TOKENS
+from interp.runner.endpoint import EndpointRunner
+from interp.runner.tally import Tally
 from interp.study.study import Study
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
@@ -63,6 +65,12 @@ class EvalSettings:
     def tokens_of(self, spec: ModelSpec, thinks: bool) -> int:
         asked = spec.request.get("max_tokens") or spec.request.get("max_completion_tokens")
         return asked or spec.tokens or self.tokens or (THINKING_TOKENS if thinks else TOKENS)
+
+    def set_tokens(self, runner: Tally, spec: ModelSpec, thinks: bool) -> int:
+        """As `tokens_of`. A server's runner is told if the user chose them, since it raises a default."""
+        if self.tokens and isinstance(runner, EndpointRunner):
+            runner.keep_to_limit()
+        return self.tokens_of(spec, thinks)
 
 
 def as_specs(models: Models) -> list[tuple[ModelSpec, Model | None]]:

@@ -83,6 +83,7 @@ class Endpoint:
         if ours := [name for name in _OURS if name in spec.request]:
             raise InterpError(f"An endpoint's request cannot set {ours[0]!r}.")
         self._client = open_client(spec, self._host)
+        self.limit_is_chosen = bool(spec.tokens or spec.request.keys() & {"max_tokens", "max_completion_tokens"})
         # What requests have shown about the server so far.
         self._accepted: set[str] = set()
         self._refused: set[str] = set()
@@ -92,10 +93,9 @@ class Endpoint:
         spec = self.spec
         return {"name": spec.model, "revision": spec.revision, "endpoint": spec.endpoint, "request": spec.request}
 
-    def identity(self) -> str:
+    def identity(self, revision: str | None) -> str:
         """A server's weights cannot be seen, so its address and the model's name and revision stand for them."""
-        spec = self.spec
-        return digest([str(spec.endpoint).rstrip("/"), spec.model, spec.revision])
+        return digest([str(self.spec.endpoint).rstrip("/"), self.spec.model, revision])
 
     def bodies(self, prompts: Sequence[Prompt], tokens: int) -> list[dict[str, Any]]:
         """An image that several prompts show is encoded once, and held once."""
@@ -116,8 +116,7 @@ class Endpoint:
 
     def may_exceed(self, tokens: int) -> bool:
         """Whether a limit is one of our defaults, which gives way to reasoning. The user's own limit does not."""
-        is_chosen = self.spec.tokens or self.spec.request.keys() & {"max_tokens", "max_completion_tokens"}
-        return not is_chosen and tokens in (TOKENS, THINKING_TOKENS)
+        return not self.limit_is_chosen and tokens in (TOKENS, THINKING_TOKENS)
 
     def ask(self, body: dict[str, Any], tokens: int) -> Completion:
         """A reply may be empty. A request that fails even after the client's retries is an error, not a reply."""
@@ -146,8 +145,8 @@ class Endpoint:
             # A template may open the reasoning unseen, so only a longer reply tells thinking from rambling.
             try:
                 longer = ask(THINKING_TOKENS)
-            except _BadRequestError:
-                if is_starved:
+            except InterpError:
+                if is_starved or self._needs_room:
                     raise
                 return reply
             if is_starved or longer.reasoned:

@@ -80,7 +80,7 @@ def ask_about_faces(
 
     def ask(runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
         thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
-        tokens = EvalSettings(tokens=settings.tokens).tokens_of(spec, thinks)
+        tokens = EvalSettings(tokens=settings.tokens).set_tokens(runner, spec, thinks)
         with runner.job(len(trials), spec.title):
             prompts = _prompts(trials, settings.wording, spec)
             replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)

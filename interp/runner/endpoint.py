@@ -2,6 +2,7 @@
 
 import json
 import logging
+import secrets
 import time
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -21,7 +22,7 @@ from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import REASONING_STARTS, Written, after_reasoning, has_reasoning
 from interp.runner.sameness import is_same_server
 from interp.runner.tally import Tally
-from interp.runner.unfinished import forget, whole_job
+from interp.runner.unfinished import move_replies, whole_job
 from interp.store.shards import Entry, Store
 
 # Requests hold their images, so they are made a window at a time.
@@ -45,6 +46,12 @@ class EndpointRunner(Tally):
         self._given: dict[str, Completion] = {}
         self._unfinished: set[Path] = set()
         self._said: set[str] = set()
+        # Replies that fail the check are kept under this revision, which only a user who has been told it can name.
+        self._earlier = f"earlier-{secrets.token_hex(4)}"
+
+    def keep_to_limit(self) -> None:
+        """The limit of tokens is the user's own, and so is never raised."""
+        self._endpoint.limit_is_chosen = True
 
     def identify(self) -> dict[str, Any]:
         """With what the replies so far show. They are all that is known of the weights, and so the fingerprint."""
@@ -99,7 +106,7 @@ class EndpointRunner(Tally):
 
     def _store_for(self, prompts: Sequence[Prompt], tokens: int) -> Store:
         """Without a revision each call has its own part, so that a job which finishes leaves others able to resume."""
-        name = f"endpoint-{self._endpoint.identity()}"
+        name = self._namespace(self._spec.revision)
         if self._spec.revision:
             return Store(self.store, name)
         asked = [(one.system, one.user, [path for path in one.images if isinstance(path, Path)]) for one in prompts]
@@ -110,16 +117,20 @@ class EndpointRunner(Tally):
             job.folders.add(store.folder)
         return store
 
+    def _namespace(self, revision: str | None) -> str:
+        return f"endpoint-{self._endpoint.identity(revision)}"
+
     def _resumes(self, stored: Mapping[str, Completion], bodies: Bodies, tokens: int) -> bool:
-        """If not, the job's stored replies are deleted, so that none is left among the new server's."""
+        """If not, the job's stored replies are moved away, so that none is left among the new server's."""
         sampled = self._is_sampled(stored.values())
         if is_same_server(stored, lambda keys: self._ask({key: bodies[key] for key in keys}, tokens), sampled=sampled):
             return True
-        for folder in self._unfinished:
-            forget(folder)
+        kept = Store(self.store, self._namespace(self._earlier))
+        while self._unfinished:
+            move_replies(self._unfinished.pop(), kept.folder)
         self._say_once(
-            "the server does not repeat its stored replies, so all are asked anew. A run with --revision resumes "
-            "without this check."
+            "the server does not repeat its stored replies, so all are asked anew. The earlier ones are kept: if you "
+            f"know that its weights are the same, stop, and resume with --revision {self._earlier}"
         )
         return False
 

@@ -1,7 +1,7 @@
 """How long a server's replies are kept when nobody vouches for its weights: until their job has finished."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -42,3 +42,10 @@ def forget(folder: Path) -> None:
     with writing_to(folder):
         for shard in folder.glob("*.safetensors"):
             shard.unlink(missing_ok=True)
+
+
+def move_replies(folder: Path, other: Path) -> None:
+    with writing_to(folder):
+        for shard in folder.glob("*.safetensors"):
+            with suppress(FileNotFoundError):  # another process has moved it
+                shard.replace(other / shard.name)
