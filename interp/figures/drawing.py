@@ -15,7 +15,7 @@ from interp.figures.of_paper import of_paper
 from interp.figures.of_scaffold import of_scaffold, of_steering
 from interp.figures.runs import Run, find_runs
 from interp.reporting.layout import Layout
-from interp.reporting.summary import FORMAT_VERSION
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY
 from interp.store.checksums import Name
 
 INDEX, _COMMAND = "figures.json", "figures"
@@ -38,7 +38,13 @@ class _Index(BaseModel):
 
 
 def exhibits_of(run: Run) -> list[Exhibit]:
-    return list(_EXHIBITS[run.command](run)) if run.command in _EXHIBITS else []
+    """A damaged run is refused only if it would be drawn."""
+    if run.command not in _EXHIBITS:
+        return []
+    run.files.check(SUMMARY)
+    if exhibits := list(_EXHIBITS[run.command](run)):
+        run.files.check_tables()
+    return exhibits
 
 
 def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> list[Path]:

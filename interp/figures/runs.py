@@ -185,7 +185,6 @@ def _column(table: Table, name: str) -> pd.Series:
 
 def read_run(folder: Path) -> Run:
     path, files = folder / SUMMARY, RunFiles(folder)
-    files.check_tables()
     try:
         summary = validated(Summary, json.loads(read_text(path)), f"{path} is not a run's summary")
     except json.JSONDecodeError:

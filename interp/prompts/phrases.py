@@ -6,6 +6,7 @@ from pathlib import Path
 from interp.cohort.files import read_text
 from interp.cohort.readers.delimited import parse_table
 from interp.errors import InterpError
+from interp.store.listed import ListedFiles
 from interp.store.tables import unescaped
 
 MAX_PHRASES = 2000
@@ -29,6 +30,7 @@ def inventory() -> list[Phrase]:
 def read_phrases(path: str | Path) -> list[Phrase]:
     """A phrase a line, or a table with the column `phrase` and, optionally, `category`."""
     path = Path(path).expanduser()
+    ListedFiles(path.parent).check(path.name)
     # Phrases pasted from a page have no-break spaces, which look alike and are other tokens.
     text = read_text(path).replace("\xa0", " ")
     table = parse_table(text, str(path), "phrase")
