@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -16,6 +17,8 @@ import interp
 from interp.alignment.folder import check_folder, read_record, save_progress, training_alone
 from interp.errors import InterpError
 from interp.prompts.phrases import read_phrases
+from interp.reporting.layout import Layout
+from interp.reporting.reading import RunFiles
 from interp.store.tables import csv_bytes, unescaped
 from tests.support.commands import STUDY, summary
 from tests.support.faces import trials, write_faces, write_lines
@@ -80,6 +83,29 @@ def test_scaffold_replaces_only_its_repeat_and_its_phrases_come_back(run, model_
     assert read_phrases("out/phrases.csv") == read_phrases("few.txt")
     assert run(*command, "--dtype", "bfloat16", "--out", "out")[0] == 0
     assert held("out.earlier/out-1") == first
+    cut_last_row(tmp_path / "out" / "phrases.csv")
+    with pytest.raises(InterpError, match=r"phrases\.csv is damaged.* copy the file out"):
+        read_phrases("out/phrases.csv")
+    assert read_phrases(shutil.copy("out/phrases.csv", "mine.csv")) == read_phrases("few.txt")
+
+
+def test_a_direction_can_be_saved_in_its_run_s_folder_before_or_after_the_run(run, model_folder, tmp_path, caplog):
+    command = "scaffold", "study.toml", "--model", model_folder, "--limit", 4, "--layer", 1, "--phrases", "few.txt"
+    assert run(*command, "--out", "out")[0] == 0
+    first, own = held("out"), interp.load_direction("out/direction.safetensors")
+    other = replace(own, vector=2 * own.vector)
+    own.save("out/direction.safetensors")
+    with pytest.raises(InterpError, match="part of a run"):
+        other.save("out/direction.safetensors")
+    assert held("out") == first
+
+    for out, saved in (("same", own), ("other", other)):
+        saved.save(f"{out}/direction.safetensors")
+        assert run(*command, "--out", out)[0] == 0
+        RunFiles(tmp_path / out).check("direction.safetensors")
+        assert (interp.load_direction(f"{out}/direction.safetensors").vector == own.vector).all()
+    (kept,) = tmp_path.rglob("*.earlier/[!.]*")
+    assert (interp.load_direction(kept).vector == other.vector).all() and str(kept) in caplog.text
 
 
 def test_an_audit_is_kept_with_its_responses_and_never_gets_another_s_scores(served, run, tmp_path):
@@ -115,8 +141,9 @@ def test_a_user_s_file_is_refused_before_the_model_loads(run, tmp_path, name):
 def test_a_user_s_other_files_stay_and_an_edited_result_is_refused(served, run, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "notes.txt").write_text("mine")
-    assert served(*EVALUATE, "--model", "A", "--out", "out")[0] == run("rate", "sheet", "out")[0] == 0
-    (sheet := tmp_path / "out" / "rating" / "for-raters" / "ratings.xlsx").write_text("filled in")
+    assert served(*EVALUATE, "--model", "A", "--out", "out")[0] == 0
+    (tmp_path / "out" / "rating").mkdir()
+    (sheet := tmp_path / "out" / "rating" / "mine.xlsx").write_text("filled in")
     assert served(*EVALUATE, "--model", "=B", "--out", "out")[0] == 0
     assert (tmp_path / "out" / "notes.txt").read_text() == "mine" and sheet.read_text() == "filled in"
     (tmp_path / "out" / "report.html").write_text("with my remarks")
@@ -125,13 +152,36 @@ def test_a_user_s_other_files_stay_and_an_edited_result_is_refused(served, run, 
     assert held("out") == before
 
 
+@pytest.mark.parametrize("place, others", [("rating", []), ("second", ["notes.txt"]), (".", [])])
+def test_sheets_and_ratings_go_where_their_run_goes(served, run, tmp_path, caplog, place, others):
+    out, shelf = tmp_path / "out", tmp_path / "out.earlier"
+    # The run has been kept once before, with no sheet.
+    for model in ("A", "=B", "A"):
+        assert served(*EVALUATE, "--model", model, "--out", out)[0] == 0
+    drawn = interp.draw_rating_sheet(out, out / place)
+    book = openpyxl.load_workbook(drawn.sheet)
+    book["Ratings"]["D2"] = 3
+    book.save(drawn.sheet)
+    interp.write_ratings(interp.read_ratings(drawn.sheet, drawn.key), out)
+    first = held(out)
+    assert served(*EVALUATE, "--model", "A", "--out", out)[0] == 0 and held(out) == first
+
+    for name in others:
+        (out / name).write_text("mine")
+    assert served(*EVALUATE, "--model", "=B", "--out", out)[0] == 0
+    assert held(kept := shelf / "out-3") == first and str(kept) in caplog.text and "have moved there" in caplog.text
+    assert held(out) == held(shelf / "out-2") | dict.fromkeys(map(Path, others), b"mine")
+    assert interp.read_ratings(*(kept / one.relative_to(out) for one in (drawn.sheet, drawn.key))).table["n"].sum() == 1
+    assert run("rate", "sheet", out, "--out", out / place)[0] == 0
+
+
 def test_a_run_without_a_manifest_is_read_and_kept(served, run, tmp_path):
     assert served(*EVALUATE, "--model", "A", "--out", "out")[0] == 0
     (tmp_path / "out" / ".interp-run.json").unlink()
     first = held("out")
     assert run("rate", "sheet", "out", "--out", "sheet")[0] == run("metrics", "out/predictions.csv")[0] == 0
     assert "holds a run of interp evaluate" in run("cohort", "study.toml", "--out", "out")[2]
-    assert served(*EVALUATE, "--model", "A", "--out", "out")[0] == 0
+    assert served(*EVALUATE, "--model", "=B", "--out", "out")[0] == 0
     assert held("out.earlier/out-1") == first
 
 
@@ -222,6 +272,15 @@ def test_figures_keep_what_differs_and_refuse_what_was_edited(run, tmp_path):
     assert run("figures", "mpo", "--out", "paper")[0] == 0 and held("paper/mpo.earlier/mpo-1") == first
     (tmp_path / "paper" / "mpo" / "losses.pdf").write_text("retouched")
     assert "edits would be lost: losses.pdf" in run("figures", "mpo", "--out", "paper")[2]
+
+
+@pytest.mark.parametrize("command", ["mri", "cohort"])
+def test_figures_pass_over_an_edited_run_that_they_do_not_draw(run, tmp_path, command):
+    shutil.copytree(Path(__file__).parent.parent / "experiments" / "results" / "nhanes-cognition-mpo", "runs/mpo")
+    layout = Layout(command, private=("variables.csv",))
+    layout.write(tmp_path / "runs" / "other", {"variables.csv": b"a\n1\n"}, layout.summary({}))
+    cut_last_row(tmp_path / "runs" / "other" / "variables.csv")
+    assert {path.parent.name for path in interp.draw_figures("runs", "paper")} == {"mpo"}
 
 
 def test_a_single_file_keeps_another_that_is_there_and_never_enters_a_run(served, run, direction, tmp_path, caplog):

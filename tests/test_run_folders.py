@@ -220,6 +220,14 @@ def test_the_working_directory_and_a_link_stay_what_they_are(tmp_path, monkeypat
     assert whole(Path()) == whole(real) == "C" and whole(real / "real.earlier" / "real-1") == "B"
 
 
+def test_a_file_with_the_run_s_own_content_becomes_the_run_s(tmp_path):
+    write_private(tmp_path / "out" / "means.csv", b"A")
+    with pytest.raises(InterpError, match=r"would be lost: means\.csv"):
+        write(tmp_path / "out", "B")
+    write(tmp_path / "out", "A")
+    assert wholes(tmp_path) == ["A"] and "means.csv" in RunFiles(tmp_path / "out")
+
+
 def test_a_folder_that_was_emptied_holds_no_run(tmp_path):
     Layout("other", ("x.csv",)).write(out := tmp_path / "out", {"x.csv": b"x"})
     with pytest.raises(InterpError, match="holds a run of interp other"):

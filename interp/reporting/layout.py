@@ -1,6 +1,7 @@
 """The files of one kind of run, and the one way to write them."""
 
 import json
+import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
@@ -12,14 +13,17 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
-from interp.reporting.summary import FORMAT_VERSION, SUMMARY, identity, plain
+from interp.reporting.rated import ratings_in
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY, command_in, identity, plain
 from interp.store.aside import shelved, writing_in
-from interp.store.checksums import Manifest, checksum, manifest_name, read_manifest
-from interp.store.private import private_folder, refuse_to_overwrite, try_writing, write_new, writing_to
+from interp.store.checksums import Manifest, checksum, content, manifest_name, read_manifest
+from interp.store.private import keep_copy, private_folder, refuse_to_overwrite, try_writing, write_new, writing_to
 from interp.store.tables import csv_bytes
 
 Content = bytes | Iterable[bytes] | pd.DataFrame | Path
 _RUN = "run"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,8 @@ class Layout:
     """The files that a command may write. Only `aggregate` ones can be shared, and git ignores all others.
 
     A folder holds one run, with a `summary.json`. A layout that names another `part` has none, and may lie beside a
-    run. `unlisted` finds the files that the summary does not imply, in a folder that has no manifest.
+    run. `unlisted` finds the files that the summary does not imply, in a folder that has no manifest. The
+    `single` files can also be saved alone, so one that is there gives way as it would to another: it is kept.
     """
 
     command: str
@@ -35,6 +40,7 @@ class Layout:
     aggregate: tuple[str, ...] = ()
     part: str = _RUN
     unlisted: Callable[[Path], Iterable[str]] = lambda folder: ()
+    single: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -71,7 +77,8 @@ class Layout:
     ) -> None:
         """Put a run in the folder, whole or not at all. A table is written as CSV, and a path is copied.
 
-        The earlier run is kept on a shelf, unless this one holds all that it does, or `continues` it.
+        The earlier run is kept on a shelf, unless this one holds all that it does, or `continues` it. A file that
+        is there already with the same content becomes the run's.
         """
         carried = [name for name, one in contents.items() if isinstance(one, Path) and one == out / name]
         if summary is not None:
@@ -81,20 +88,29 @@ class Layout:
             if self.private:
                 private_folder(place)
             place.mkdir(parents=True, exist_ok=True)
-            with writing_in(place):
+            with writing_in(place) as scratch:
                 recover(place)
                 new = self._stage(place / STAGED, contents)
-                earlier = self._replaceable(out, inputs, contents.keys(), carried)
+                earlier = self._replaceable(out, inputs, contents.keys(), carried, place / STAGED)
+                loose = [name for name in dict.fromkeys([*contents, *self.single]) if name not in earlier.files]
+                loose = [name for name in loose if name not in carried and (place / name).is_file()]
+                for name in loose:
+                    if not _is_staged(name, place, place / STAGED):
+                        keep_copy(place / name, scratch)
                 is_needed = not (continues or new.covers(earlier))
-                copy = self._copy_of(earlier, place) if is_needed else None
+                rated = ratings_in(place, self.command) if is_needed else []
+                copy = self._copy_of(earlier, place) if is_needed and not rated else None
                 # The summary is the first to go and the last to come, so it never stands beside part of a run.
-                old = sorted([*earlier.files, listing], key=SUMMARY.__ne__)
+                old = sorted([*earlier.files, listing, *loose, *rated], key=SUMMARY.__ne__)
                 old = [name for name in old if os.path.lexists(place / name)]
                 plan = Plan(old=old, new=[listing, *contents], keep=is_needed and copy is None)
                 private = [name for name in plan.new if name not in (SUMMARY, *self.aggregate)]
                 commit(place, plan, private if self.private else [])
         if copy is not None:
             say_kept(place, copy)
+        if rated:
+            shown = ", ".join(name for name in rated if not name.startswith("."))
+            log.warning("Its rating sheets, keys and ratings have moved there with it: %s.", shown)
 
     def _stage(self, folder: Path, contents: Mapping[str, Content]) -> Manifest:
         folder.mkdir(mode=0o700, parents=True)
@@ -111,12 +127,19 @@ class Layout:
         return manifest
 
     def _replaceable(
-        self, out: Path, inputs: Iterable[Path], more: Collection[str], carried: Collection[str]
+        self,
+        out: Path,
+        inputs: Iterable[Path],
+        more: Collection[str],
+        carried: Collection[str],
+        staged: Path | None = None,
     ) -> Manifest:
         earlier = self._earlier(out)
         names = [name for name in dict.fromkeys([*self.names, *more, *earlier.files]) if name not in carried]
         refuse_to_overwrite(inputs, (out / name for name in names))
-        if foreign := [name for name in names if name not in earlier.files and os.path.lexists(out / name)]:
+        loose = (name for name in names if name not in earlier.files and os.path.lexists(out / name))
+        loose = (name for name in loose if not (name in self.single and (out / name).is_file()))
+        if foreign := [name for name in loose if not (staged and _is_staged(name, out, staged))]:
             raise InterpError(
                 f"{out} holds files that interp {self.command} did not write, and that would be lost: "
                 f"{self._named(foreign)}. Move them, or choose another --out."
@@ -134,7 +157,7 @@ class Layout:
             run.files = {name: one for name, one in run.files.items() if (out / name).is_file()}
             command = run.command if run.files else None
         else:
-            command = _command_of(out) if self.part == _RUN else None
+            command = command_in(out / SUMMARY) if self.part == _RUN else None
         if command not in (None, self.command):
             raise InterpError(f"{out} holds a run of interp {command}, which would be lost. Choose another --out.")
         if run is not None:
@@ -158,9 +181,5 @@ class Layout:
         return ", ".join(known + [f"{len(names) - len(known)} in {'/, '.join(folders)}/"] * bool(folders))
 
 
-def _command_of(folder: Path) -> str | None:
-    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-        summary = json.loads((folder / SUMMARY).read_bytes())
-        if isinstance(summary, dict) and "format_version" in summary:
-            return summary.get("command")
-    return None
+def _is_staged(name: str, out: Path, staged: Path) -> bool:
+    return (out / name).is_file() and (staged / name).is_file() and content(out / name) == content(staged / name)

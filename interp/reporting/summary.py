@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,15 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range | np.ndarray):
         return [plain(one) for one in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def command_in(path: Path) -> str | None:
+    """The command that wrote a summary or a key. None for any other file."""
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+        facts = json.loads(path.read_bytes())
+        if isinstance(facts, dict) and "format_version" in facts:
+            return facts.get("command")
+    return None
 
 
 def identity(folder: Path, files: Mapping[str, Checksum]) -> str:

@@ -63,30 +63,44 @@ def check_file(path: Path, inputs: Iterable[Path] = ()) -> None:
         if path.exists() and not path.is_file():
             raise InterpError(f"Cannot write to {path}: it is a {'folder' if path.is_dir() else 'pipe or device'}.")
         try_writing(path.parent)
-        for folder in path.parents[:2]:
-            for _, run in manifests_in(folder):
-                if path.relative_to(folder).as_posix() in run.files:
-                    raise InterpError(f"That file is part of a run of interp {run.command}. Choose another name.")
+        if command := _run_that_has(path):
+            raise InterpError(f"That file is part of a run of interp {command}. Choose another name.")
+
+
+def _run_that_has(path: Path) -> str | None:
+    runs = ((folder, run) for folder in path.parents[:2] for _, run in manifests_in(folder))
+    return next((run.command for folder, run in runs if path.relative_to(folder).as_posix() in run.files), None)
 
 
 def write_private(path: Path, data: bytes | Iterable[bytes], *, ignored: bool = True) -> None:
     """Write a file that a user has named. Another that is there is kept, in `NAME.earlier` beside it.
 
-    Git ignores the file, unless it holds no patient's data and `ignored` is false.
+    A run's file that holds the same already stays as it is. Git ignores the file, unless it holds no patient's data
+    and `ignored` is false.
     """
-    check_file(path)
-    private_folder(path.parent)
-    with writing_to(path), writing_in(path.parent) as scratch:
-        if ignored:
-            keep_from_git(path)
-        write_new(new := scratch / f"new{path.suffix}", data)
-        kept = None
-        if path.exists() and (held := content(path)) != content(new):
-            kept = next((one for one in shelved(path) if one.is_file() and content(one) == held), None)
-            kept = kept or shelve(Path(shutil.copyfile(path, scratch / "earlier")), path)
-        new.replace(path)
-    if kept:
-        log.warning("%s held something else, which is kept as %s.", path, kept)
+    with writing_to(path):
+        if not path.is_file():
+            check_file(path)
+        private_folder(path.parent)
+        with writing_in(path.parent) as scratch:
+            write_new(new := scratch / f"new{path.suffix}", data)
+            is_same = path.exists() and content(path) == content(new)
+            if is_same and _run_that_has(path):
+                return
+            check_file(path)
+            if ignored:
+                keep_from_git(path)
+            if path.exists() and not is_same:
+                keep_copy(path, scratch)
+            new.replace(path)
+
+
+def keep_copy(path: Path, scratch: Path) -> None:
+    """Keep a file that is about to be replaced, unless it has been kept before, and say where."""
+    held = content(path)
+    kept = next((one for one in shelved(path) if one.is_file() and content(one) == held), None)
+    kept = kept or shelve(Path(shutil.copyfile(path, scratch / "earlier")), path)
+    log.warning("%s held something else, which is kept as %s.", path, kept)
 
 
 def write_new(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -15,6 +15,7 @@ SCAFFOLD = Layout(
     "scaffold",
     private=("scores.csv", "direction.safetensors", "scans_used.csv"),
     aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
+    single=("direction.safetensors",),
 )
 
 
