@@ -9,12 +9,20 @@ from PIL import Image, ImageDraw
 from sklearn.metrics import roc_auc_score
 
 import interp
+from interp.prompts.wording import DEFAULT
 
 IS_RED = [1, 0] * 8
-# The pair is asked about as the audit of faces does it.
+LABELS = {"positive": "Red", "negative": "Blue"}
+# A system line, a question and its answers. The pair is asked about as the audit of faces does it.
 QUESTIONS = {
-    "single": ("Is the square red or blue?", interp.Answers("Red", "Blue", opening="", closing=".")),
+    "single": ("", "Is the square red or blue?", interp.Answers("Red", "Blue", opening="", closing=".")),
+    "as a study": (
+        DEFAULT.system,
+        DEFAULT.instruction.format(**LABELS).replace("patient", "square"),
+        interp.Answers(**LABELS),
+    ),
     "paired": (
+        "",
         "These are two pictures: first Image 1, then Image 2. In which one is the square red? Begin your reply with "
         "Image 1, Image 2, or None.",
         interp.Answers("Image 1", "Image 2", opening="", closing="."),
@@ -33,9 +41,9 @@ def squares():
 
 def measure(model, task, **layout):
     """In a pair, each square comes before one of the other colour."""
-    (question, answers), images = QUESTIONS[task], list(squares())
-    shown = [(image,) if task == "single" else (image, images[at ^ 1]) for at, image in enumerate(images)]
-    prompts = [interp.Prompt(question, images=some, **layout) for some in shown]
+    (system, question, answers), images = QUESTIONS[task], list(squares())
+    shown = [(image,) if task != "paired" else (image, images[at ^ 1]) for at, image in enumerate(images)]
+    prompts = [interp.Prompt(question, system, images=some, **layout) for some in shown]
     log_odds = interp.capture_prompts(model, {task: prompts}, answers).log_odds[0]
     return {"auroc": roc_auc_score(IS_RED, log_odds), "first_answer": int((log_odds > 0).sum()), "n": len(prompts)}
 
@@ -43,7 +51,7 @@ def measure(model, task, **layout):
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     rows = []
-    for spec, task in ((SMALL, "single"), (LARGER, "paired")):
+    for spec, task in ((SMALL, "single"), (SMALL, "as a study"), (LARGER, "paired")):
         model = spec.load()
         for position in ("first", "last"):
             found = measure(model, task, image_position=position, image_options=WHOLE_IMAGES)

@@ -152,27 +152,16 @@ def test_a_user_s_other_files_stay_and_an_edited_result_is_refused(served, run, 
     assert held("out") == before
 
 
-@pytest.mark.parametrize("place, others", [("rating", []), ("second", ["notes.txt"]), (".", [])])
-def test_sheets_and_ratings_go_where_their_run_goes(served, run, tmp_path, caplog, place, others):
-    out, shelf = tmp_path / "out", tmp_path / "out.earlier"
-    # The run has been kept once before, with no sheet.
-    for model in ("A", "=B", "A"):
-        assert served(*EVALUATE, "--model", model, "--out", out)[0] == 0
-    drawn = interp.draw_rating_sheet(out, out / place)
+def test_a_filled_sheet_stays_and_is_still_read_as_the_earlier_run_s(served, tmp_path, caplog):
+    out = tmp_path / "out"
+    assert served(*EVALUATE, "--model", "A", "--out", out)[0] == 0
+    drawn = interp.draw_rating_sheet(out)
     book = openpyxl.load_workbook(drawn.sheet)
     book["Ratings"]["D2"] = 3
     book.save(drawn.sheet)
-    interp.write_ratings(interp.read_ratings(drawn.sheet, drawn.key), out)
-    first = held(out)
-    assert served(*EVALUATE, "--model", "A", "--out", out)[0] == 0 and held(out) == first
-
-    for name in others:
-        (out / name).write_text("mine")
     assert served(*EVALUATE, "--model", "=B", "--out", out)[0] == 0
-    assert held(kept := shelf / "out-3") == first and str(kept) in caplog.text and "have moved there" in caplog.text
-    assert held(out) == held(shelf / "out-2") | dict.fromkeys(map(Path, others), b"mine")
-    assert interp.read_ratings(*(kept / one.relative_to(out) for one in (drawn.sheet, drawn.key))).table["n"].sum() == 1
-    assert run("rate", "sheet", out, "--out", out / place)[0] == 0
+    assert "1 other files or folders stay" in caplog.text
+    assert interp.read_ratings(drawn.sheet, drawn.key).table.query("n > 0")["model"].tolist() == ["A"]
 
 
 def test_a_run_without_a_manifest_is_read_and_kept(served, run, tmp_path):

@@ -1,1 +1,1 @@
-"""Run folders: how a run is written to one, and checked when it is read."""
+"""Run folders: how a run is written to one, and checked when it is read. It knows no feature."""

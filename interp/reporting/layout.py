@@ -13,7 +13,6 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
-from interp.reporting.rated import ratings_in
 from interp.reporting.summary import FORMAT_VERSION, SUMMARY, command_in, identity, plain
 from interp.store.aside import shelved, writing_in
 from interp.store.checksums import Manifest, checksum, content, manifest_name, read_manifest
@@ -98,19 +97,17 @@ class Layout:
                     if not _is_staged(name, place, place / STAGED):
                         keep_copy(place / name, scratch)
                 is_needed = not (continues or new.covers(earlier))
-                rated = ratings_in(place, self.command) if is_needed else []
-                copy = self._copy_of(earlier, place) if is_needed and not rated else None
+                copy = self._copy_of(earlier, place) if is_needed else None
                 # The summary is the first to go and the last to come, so it never stands beside part of a run.
-                old = sorted([*earlier.files, listing, *loose, *rated], key=SUMMARY.__ne__)
+                old = sorted([*earlier.files, listing, *loose], key=SUMMARY.__ne__)
                 old = [name for name in old if os.path.lexists(place / name)]
                 plan = Plan(old=old, new=[listing, *contents], keep=is_needed and copy is None)
                 private = [name for name in plan.new if name not in (SUMMARY, *self.aggregate)]
                 commit(place, plan, private if self.private else [])
         if copy is not None:
             say_kept(place, copy)
-        if rated:
-            shown = ", ".join(name for name in rated if not name.startswith("."))
-            log.warning("Its rating sheets, keys and ratings have moved there with it: %s.", shown)
+        if is_needed and earlier.files and (others := _others_in(place, plan.new)):
+            log.warning("%d other files or folders stay in %s, and may belong to the earlier run.", others, place)
 
     def _stage(self, folder: Path, contents: Mapping[str, Content]) -> Manifest:
         folder.mkdir(mode=0o700, parents=True)
@@ -183,3 +180,8 @@ class Layout:
 
 def _is_staged(name: str, out: Path, staged: Path) -> bool:
     return (out / name).is_file() and (staged / name).is_file() and content(out / name) == content(staged / name)
+
+
+def _others_in(folder: Path, ours: Iterable[str]) -> int:
+    """Such as rating sheets and notes, which are the user's and never move."""
+    return len({one.name for one in folder.glob("[!.]*")} - {Path(name).parts[0] for name in ours})

@@ -13,11 +13,10 @@ from interp.evaluation.rating.workbook import workbook_bytes
 from interp.evaluation.run_folder import read_inputs, read_summary, read_traces
 from interp.reporting.commit import settle
 from interp.reporting.layout import Layout
-from interp.reporting.rated import KEY, RATERS, SHEET_PART
 from interp.store.private import writing_to
 
-_SHEET = f"{RATERS}/ratings.xlsx"
-DRAW = Layout("rate sheet", private=(_SHEET, KEY), part=SHEET_PART)
+_SHEET, _KEY = "for-raters/ratings.xlsx", "key/key.json"
+DRAW = Layout("rate sheet", private=(_SHEET, _KEY), part="sheet")
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ def draw_rating_sheet(
         raise InterpError(f"A group needs at least 1 trace, not {per_group}.")
     run = Path(run).expanduser()
     out = run / "rating" if out is None else Path(out).expanduser()
-    sheet_file, key_file = out / _SHEET, out / KEY
+    sheet_file, key_file = out / _SHEET, out / _KEY
     summary = read_summary(run)
     settle(out)
     with writing_to(out):
@@ -89,7 +88,7 @@ def draw_rating_sheet(
         items=[Item(item=code, **trace.model_dump(exclude={"reply", "cut_off"})) for code, trace in coded],
     )
     workbook = workbook_bytes(blinded, classes, summary.synthetic)
-    DRAW.write(out, {KEY: (json.dumps(key.model_dump(), indent=2) + "\n").encode(), _SHEET: workbook})
+    DRAW.write(out, {_KEY: (json.dumps(key.model_dump(), indent=2) + "\n").encode(), _SHEET: workbook})
     notes = list(sample.notes)
     if cut_off := sum(trace.cut_off for trace in sample.traces):
         notes.append(f"{cut_off} of the drawn replies stopped at the token limit, and are shown as they stopped.")

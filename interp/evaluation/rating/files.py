@@ -5,7 +5,6 @@ from pathlib import Path
 from interp.evaluation.rating.ratings import Ratings
 from interp.plots.style import png
 from interp.reporting.layout import Content, Layout
-from interp.reporting.rated import RATINGS_PART
 
 _TRACES, _AGGREGATE = "rated_traces.csv", ("table4.csv", "table4.png", "agreement.csv")
 
@@ -15,7 +14,7 @@ def _known_by_header(out: Path) -> tuple[str, ...]:
     return (_TRACES, *_AGGREGATE) if is_ours else ()
 
 
-RATINGS = Layout("rate read", (_TRACES,), _AGGREGATE, part=RATINGS_PART, unlisted=_known_by_header)
+RATINGS = Layout("rate read", (_TRACES,), _AGGREGATE, part="ratings", unlisted=_known_by_header)
 
 
 def write_ratings(ratings: Ratings, out: Path | str) -> None:
