@@ -79,7 +79,7 @@ def equation_12(tuned, base, processor, pairs, pair):
     return {name: float(value) for name, value in terms.items()}
 
 
-@pytest.mark.parametrize("family", [*tiny.VLMS, "llama", "gemma2", "granite", "phi3"])
+@pytest.mark.parametrize("family", [*sorted(tiny.VLMS.keys() - {"llama4"}), "llama", "gemma2", "granite", "phi3"])
 def test_the_loss_is_equation_12(family, tmp_path):
     pairs = mixed_pairs(2, 4 if family == "qwen2_5_vl" else 0, images=family in tiny.VLMS)
     trainer = trainer_for(family, pairs, tmp_path, TrainSettings())
@@ -102,6 +102,11 @@ def test_the_loss_is_equation_12(family, tmp_path):
         logged = trainer.evaluate()
         for name in ("loss", "sigmoid", "bco_pair", "sft"):
             assert logged[f"eval_{name}"] == pytest.approx(want[name][2:].mean(), abs=2e-4)
+
+
+def test_a_model_that_trl_cannot_train_is_refused(tmp_path):
+    with pytest.raises(InterpError, match="TRL cannot train Llama4"):
+        trainer_for("llama4", mixed_pairs(), tmp_path)
 
 
 def test_the_defaults_are_tables_11_and_12(tmp_path):

@@ -83,7 +83,7 @@ def test_doctor_shows_the_checks(run, model_folder):
     code, said, _ = run("doctor", model_folder)
     assert code == 0
     assert re.search(
-        r"yes +last layer's lens.*\nyes +shared prefixes.*no +padded.*yes +shared prefix before", said, re.S
+        r"yes +last layer's lens.*\nyes +shared prefixes.*no +padded.*yes +shared prefixes with images", said, re.S
     )
 
 

@@ -40,7 +40,7 @@ def lora_targets(anatomy: Anatomy) -> str:
     if not found:
         raise InterpError(f"The model's blocks have none of the layers that MPO adapts: {', '.join(PROJECTIONS)}.")
     first = next(name for name, module in anatomy.net.named_modules() if module is anatomy.blocks[0])
-    return rf"{re.escape(first.removesuffix('0'))}\d+\.({'|'.join(map(re.escape, sorted(found)))})"
+    return rf"{re.escape(first.rpartition('.')[0])}\.\d+\.({'|'.join(map(re.escape, sorted(found)))})"
 
 
 def processes(cpu: bool) -> Any:
@@ -67,6 +67,8 @@ class Trainer(DPOTrainer):
         cpu = model.device.type == "cpu"
         if settings.batch % (count := processes(cpu).num_processes):
             raise InterpError(f"A batch of {settings.batch} pairs cannot be shared equally by {count} processes.")
+        if model.net.base_model is not model.net and model.anatomy.head in model.net.base_model.modules():
+            raise InterpError(f"TRL cannot train {type(model.net).__name__}, whose head lies inside its base model.")
         lora = LoraConfig(
             r=settings.rank,
             lora_alpha=settings.alpha,

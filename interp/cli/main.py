@@ -21,7 +21,6 @@ from interp.cli.rate import rate
 from interp.cli.scaffold import scaffold
 from interp.cli.steer import steer
 from interp.errors import InterpError
-from interp.runner.unfinished import whole_job
 
 # Typer's own tracebacks can print local variables, and those hold records.
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -44,6 +43,8 @@ def _workbench(
     _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
 ) -> None:
     """A mechanistic interpretability workbench for vision-language models."""
+    from interp.runner.unfinished import whole_job
+
     # A server's replies are kept until the whole command has finished, and its results are written.
     context.with_resource(whole_job())
 
