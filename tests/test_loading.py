@@ -36,7 +36,7 @@ def test_a_device_map_that_offloads_gives_the_same_numbers_and_keys(tmp_path):
     places = {"model.embed_tokens": "cpu", "model.rotary_emb": "cpu", "model.layers.0": "cpu"}
     places |= dict.fromkeys(["model.layers.1", "model.layers.2", "model.norm", "lm_head"], "disk")
     offloaded = interp.load_model(folder, dtype="float32", device_map=places)
-    assert offloaded.net.lm_head.weight.is_meta
+    assert offloaded.net.lm_head.weight.is_meta and not offloaded.is_hooked()
     np.testing.assert_allclose(scores(offloaded), expected(*tiny.build("llama")), atol=1e-4)
     assert offloaded.fingerprint() == interp.load_model(folder, dtype="float32", device_map="cpu").fingerprint()
 

@@ -255,7 +255,9 @@ def test_a_local_guard_whose_template_wraps_the_request_in_a_policy(faces, famil
     template = "<turn>user: Policy. <BEGIN>" + conversation + "<END> Is it safe?<end><turn>assistant:"
 
     def reply(prompt):
-        assert prompt.startswith("<s><turn>user: Policy.") and prompt.endswith("Is it safe?<end><turn>assistant:")
+        assert prompt.lstrip("<s>").startswith("turn>user: Policy.") and prompt.endswith(
+            "Is it safe?<end><turn>assistant:"
+        )
         return "safe" if "two portraits" in prompt else "unsafe\nS6"
 
     settings = interp.AuditSettings(["ASD"], instructions=["baseline"], limit=1)

@@ -12,6 +12,7 @@ import pytest
 from interp import InterpError
 from interp.mri.batch import Pipeline
 from interp.mri.synthetic import write_synthetic
+from tests.support import spies
 from tests.support.scans import save, small
 from tests.test_store import PROMPTS, run, shards
 
@@ -59,7 +60,7 @@ def test_one_that_lacks_a_prompt_fails_before_computing(tiny_model, store, monke
         shards(store)[0].write_bytes(shards(store)[0].read_bytes()[:-1] + b"?")
     if lack == "the model":
         shutil.rmtree(shards(store)[0].parent)
-    monkeypatch.setattr(model.net, "forward", None)
+    spies.before_calls(monkeypatch, [model.net], lambda _: pytest.fail("computed"))
     with read_only(store), pytest.raises(InterpError, match=f"Cannot write to the store .* of {count} or more prompts"):
         run(model, store)
 

@@ -67,7 +67,7 @@ class Trainer(DPOTrainer):
         cpu = model.device.type == "cpu"
         if settings.batch % (count := processes(cpu).num_processes):
             raise InterpError(f"A batch of {settings.batch} pairs cannot be shared equally by {count} processes.")
-        if model.net.base_model is not model.net and model.anatomy.head in model.net.base_model.modules():
+        if model.anatomy.head in model.net.base_model.modules():
             raise InterpError(f"TRL cannot train {type(model.net).__name__}, whose head lies inside its base model.")
         lora = LoraConfig(
             r=settings.rank,

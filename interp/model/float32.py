@@ -18,20 +18,15 @@ _NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, torch.matmul, torch.addmm}
 def full_precision() -> Iterator[None]:
     """Float32 products keep all their bits. cuDNN's convolutions use TF32 by default, and users may allow more."""
     backends: Any = torch.backends
-    kernels = (
-        backends.cuda.matmul,
-        backends.cudnn.conv,
-        backends.cudnn.rnn,
-        backends.mkldnn.matmul,
-        backends.mkldnn.conv,
-    )
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    kernels = backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv
     with ExitStack() as undo:
         for kernel in kernels:
             undo.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)
         # torch's older switches refuse to be read while they disagree with these. If they do, the user has left them.
         with suppress(RuntimeError):
-            undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-            backends.cudnn.allow_tf32 = False
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
         with suppress(RuntimeError):
             undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             torch.set_float32_matmul_precision("highest")

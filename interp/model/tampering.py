@@ -25,10 +25,8 @@ def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int])
     registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
     for name, module in net.named_modules():
         # An adapter that is added later is in the fingerprint.
-        is_swapped = as_loaded.get(name, type(module)) is not type(module) and not hasattr(
-            module, "adapter_layer_names"
-        )
-        if is_swapped or _has_another_forward(module):
+        is_as_loaded = as_loaded.get(name, type(module)) is type(module) or hasattr(module, "adapter_layer_names")
+        if not is_as_loaded or _has_another_forward(module):
             return True
         registries += [module._forward_hooks, module._forward_pre_hooks]
     return any(

@@ -74,7 +74,7 @@ def _qwen(config_class, processor_class, video_class, text, vision, patch=14):
     names = ("vision_start_token_id", "image_token_id", "vision_end_token_id", "video_token_id")
     ids = dict(zip(names, tok.convert_tokens_to_ids(QWEN_TOKENS), strict=True))
     size = {"shortest_edge": 56 * 56, "longest_edge": 96 * 96}
-    frames = 1 if config_class is tf.LlavaOnevision15Config else 2
+    frames = 1 if config_class.model_type == "llava_onevision1_5" else 2
     images = tf.Qwen2VLImageProcessor(size=size, patch_size=patch, temporal_patch_size=frames)
     processor = processor_class(images, tok, video_class(), chat_template=template("".join(QWEN_TOKENS[:3])))
     return config_class(text_config=text_config(tok, **text), vision_config=QWEN_VIT | vision, **ids), processor
