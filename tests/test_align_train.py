@@ -19,7 +19,7 @@ from safetensors.torch import load_file
 import interp
 from interp import InterpError, ModelSpec, Prompt, TrainSettings
 from interp.alignment.batches import Collator
-from interp.alignment.trainer import Trainer
+from interp.alignment.trainer import CHECKPOINTING, Trainer
 from interp.model import loading
 from tests.support import tiny
 from tests.support.commands import summary
@@ -115,7 +115,7 @@ def test_the_defaults_are_tables_11_and_12(tmp_path):
     assert (lora.r, lora.lora_alpha, lora.bias) == (64, 128, "none")
     assert (arguments.learning_rate, arguments.warmup_steps, arguments.num_train_epochs) == (5e-5, 100, 3)
     assert (arguments.lr_scheduler_type, arguments.gradient_accumulation_steps) == ("cosine", 16)
-    assert arguments.max_length is None and arguments.activation_checkpointing
+    assert arguments.max_length is None and getattr(arguments, CHECKPOINTING)
     dropouts = [one.p for name, one in trainer.model.named_modules() if name.endswith("lora_dropout.default")]
     assert dropouts == [0.05] * 21
 

@@ -26,6 +26,8 @@ from interp.model.model import Model
 
 # Table 11's seven, and the names under which GLM and Phi fuse some of them.
 PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "qkv_proj", "gate_up_proj")
+# transformers has renamed this setting.
+CHECKPOINTING = f"{'activation' if hasattr(DPOConfig, 'activation_checkpointing') else 'gradient'}_checkpointing"
 LOG_PROBS = ("chosen", "rejected", "chosen_before", "rejected_before")
 
 
@@ -96,7 +98,7 @@ class Trainer(DPOTrainer):
             per_device_train_batch_size=1,
             per_device_eval_batch_size=1,
             gradient_accumulation_steps=settings.batch // count,
-            activation_checkpointing=settings.gradient_checkpointing,
+            **{CHECKPOINTING: settings.gradient_checkpointing},
             bf16=model.dtype == torch.bfloat16,
             use_cpu=cpu,
             seed=settings.seed,

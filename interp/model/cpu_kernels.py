@@ -48,7 +48,7 @@ def cpu_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     new, shared = query.shape[2], key.shape[2] - query.shape[2]
     long = new > max(_LONG, 2 * shared)
     # Torch has a fast bf16 kernel of its own only for AMX.
-    if query.dtype != torch.bfloat16 or torch.cpu.get_capabilities().get("amx_bf16"):
+    if query.dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported():
         return (_whole_triangle if long else causal_attention)(query, key, value, scale)
     # Dummy queries on both sides, and dummy keys in the future, where no real query looks.
     before, after = shared % _GRID, -key.shape[2] % _GRID

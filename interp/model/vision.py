@@ -4,6 +4,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from copy import deepcopy
+from dataclasses import is_dataclass
 from functools import wraps
 from inspect import signature
 from typing import Any
@@ -71,12 +72,14 @@ def _without_layers(output: Any) -> Any:
     if getattr(output, "pooler_output", None) is None:
         return output
     unused = ("last_hidden_state", "hidden_states", "attentions")
-    # Before transformers 5.27, `pooler_output` may be an attribute that is not among the items.
-    kept = dict(output) | {"pooler_output": output.pooler_output}
-    return type(output)(**{name: value for name, value in kept.items() if name not in unused})
+    kept = type(output)(**{name: value for name, value in output.items() if name not in unused})
+    # In older transformers it may be an attribute that is not among the items.
+    kept.pooler_output = output.pooler_output
+    return kept
 
 
 def _size(value: Any) -> int:
+    value = vars(value) if is_dataclass(value) else value
     if isinstance(value, Mapping | list | tuple):
         return sum(map(_size, value.values() if isinstance(value, Mapping) else value))
     return value.nbytes if isinstance(value, Tensor) else 0

@@ -35,8 +35,9 @@ def hooked(net, layer, change, part="residual"):
         return (edited(output[0]), *output[1:]) if isinstance(output, tuple) else edited(output)
 
     block = blocks(net)[max(layer - 1, 0)]
-    if layer == 0:
-        handle = block.register_forward_pre_hook(before)
+    # Mllama attends to its image between the first two blocks.
+    if layer == 0 or (layer, part, net.config.model_type) == (1, "residual", "mllama"):
+        handle = blocks(net)[layer].register_forward_pre_hook(before)
     else:
         modules = dict(block.named_modules())
         module = next(modules[name] for name in NAMES[part] if name in modules)

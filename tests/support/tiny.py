@@ -234,12 +234,12 @@ def llama4():
 
 
 def mllama():
-    """A block before the usual three attends to the image, and runs only if there is one."""
+    """A fourth block attends to the image, and runs only if there is one."""
     tok = tokenizer(["<|image|>", "<|python_tag|>"], adds_bos=True)
     vision = {"hidden_size": 16, "intermediate_size": 24, "attention_heads": 2, "image_size": 32, "patch_size": 8}
     vision |= {"num_hidden_layers": 1, "num_global_layers": 1, "intermediate_layers_indices": [0]}
     config = tf.MllamaConfig(
-        text_config=text_config(tok, num_hidden_layers=4, cross_attention_layers=[0]),
+        text_config=text_config(tok, num_hidden_layers=4, cross_attention_layers=[1]),
         vision_config=vision | {"vision_output_dim": 32},
         image_token_index=tok.convert_tokens_to_ids("<|image|>"),
     )
