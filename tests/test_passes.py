@@ -209,6 +209,7 @@ def test_what_is_kept_does_not_hold_the_sequence_alive(tiny_model):
 def test_an_interrupt_leaves_the_model_clean(error, monkeypatch, tmp_path):
     net, processor = tiny.build("idefics3")
     model = interp.load_model(net, processor=processor)
+    model.doctor()  # or the first run would take an image's features from the check, in other kernels
     prompts, implementation = mixed_prompts(model), model.anatomy.config._attn_implementation
     expected = read(model, prompts, store=tmp_path / "a").log_odds
 
