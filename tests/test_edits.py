@@ -167,7 +167,7 @@ def test_edits_in_a_sweep_never_see_each_other(tiny_model, tmp_path_factory, var
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_strength_zero_changes_nothing(dtype, tmp_path):
     net, processor = tiny.build("idefics3")
-    model = interp.load_model(net.to(dtype), processor=processor)
+    model = interp.load_model(net.to(dtype), processor=processor, dtype=dtype)
     model.doctor()  # or the first run would take an image's features from the check, in other kernels
     prompts, zero = prompts_for(model), model.steer(V, 0, layers=[1, 2], at="all")
     before = interp.Runner(model, tmp_path / "a").read(prompts, 3, ANSWERS)
