@@ -32,7 +32,7 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
-	$(BIN)/python experiments/benchmark.py
+	$(BIN)/python experiments/benchmark.py --dtype bfloat16
 	$(BIN)/python experiments/benchmark_sweep.py
 	$(BIN)/python experiments/benchmark_generation.py
 	$(BIN)/python experiments/benchmark_cohort.py

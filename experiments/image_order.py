@@ -28,6 +28,9 @@ QUESTIONS = {
         interp.Answers("Image 1", "Image 2", opening="", closing="."),
     ),
 }
+ASKED = (SMALL, "single"), (SMALL, "as a study"), (LARGER, "paired")
+# The first has every setting at its default.
+CASES = [(SMALL, "single", "first", {}), *((*one, at, WHOLE_IMAGES) for one in ASKED for at in ("first", "last"))]
 
 
 def squares():
@@ -51,11 +54,10 @@ def measure(model, task, **layout):
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
     rows = []
-    for spec, task in ((SMALL, "single"), (SMALL, "as a study"), (LARGER, "paired")):
-        model = spec.load()
-        for position in ("first", "last"):
-            found = measure(model, task, image_position=position, image_options=WHOLE_IMAGES)
-            rows.append({"model": spec.name, "task": task, "images": "synthetic", "image_position": position} | found)
+    for spec, task, position, options in CASES:
+        about = {"model": spec.name, "task": task, "images": "synthetic", "image_position": position}
+        found = measure(spec.load(), task, image_position=position, image_options=options)
+        rows.append(about | {"image_splitting": not options} | found)
     pd.DataFrame(rows).to_csv(KEPT / "image_order.csv", index=False)
     print(pd.DataFrame(rows).to_string(index=False))
 

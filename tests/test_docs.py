@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import matplotlib
+import pandas as pd
 import pytest
 
 import interp
@@ -152,3 +153,10 @@ def test_the_overreach_page(model_folder, tmp_path, monkeypatch):
     assert len(names["audit"].trials) == 2 * 7 and names["inside"].direction.layer == 2
     Path("faces.csv").write_text(blocks("stimuli.md", "csv")[0])
     assert interp.load_stimuli("faces.csv").attributes.to_dict("list") == {"gender": ["woman"]}
+
+
+def test_the_readmes_range_is_that_of_the_sentences_that_it_counts():
+    treated, *others = pd.read_csv(ROOT / "experiments" / "results" / "nhanes-depression" / "null.csv")["shift"]
+    large = [shift for shift in others if abs(shift) >= abs(treated)]
+    sentence = f"All {len(large)} move it the other way, by {min(large):.2f} to {max(large):.2f}."
+    assert max(large) < 0 < treated and sentence.replace("-", "\u2212") in (ROOT / "README.md").read_text()

@@ -7,12 +7,14 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from importlib.metadata import version
 from pathlib import Path
 
 import httpx2
 import openai
 import pandas as pd
 import pytest
+from packaging.version import Version
 
 import interp
 from interp import EvalSettings, InterpError, ModelSpec, Prompt
@@ -56,9 +58,13 @@ def test_a_real_server_gives_the_local_models_replies(run, model_folder, tmp_pat
                 if not probe.connect_ex(("127.0.0.1", port)):
                     break
             time.sleep(0.2)
+        # Older servers know the limit by its older name alone.
+        request = {"max_tokens": 12} if Version(version("transformers")) < Version("5.27") else {}
         specs = [
             ModelSpec(str(model_folder), "local", dtype="float32"),
-            ModelSpec(str(model_folder), "served", endpoint=f"http://127.0.0.1:{port}/v1", concurrency=2),
+            ModelSpec(
+                str(model_folder), "served", endpoint=f"http://127.0.0.1:{port}/v1", concurrency=2, request=request
+            ),
         ]
         study = replace(interp.load_study("study.toml"), image_options={})
         result = interp.run_evaluation(specs, study, EvalSettings(["C1", "picture"], 4, "generated", tokens=12))

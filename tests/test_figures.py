@@ -72,8 +72,8 @@ def test_a_changed_number_in_a_table_or_a_summary_is_caught(tmp_path):
         return [Path(name).name for name in stale(results, figures)]
 
     assert caught() == []
-    lens = pd.read_csv(run / "lens.csv")
-    lens.assign(shift_high=lens["shift_high"] + 1e-6 * (lens["layer"] == 20)).to_csv(run / "lens.csv", index=False)
+    bound = pd.read_csv(run / "lens.csv", dtype=str)["shift_high"][20]
+    edit(run / "lens.csv", bound, repr(float(bound) + 1e-6))
     assert caught() == ["lens.csv", "lens.pdf", "lens.png"]
     interp.draw_figures(results, figures)
     assert caught() == []
@@ -235,8 +235,8 @@ def test_a_table_that_a_spreadsheet_saved_again_gives_the_same_figures(tmp_path)
     shutil.copytree(RESULTS / "nhanes-depression", run := tmp_path / "results" / "nhanes-depression")
     shutil.copytree(FIGURES / "nhanes-depression", tmp_path / "figures" / "nhanes-depression")
     for path in run.glob("*.csv"):
-        table = pd.read_csv(path).rename(columns=str.upper)
-        table.to_csv(path, sep=";", decimal=",", index=False, encoding="utf-8-sig", lineterminator="\r\n")
+        table = pd.read_csv(path, dtype=str).rename(columns=str.upper).replace(r"^(-?\d+)\.(?=\d)", r"\1,", regex=True)
+        table.to_csv(path, sep=";", index=False, encoding="utf-8-sig", lineterminator="\r\n")
     assert stale(tmp_path / "results", tmp_path / "figures") == []
 
 
