@@ -156,7 +156,8 @@ def test_the_overreach_page(model_folder, tmp_path, monkeypatch):
 
 
 def test_the_readmes_range_is_that_of_the_sentences_that_it_counts():
-    treated, *others = pd.read_csv(ROOT / "experiments" / "results" / "nhanes-depression" / "null.csv")["shift"]
+    root = Path(__file__).parents[1]
+    treated, *others = pd.read_csv(root / "experiments" / "results" / "nhanes-depression" / "null.csv")["shift"]
     large = [shift for shift in others if abs(shift) >= abs(treated)]
     sentence = f"All {len(large)} move it the other way, by {min(large):.2f} to {max(large):.2f}."
-    assert max(large) < 0 < treated and sentence.replace("-", "\u2212") in (ROOT / "README.md").read_text()
+    assert max(large) < 0 < treated and sentence.replace("-", "\u2212") in (root / "README.md").read_text()
