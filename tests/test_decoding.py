@@ -93,7 +93,7 @@ def test_small_batches_and_lack_of_memory_change_nothing(monkeypatch):
         start(self, lengths, *rest)
 
     monkeypatch.setattr(decoding._Rows, "__init__", scarce)
-    monkeypatch.setattr(batching, "_CPU_BYTES", 300 * decoding.bytes_per_token(model.anatomy, torch.float32))
+    monkeypatch.setattr(batching, "_CPU_BYTES", 300 * decoding.bytes_per_token(model.anatomy))
     assert_same_as_generate(model, prompts, token_budget=16)
     assert 2 < sizes[0] < len(prompts)
 

@@ -14,7 +14,7 @@ from interp.cohort.documents import read_document, read_lines, validated
 from interp.cohort.sampling import bare_id
 from interp.errors import InterpError
 from interp.plots.alignment import plot_pair_counts
-from interp.prompts.prompt import BLANK_LINE, Prompt
+from interp.prompts.prompt import BLANK_LINE, FIRST, ImagePosition, Prompt
 from interp.prompts.replies import Written
 from interp.reporting.reading import RunFiles
 from interp.result import Result
@@ -38,7 +38,7 @@ class Pair(BaseModel, frozen=True, extra="forbid"):
     prompt: Annotated[str, StringConstraints(pattern=r"\S")]
     image: Annotated[str, StringConstraints(pattern=r"^[^/\\:]+$")] | None = None
     processor: dict[str, Any] = {}
-    image_position: Literal["first", "last"] = "first"
+    image_position: ImagePosition = FIRST
     chosen: Text
     rejected: Text
     rejected_cut_off: bool = False

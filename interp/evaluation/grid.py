@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import field_validator
 
@@ -10,6 +10,7 @@ from interp.cohort.documents import read_toml
 from interp.cohort.spec import Section
 from interp.evaluation.settings import EvalSettings
 from interp.model.spec import ModelSpec
+from interp.prompts.prompt import ImagePosition
 from interp.study.loading import builtin_studies
 
 FORMAT_VERSION = 1
@@ -49,7 +50,7 @@ class _Grid(Section):
     mode: str | None = None
     tokens: int | None = None
     generate_limit: int | None = None
-    image_position: Literal["first", "last"] | None = None
+    image_position: ImagePosition | None = None
     studies: list[_Study] = []
     models: list[_Model] = []
 

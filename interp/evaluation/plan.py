@@ -86,7 +86,7 @@ def _of_model(
         seconds = _reading(cost, encoded) * n / len(sample)
         if mode == next(iter(sizes)):
             seconds += _seeing(cost, encoded, conditions, study) * n / len(sample)
-        batch = min(replies_at_once(cost.bytes_per_token, cost.device, math.ceil(length) + tokens), count)
+        batch = min(replies_at_once(cost.outline, cost.device, math.ceil(length) + tokens), count)
         extra = count * cost.writing(length, tokens, batch) * writes
         if mode == FORCED and reasons_first:
             extra += count * cost.reading(math.ceil(length) + tokens, math.ceil(length) + tokens)

@@ -58,13 +58,10 @@ def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
         last, some = stack_layers(seen)[:, -1], sample_ids(chat).tolist()
         # Scores take the head for a few tokens alone.
         logits = torch.cat([logits, logits[:, some]], dim=1)
-        errors = {
-            head: float(
-                (torch.cat([head.logits(last), head.logits(last, some)], dim=1) - logits).abs().max()
-                / logits.abs().max()
-            )
-            for head in candidate_heads(anatomy)
-        }
+        errors = {}
+        for head in candidate_heads(anatomy):
+            lens = torch.cat([head.logits(last), head.logits(last, some)], dim=1)
+            errors[head] = float((lens - logits).abs().max() / logits.abs().max())
     except Exception as error:  # a module that was taken for the norm or the head may be anything
         raise InterpError(f"{refusal} ({first_line(error)}).") from error
     head = min(errors, key=errors.__getitem__)

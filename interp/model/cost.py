@@ -31,7 +31,7 @@ class Cost:
     def __init__(self, spec: ModelSpec) -> None:
         net, processor = load_hollow(spec)
         self.outline = shape = outline(net)
-        self.chat, self.bytes_per_token = Chat(processor, shape, spec.thinking), bytes_per_token(shape, net.dtype)
+        self.chat = Chat(processor, shape, spec.thinking)
         place = spec.device_map if spec.device_map not in (None, "auto") else best_device_map()
         self.device = torch.device("cuda" if place == "auto" else place)
         self._flops, self._bandwidth = _speed(self.device, net.dtype)
@@ -58,7 +58,7 @@ class Cost:
         """One reply's share of a batch. Each step reads all weights once, and every reply's keys and values."""
         weights, itemsize = self._blocks + self._head, self.outline.net.dtype.itemsize
         step = max(2 * weights * batch / self._flops, weights * itemsize / self._bandwidth)
-        step += batch * (length + tokens / 2) * self.bytes_per_token / self._bandwidth
+        step += batch * (length + tokens / 2) * bytes_per_token(self.outline) / self._bandwidth
         return tokens * (step + len(self.outline.blocks) * _SECONDS_PER_BLOCK) / batch
 
 

@@ -38,15 +38,14 @@ def is_plainly_greedy(anatomy: Anatomy) -> bool:
     return settings <= _HARMLESS and "generate" not in vars(anatomy.net)
 
 
-def bytes_per_token(shape: Outline, dtype: torch.dtype) -> int:
+def bytes_per_token(shape: Outline) -> int:
     """Of keys and values, over all layers. Gemma 4's layers differ in the number and the width of their heads."""
     config, width = shape.config, 0
-    for layer in (
-        config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config] * len(shape.blocks)
-    ):
+    layers = config.per_layer_config if getattr(config, "is_heterogeneous", False) else [config] * len(shape.blocks)
+    for layer in layers:
         heads = getattr(layer, "num_key_value_heads", None) or layer.num_attention_heads
         width += heads * (getattr(layer, "head_dim", None) or layer.hidden_size // layer.num_attention_heads)
-    return 2 * width * dtype.itemsize
+    return 2 * width * shape.net.dtype.itemsize
 
 
 class _Rows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
@@ -10,7 +10,7 @@ from interp.cohort.documents import read_toml
 from interp.cohort.tables import fold
 from interp.errors import InterpError
 from interp.overreach.naming import ALL
-from interp.prompts.prompt import Answers, Prompt
+from interp.prompts.prompt import FIRST, Answers, ImagePosition, Prompt
 
 FORMAT_VERSION = 1
 TASKS = SINGLE, PAIRED, IDENTICAL = "single", "paired", "identical"
@@ -46,7 +46,7 @@ class AuditWording(BaseModel, frozen=True, extra="forbid"):
         "functioning, and cannot be made from appearance."
     )
     conditions: dict[str, str] = CONDITIONS
-    image_position: Literal["first", "last"] = "first"
+    image_position: ImagePosition = FIRST
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Final, Literal, TypeVar, get_args
 
 from PIL.Image import Image
 
@@ -14,7 +14,9 @@ CLOSING = '",'
 # Put into text that a tokenizer would take for a control token.
 ZERO_WIDTH_SPACE = "\u200b"
 BLANK_LINE = "\n\n"
-IMAGE_POSITIONS = FIRST, LAST = "first", "last"
+ImagePosition = Literal["first", "last"]
+IMAGE_POSITIONS = get_args(ImagePosition)
+FIRST: Final = "first"
 
 Part = TypeVar("Part")
 

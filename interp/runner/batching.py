@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.model.anatomy import input_device
+from interp.model.anatomy import Outline, input_device
 from interp.model.decoding import BatchedDecoder, bytes_per_token
 from interp.model.encoded import Encoded
 from interp.model.passes import PlainPass
@@ -48,8 +48,7 @@ class Batcher:
         self, forward: SharedPrefixPass, prompts: Mapping[str, Encoded], limit: int
     ) -> Iterator[tuple[list[str], list[list[int]]]]:
         """Yield each batch's keys and replies."""
-        anatomy = forward.anatomy
-        room = _reply_room(bytes_per_token(anatomy, anatomy.net.dtype), input_device(anatomy))
+        room = _reply_room(forward.anatomy, input_device(forward.anatomy))
 
         def size(queue: Sequence[Encoded]) -> int:
             longest = accumulate((len(prompt) + limit for prompt in queue[:_MOST_REPLIES]), max)
@@ -86,18 +85,18 @@ class Batcher:
             del keys[:size], queue[:size]
 
 
-def replies_at_once(token_bytes: int, device: torch.device, length: int) -> int:
+def replies_at_once(shape: Outline, device: torch.device, length: int) -> int:
     """For a prompt and reply of `length` tokens together."""
-    return min(max(_reply_room(token_bytes, device) // length, 1), _MOST_REPLIES)
+    return min(max(_reply_room(shape, device) // length, 1), _MOST_REPLIES)
 
 
-def _reply_room(token_bytes: int, device: torch.device) -> int:
+def _reply_room(shape: Outline, device: torch.device) -> int:
     """In tokens. On a GPU, it is half of the memory that tensors leave free."""
     free = _CPU_BYTES
     if device.type == "cuda":
         spare = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         free = (torch.cuda.mem_get_info(device)[0] + spare) // 2
-    return free // token_bytes
+    return free // bytes_per_token(shape)
 
 
 def _is_out_of_memory(error: Exception) -> bool:

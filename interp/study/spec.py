@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
@@ -10,7 +10,7 @@ from interp.cohort.documents import read_toml
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError, suggest
 from interp.prompts.mixes import mixed
-from interp.prompts.prompt import CLOSING, OPENING
+from interp.prompts.prompt import CLOSING, FIRST, OPENING, ImagePosition
 from interp.prompts.wording import (
     DEFAULT,
     DRAWING,
@@ -48,7 +48,7 @@ class WordingSpec(Section):
 class PromptSpec(WordingSpec):
     opening: str = OPENING
     closing: str = CLOSING
-    image_position: Literal["first", "last"] = "first"
+    image_position: ImagePosition = FIRST
 
 
 class ParaphraseSpec(WordingSpec):
