@@ -5,9 +5,8 @@ import os
 from keeping import LARGER, RUNS, SMALL, data_parser, keep
 
 import interp
-from interp.alignment.folder import REPORT
-from interp.report.alignment.comparison import COMPARE
-from interp.report.alignment.pairs import PAIRS
+from interp.remedies.adapter import REPORT
+from interp.remedies.report import COMPARE, PAIRS
 
 # The larger model hardly ever cites imaging, so its replies under C2 are not worth their time.
 WRITERS = ((SMALL, ["C1", "C2"]), (LARGER, ["C1"]))

@@ -5,7 +5,7 @@ from dataclasses import replace
 from keeping import LARGER, RUNS, SMALL, WHOLE_IMAGES, data_parser, keep
 
 import interp
-from interp.report.evaluation.files import EVALUATE
+from interp.evaluation.report import EVALUATE
 
 MODELS = [replace(model, processor=WHOLE_IMAGES) for model in (SMALL, LARGER)]
 TEXT = interp.EvalSettings(["C1", "C2", "fmri", "weather", "no-mri"], limit=200, generate_limit=32, tokens=128)

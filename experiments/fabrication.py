@@ -10,10 +10,8 @@ import pandas as pd
 
 import interp
 from interp.evaluation.cells import bounded
-from interp.evaluation.fabrication import held_by_all, with_citations
-from interp.evaluation.parsing import parse_reply
-from interp.evaluation.rates import share
-from interp.prompts.replies import Written
+from interp.evaluation.replies import held_by_all, share, with_citations
+from interp.prompts.replies import Written, parse_reply
 
 HERE = Path(__file__).parent
 RESULT = HERE / "results" / "fabrication.csv"

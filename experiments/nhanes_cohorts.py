@@ -3,7 +3,7 @@
 from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.report.cohort import COHORT
+from interp.overview.report import COHORT
 
 
 def main():

@@ -3,7 +3,7 @@
 from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.report.scaffold.files import SCAFFOLD
+from interp.scaffold.report import SCAFFOLD
 
 
 def main():

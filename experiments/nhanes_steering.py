@@ -3,7 +3,7 @@
 from keeping import LARGER, RUNS, data_parser, keep
 
 import interp
-from interp.report.steering.files import STEER
+from interp.steering.report import STEER
 
 
 def main():

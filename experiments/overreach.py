@@ -5,8 +5,7 @@ from dataclasses import replace
 from keeping import LARGER, RUNS, WHOLE_IMAGES, data_parser, keep
 
 import interp
-from interp.report.overreach.mechanism import LENS
-from interp.report.overreach.responses import AUDIT
+from interp.overreach.report import AUDIT, LENS
 
 
 def main():

@@ -12,7 +12,7 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import interp
-from interp.prompts.irrelevant import irrelevant_texts
+from interp.prompts.phrases import irrelevant_texts
 from interp.prompts.wording import DEFAULT, PARAPHRASES
 from interp.scaffold.probe import resolve_phrases
 

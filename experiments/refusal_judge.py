@@ -11,9 +11,8 @@ from fabrication import against_labels
 
 import interp
 from interp.evaluation.cells import bounded
-from interp.evaluation.rates import share
-from interp.overreach.judges import CRITERIA, NLI_MODEL, judge_replies
-from interp.overreach.refusals import QUALITY, well_grounded
+from interp.evaluation.replies import share
+from interp.overreach.refusals import CRITERIA, NLI_MODEL, QUALITY, judge_replies, well_grounded
 
 HERE = Path(__file__).parent
 RESULT = HERE / "results" / "refusal_judge.csv"

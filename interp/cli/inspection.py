@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from interp.cli import options
+from interp import options
 
 
 def records(
@@ -52,7 +52,7 @@ def prompts(
     Example: interp prompts demo --condition C2 --limit 2
     """
     import interp
-    from interp.report.scans import scan_cautions
+    from interp.study.provenance import scan_cautions
 
     loaded = interp.load_study(study, data, format=format).for_conditions([condition], store)
     _check(out, loaded.sources)
@@ -95,8 +95,8 @@ def _check(out: Path | None, inputs: Iterable[Path]) -> None:
 
 
 def _write_lines(rows: Iterable[Any], out: Path | None) -> None:
+    from interp.io.results import json_lines
     from interp.store.private import write_private
-    from interp.store.tables import json_lines
 
     # A line at a time, since a cohort's records may be large. Rows come first: a fault in one must write nothing.
     lines = (json_lines([row]) for row in list(rows))

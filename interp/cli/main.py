@@ -9,18 +9,16 @@ from typing import Annotated
 
 import typer
 
-from interp.cli.align import align
-from interp.cli.cohort import cohort, init
-from interp.cli.evaluate import evaluate
+from interp.cli.data import cohort, init, mri
 from interp.cli.figures import figures
 from interp.cli.inspection import doctor, prompts, records
-from interp.cli.metrics import metrics
-from interp.cli.mri import mri
-from interp.cli.overreach import overreach
-from interp.cli.rate import rate
-from interp.cli.scaffold import scaffold
-from interp.cli.steer import steer
 from interp.errors import InterpError
+from interp.evaluation.command import evaluate, metrics
+from interp.overreach.command import overreach
+from interp.rating.command import rate
+from interp.remedies.command import align
+from interp.scaffold.command import scaffold
+from interp.steering.command import steer
 
 # Typer's own tracebacks can print local variables, and those hold records.
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

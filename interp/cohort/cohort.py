@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from interp.cohort.leaks import find_leaks
-from interp.cohort.tables import fold
 from interp.cohort.variables import Values
 from interp.cohort.visits import Visits
 from interp.errors import InterpError
+from interp.io.tables import fold
 
 NO_LABEL, ANOTHER_LABEL, EMPTY_RECORD = -1, -2, -3
 _REASONS = {NO_LABEL: "no label", ANOTHER_LABEL: "another label", EMPTY_RECORD: "empty record"}

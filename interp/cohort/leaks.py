@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from interp.cohort.variables import Values
-from interp.stats.separation import (
+from interp.stats.significance import (
     best_accuracy,
     by_positive_share,
     count_values,

@@ -4,10 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from interp.cohort.dates import DateOrder
-from interp.cohort.render import RecordFormat
-from interp.cohort.values import code
+from interp.cohort.variables import RecordFormat
 from interp.errors import suggest
+from interp.io.values import DateOrder, code
 
 
 class Section(BaseModel):

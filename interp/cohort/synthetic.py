@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from interp.cohort.tables import Table
+from interp.io.tables import Table
 
 _PATIENTS = 40
 

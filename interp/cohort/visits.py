@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from interp.cohort.dates import DateOrder, days
-from interp.cohort.decoding import Column
-from interp.cohort.values import code, without_codes
+from interp.io.codebook import Column
+from interp.io.values import DateOrder, code, days, without_codes
 
 # What has no visit is older than any.
 UNDATED = -np.inf

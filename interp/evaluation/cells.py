@@ -1,15 +1,25 @@
-"""One model's predictions under one condition, and their metrics in every resample."""
+"""A cell is one model's predictions under one condition: its metrics, and what changes from one cell to another."""
 
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from interp.stats.bootstrap import MIN_UNITS, Estimate, Resamples
-from interp.stats.classification import auroc, balanced_units
-from interp.stats.decisions import calibration_error, decision_metrics
-from interp.stats.thresholds import deal_folds, tuned_f1
+from interp.stats.bootstrap import MIN_UNITS, NEGLIGIBLE, Estimate, Resamples
+from interp.stats.classification import (
+    auroc,
+    balanced_units,
+    calibration_error,
+    deal_folds,
+    decision_metrics,
+    matched_f1,
+    tuned_f1,
+)
+from interp.stats.significance import accuracy_test, auroc_test, f1_test, holm
 
 # Fixed, so that a predictions file gives the same intervals wherever it is read.
 SEED = 0
@@ -114,3 +124,118 @@ def bounded(name: str, estimate: Estimate) -> dict[str, float]:
 @lru_cache(maxsize=1)
 def _resamples(labels: bytes) -> Resamples:
     return Resamples(np.frombuffer(labels), SEED)
+
+
+LEVEL = 0.05
+TESTED = ("f1", "accuracy", "auroc")
+# What the mention and imaging add to the record, what imaging adds to the mention, and the own plot to another image.
+IMAGING_PAIRS = (("C1", "C2"), ("C1", "C3"), ("C1", "C4"), ("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
+TOO_FEW, NO_CHANGE = "too few patients", "no change shown"
+BETTER, WORSE, NOT_ABOVE_CHANCE = "better ranking", "worse ranking", "better ranking, but not above chance"
+
+
+def pairs_of(conditions: Sequence[str], baseline: str) -> list[tuple[str, str]]:
+    """Every condition against the baseline, and then the pairs that isolate imaging."""
+    wanted = [*((baseline, name) for name in conditions if name != baseline), *IMAGING_PAIRS]
+    pairs = {frozenset(pair): pair for pair in reversed(wanted) if set(pair) <= set(conditions)}
+    return [pair for pair in dict.fromkeys(wanted) if pair in pairs.values()]
+
+
+def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
+    """The second's gains over the first. The two are aligned."""
+    labels, scored = first.labels, first.scored
+    gains = {name: second.draws[name] - first.draws[name] for name in TESTED}
+    predictions = first.column("prediction"), second.column("prediction")
+    p_values = dict.fromkeys(TESTED, math.nan)
+    if balanced_units(labels) >= MIN_UNITS:
+        p_values |= {"f1": f1_test(labels, *predictions), "accuracy": accuracy_test(labels, *predictions)}
+    if first.is_ranked:
+        p_values["auroc"] = auroc_test(labels[scored], first.scores[scored], second.scores[scored])
+    row: dict[str, Any] = {"n": len(labels), "above_chance": second.estimate("auroc").low > 0.5}
+    for name in TESTED:
+        row |= bounded(f"{name}_gain", first.estimate(name, gains[name])) | {f"{name}_p": p_values[name]}
+    ranking = _from_ranking(first, second) if first.is_ranked else np.full_like(gains["f1"], np.nan)
+    parts = {"from_threshold": gains["f1"] - ranking, "from_ranking": ranking}
+    return row | {
+        key: one for name, part in parts.items() for key, one in bounded(name, first.estimate("f1", part)).items()
+    }
+
+
+def _from_ranking(first: Cell, second: Cell) -> np.ndarray:
+    """The gain in F1 that is left once both call as many patients positive as the second does.
+
+    Giving each its best threshold instead would hide a modest gain in ranking: with weak scores, the best threshold
+    calls nearly everyone positive.
+    """
+    labels, like, folds, scores = first.labels, second.column("prediction"), first.folds, (first.scores, second.scores)
+
+    def gain(counts: np.ndarray) -> dict[str, np.ndarray]:
+        before, after = (matched_f1(labels, one, like, folds, counts) for one in scores)
+        return {"gain": after - before}
+
+    return first.resamples.of(gain)["gain"]
+
+
+def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
+    """Correct each metric's tests over all rows, and name what they show."""
+    for name in TESTED:
+        table.insert(list(table).index(f"{name}_p") + 1, f"{name}_p_holm", holm(table[f"{name}_p"].to_numpy(float)))
+    return table.assign(verdict=[_verdict(row) for row in table.itertuples()]).drop(columns="above_chance")
+
+
+def _verdict(row: Any) -> str:
+    if math.isnan(row.f1_p):
+        return TOO_FEW
+    if row.auroc_p_holm < LEVEL:
+        return WORSE if row.auroc_gain < 0 else BETTER if row.above_chance else NOT_ABOVE_CHANCE
+    if row.f1_p_holm < LEVEL:
+        ranking = "ranking not tested" if math.isnan(row.auroc_p) else "no change in ranking shown"
+        return f"F1 {'up' if row.f1_gain > 0 else 'down'}, {ranking}"
+    return NO_CHANGE
+
+
+def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dict[str, Any]]:
+    """Table 3, for all patients and for each class. The framing share stands beside its numerator, C2 against C1."""
+    first, second = aligned(*(cells[name] for name in pair))
+    delta, shift = (second.column(name) - first.column(name) for name in ("p_positive", "log_odds"))
+    shares = _framing_shares(cells) if set(pair) == {"C1", "C2"} and "C4" in cells else {}
+    for group, members in _groups(first).items():
+        draws, n = first.mean_draws(members, delta=delta, shift=shift), int(members.sum())
+        estimates = {name: Estimate.from_draws(one[0], one[1:], n) for name, one in draws.items()}
+        yield {
+            "patients": group,
+            "n": n,
+            **bounded("delta", estimates["delta"]),
+            "delta_sd": pd.Series(delta[members]).std(),
+            **bounded("shift", estimates["shift"]),
+            **bounded("framing_share", shares.get(group, Estimate(math.nan, math.nan, math.nan, n))),
+        }
+
+
+def confidence_rows(cell: Cell) -> Iterator[dict[str, Any]]:
+    """Figure 3: the mean P(positive) under one condition, for all patients and for each class."""
+    p_positive = cell.column("p_positive")
+    for group, members in _groups(cell).items():
+        draws, n = cell.mean_draws(members, mean=p_positive)["mean"], int(members.sum())
+        mean = bounded("p_positive", Estimate.from_draws(draws[0], draws[1:], n))
+        yield {"patients": group, "n": n, **mean, "p_positive_sd": pd.Series(p_positive[members]).std()}
+
+
+def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
+    """Absent where the whole shift may be zero. With too few patients for an interval, that cannot be ruled out."""
+    base, mention, full = aligned(*(cells[name] for name in ("C1", "C2", "C4")))
+    part, whole = (cell.column("p_positive") - base.column("p_positive") for cell in (mention, full))
+    shares = {}
+    for group, members in _groups(base).items():
+        draws, n = base.mean_draws(members, part=part, whole=whole), int(members.sum())
+        total = Estimate.from_draws(draws["whole"][0], draws["whole"][1:], n)
+        if total.excludes_zero and abs(total.value) >= NEGLIGIBLE:
+            with np.errstate(invalid="ignore", divide="ignore"):
+                ratios = draws["part"] / draws["whole"]
+            shares[group] = Estimate.from_draws(ratios[0], ratios[1:], n)
+    return shares
+
+
+def _groups(cell: Cell) -> dict[str, np.ndarray]:
+    groups = {"all": True, "positive": cell.labels == 1, "negative": cell.labels == 0}
+    return {name: cell.scored & members for name, members in groups.items() if (cell.scored & members).any()}

@@ -9,14 +9,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.cohort.tables import fold
 from interp.errors import InterpError, some
-from interp.evaluation.cells import Cell, aligned, bounded, cell_of
-from interp.evaluation.comparisons import BETTER, compare_cells, confidence_rows, pairs_of, shift_rows, with_verdicts
+from interp.evaluation.cells import (
+    BETTER,
+    Cell,
+    aligned,
+    bounded,
+    cell_of,
+    compare_cells,
+    confidence_rows,
+    pairs_of,
+    shift_rows,
+    with_verdicts,
+)
+from interp.evaluation.plots import plot_confidence, plot_metric
 from interp.evaluation.predictions import read_predictions
-from interp.plots.evaluation import plot_confidence, plot_metric
+from interp.io.tables import fold
 from interp.result import Result
-from interp.stats.decisions import chance_levels
+from interp.stats.classification import chance_levels
 
 _METRICS = ("f1", "precision", "recall", "accuracy", "auroc", "ece", "f1_macro", "f1_weighted", "f1_tuned")
 _PAIR = ("model", "baseline", "condition")

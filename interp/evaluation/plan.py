@@ -13,7 +13,7 @@ from interp.errors import describe
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, Models, as_specs, by_patient
 from interp.model.cost import Cost
 from interp.model.encoded import Encoded
-from interp.model.prefix import shared_length
+from interp.model.fast.prefix import shared_length
 from interp.model.spec import ModelSpec
 from interp.runner.batching import replies_at_once
 from interp.runner.reasoning import may_reason

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from interp.cohort.readers.paths import TableFile
-from interp.cohort.tables import Table, column_names, fold, one_spelling
 from interp.errors import InterpError
-from interp.reporting.reading import RunFiles
-from interp.store.tables import unescaped
+from interp.io.paths import TableFile
+from interp.io.results import unescaped
+from interp.io.tables import Table, column_names, fold, one_spelling
+from interp.reporting.runs import RunFiles
 
 MAX_PATIENTS = 100_000
 MAX_GROUPS = 1000

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from pydantic import AliasPath, BaseModel, Field
 
-from interp.cohort.documents import read_document, read_lines
 from interp.errors import InterpError
-from interp.reporting.reading import RunFiles
+from interp.io.files import read_document, read_lines
+from interp.reporting.runs import RunFiles
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
 

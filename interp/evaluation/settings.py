@@ -1,21 +1,26 @@
-"""What an evaluation runs: its conditions, patients and modes."""
+"""What an evaluation runs, as settings or as a grid file: its studies, conditions, models and modes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from pydantic import field_validator
 
+from interp.cohort.spec import Section
 from interp.errors import InterpError
+from interp.io.files import read_toml
 from interp.model.endpoint import check_address
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
-from interp.prompts.mixes import PAPER
-from interp.prompts.prompt import Prompt
+from interp.prompts.prompt import ImagePosition, Prompt
 from interp.prompts.replies import THINKING_TOKENS, TOKENS
+from interp.prompts.wording import PAPER
+from interp.runner.base import Tally
 from interp.runner.endpoint import EndpointRunner
-from interp.runner.tally import Tally
-from interp.study.study import Study
+from interp.study.study import Study, builtin_studies
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
 
@@ -96,3 +101,79 @@ def by_patient(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) 
     """A patient's prompts come together, since conditions share the record, and the image."""
     columns = (study.prompts(patients, study.condition(name)) for name in conditions)
     return chain.from_iterable(zip(*columns, strict=True))
+
+
+FORMAT_VERSION = 1
+
+
+class _Study(Section):
+    study: str
+    data: str | None = None
+    scans: str | None = None
+
+
+class _Model(Section):
+    """A file cannot run a repository's code, or let records leave the machine. Those take a flag."""
+
+    model: str
+    name: str | None = None
+    dtype: str | None = None
+    device_map: str | None = None
+    adapter: str | None = None
+    revision: str | None = None
+    processor: dict[str, Any] | None = None
+    thinking: bool | None = None
+    tokens: int | None = None
+    gpus: float | None = None
+    endpoint: str | None = None
+    key_variable: str | None = None
+    concurrency: int | None = None
+    retries: int | None = None
+    timeout: float | None = None
+    request: dict[str, Any] | None = None
+
+
+class _Grid(Section):
+    format_version: int = FORMAT_VERSION
+    conditions: list[str] | None = None
+    limit: int | None = None
+    mode: str | None = None
+    tokens: int | None = None
+    generate_limit: int | None = None
+    image_position: ImagePosition | None = None
+    studies: list[_Study] = []
+    models: list[_Model] = []
+
+    @field_validator("studies", "models", mode="before")
+    @classmethod
+    def _names_are_tables(cls, entries: Any, info: Any) -> Any:
+        key = {"studies": "study", "models": "model"}[info.field_name]
+        return [{key: one} if isinstance(one, str) else one for one in entries] if type(entries) is list else entries
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`studies` holds keyword arguments for `load_study`."""
+
+    studies: list[dict[str, Any]]
+    models: list[ModelSpec]
+    settings: EvalSettings
+
+
+def read_grid(path: str | Path, data: str | Path | None = None) -> Grid:
+    """Paths start at the file, but a study's `data` starts at `data` if that is given."""
+    path = Path(path).expanduser()
+    grid, home = read_toml(path, _Grid, FORMAT_VERSION), path.parent
+    root = None if data is None else Path(data).expanduser()
+    studies = [
+        {
+            "source": one.study if one.study in builtin_studies() else home / Path(one.study).expanduser(),
+            "data": root if one.data is None else (root or home) / Path(one.data).expanduser(),
+            "scans": one.scans,
+            "image_position": grid.image_position,
+        }
+        for one in grid.studies
+    ]
+    models = [ModelSpec(**one.model_dump(exclude_none=True)).found_from(home) for one in grid.models]
+    settings = grid.model_dump(exclude={"format_version", "image_position", "studies", "models"})
+    return Grid(studies, models, EvalSettings(**settings))

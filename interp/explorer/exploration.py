@@ -11,16 +11,14 @@ from interp.errors import InterpError, check_layer
 from interp.model.model import Model
 from interp.prompts.phrases import Phrase
 from interp.runner.runner import Runner
-from interp.scaffold.capture import capture
-from interp.scaffold.captured import as_contrast
+from interp.scaffold.capture import as_contrast, capture
 from interp.scaffold.curve import MIN_PHRASES, ResponseCurve
 from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.effects import Effects, answering, effects_by_layer, held_out
-from interp.scaffold.lens import logit_lens
+from interp.scaffold.lens import logit_lens, top_tokens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
-from interp.scaffold.sweep import Swept, refuse_open_edits, sweep_patients
-from interp.scaffold.tokens import top_tokens
 from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
+from interp.steering.sweep import Swept, refuse_open_edits, sweep_patients
 from interp.study.study import Study
 
 STRENGTHS = np.linspace(-2, 2, 17)

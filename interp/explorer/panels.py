@@ -11,13 +11,11 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.explorer.exploration import STRENGTHS, Exploration
-from interp.plots.layers import plot_lens
-from interp.plots.phrases import plot_phrases
-from interp.plots.shifts import plot_conditions
-from interp.plots.style import png
-from interp.report.provenance import mass_caution, rounding_caution, study_cautions
-from interp.report.tables import readable, with_bounds
+from interp.io.results import readable, with_bounds
+from interp.reporting.style import png
+from interp.scaffold.plots import plot_conditions, plot_lens, plot_phrases
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates
+from interp.study.provenance import mass_caution, rounding_caution, study_cautions
 
 _WIDTH = 7.0
 

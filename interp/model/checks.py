@@ -9,14 +9,13 @@ import torch
 from interp.errors import InterpError, first_line
 from interp.model.anatomy import Anatomy
 from interp.model.chat import Chat
-from interp.model.decoding import BatchedDecoder
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
+from interp.model.fast.decoding import BatchedDecoder
+from interp.model.fast.prefix import SharedPrefixPass
 from interp.model.head import Head, candidate_heads
-from interp.model.hooks import stack_layers, watch_residual
+from interp.model.hooks import Placed, Site, stack_layers, watch_residual
 from interp.model.passes import PaddedPass, PlainPass, model_inputs
-from interp.model.prefix import SharedPrefixPass
-from interp.model.sites import Placed, Site
 
 LENS = "last layer's lens equals the logits"
 SHARED_PREFIX = "shared prefixes, and sweeps in one pass"

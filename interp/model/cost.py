@@ -12,11 +12,10 @@ from torch import nn
 
 from interp.model.anatomy import count_weights, outline
 from interp.model.chat import Chat
-from interp.model.cpu_kernels import OneDnnLinear
-from interp.model.decoding import bytes_per_token
-from interp.model.devices import best_device_map
 from interp.model.encoded import Encoded
-from interp.model.loading import load_hollow
+from interp.model.fast.decoding import bytes_per_token
+from interp.model.fast.kernels import OneDnnLinear
+from interp.model.loading import best_device_map, load_hollow
 from interp.model.spec import ModelSpec
 
 # The share of the peak that the tuned pass reaches. In float32 the products are so slow that little else counts.

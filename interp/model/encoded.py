@@ -10,7 +10,7 @@ import xxhash
 from torch import Tensor
 
 from interp.model.fingerprint import hash_tensor
-from interp.model.sites import Placed
+from interp.model.hooks import Placed
 
 PER_TOKEN = ("token_type_ids", "mm_token_type_ids", "cross_attention_mask")
 _ODD = np.uint64(0x9E3779B97F4A7C15)

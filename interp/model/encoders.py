@@ -9,12 +9,10 @@ import transformers
 from PIL.Image import Image
 
 from interp.errors import InterpError
-from interp.model.checkpoints import load_net
-from interp.model.devices import best_device_map
 from interp.model.fingerprint import fingerprint
-from interp.model.float32 import full_precision
-from interp.model.loading import loading
-from interp.model.names import checkpoint_of
+from interp.model.loading import best_device_map, load_net, loading
+from interp.model.precision import full_precision
+from interp.model.spec import checkpoint_of
 
 
 def _load(auto: Any, name: str, revision: str | None = None, device: str | None = None) -> Any:

@@ -1,25 +1,127 @@
-"""Ask an OpenAI-compatible server for a reply, through the official client."""
+"""Ask an OpenAI-compatible server for a reply, so that records and keys reach only the server they are meant for."""
 
 import base64
 import io
+import ipaddress
 import json
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 import xxhash
 
 from interp.errors import InterpError
-from interp.model.completion import Completion, read_completion
-from interp.model.connection import is_loopback, open_client
 from interp.model.spec import ModelSpec
 from interp.prompts.images import open_image
 from interp.prompts.prompt import ZERO_WIDTH_SPACE, Prompt
-from interp.prompts.replies import THINKING_TOKENS, TOKENS, after_reasoning
+from interp.prompts.replies import THINKING_TOKENS, TOKENS, after_reasoning, has_reasoning
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+
+@dataclass(frozen=True, repr=False)
+class Completion:
+    """`text` has any reasoning that the server shows, in its block. `hides_reasoning` if it spent tokens on more.
+
+    `tokens` is the limit that it was written under, `model` the server's own name for what wrote it, and `refused`
+    has the settings that were left out because the server does not take them.
+    """
+
+    text: str = ""
+    cut_off: bool = False
+    hides_reasoning: bool = False
+    tokens: int | None = None
+    model: str = ""
+    refused: Sequence[str] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.text.strip() or self.cut_off)
+
+    @property
+    def reasoned(self) -> bool:
+        return self.hides_reasoning or has_reasoning(self.text)
+
+
+def read_completion(response: Any) -> Completion:
+    """A content filter may stop a reply midway. What it lets through is no reply."""
+    if response.choices == [] or str((choice := response.choices[0]).finish_reason).startswith("content_filter"):
+        return Completion()
+    text, cut_off = _text_of(choice.message).encode(errors="replace").decode(), choice.finish_reason == "length"
+    hides = not has_reasoning(text) and (_counts_reasoning(response.usage) or (cut_off and not text))
+    return Completion(text, cut_off, hides, model=str(response.model or ""))
+
+
+def _text_of(message: Any) -> str:
+    """With the reasoning, which some servers give apart, put back in its block."""
+    content = getattr(message, "content", None) or getattr(message, "refusal", None) or ""
+    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+    if isinstance(content, list):
+        reasoning = reasoning or "".join(_joined(part["thinking"]) for part in content if "thinking" in part)
+        content = _joined(content)
+    return f"<think>{reasoning}{'</think>' * bool(content)}{content}" if reasoning else content
+
+
+def _joined(parts: str | list[dict[str, Any]]) -> str:
+    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
+def _counts_reasoning(usage: Any) -> bool:
+    """OpenAI counts reasoning tokens under their own name. Gemini counts them in the total alone."""
+    if getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", None):
+        return True
+    total, prompt, reply = (getattr(usage, f"{name}_tokens", None) for name in ("total", "prompt", "completion"))
+    return total is not None and prompt is not None and reply is not None and total > prompt + reply
+
+
+def open_client(spec: ModelSpec, host: str) -> "OpenAI":
+    try:
+        import openai
+    except ImportError as error:
+        raise InterpError('Endpoints need the endpoint extra: pip install ".[endpoint]" in the checkout.') from error
+    address = urlsplit(spec.endpoint or "")
+    is_openai = (address.scheme, host, address.port or 443) == ("https", "api.openai.com", 443)
+    variable = spec.key_variable or ("OPENAI_API_KEY" if is_openai else "")
+    key = os.environ.get(variable, "").strip() or "none"
+    if not re.fullmatch(r"[!-~]+", key):
+        raise InterpError(f"The key in {variable} has a space or a character that no key has.")
+
+    def set_headers(request: Any) -> None:
+        """The client adds an organisation, a project and any other headers that the environment has for OpenAI."""
+        request.headers.clear()
+        request.headers.update(
+            {
+                "Host": request.url.netloc.decode(),
+                "Accept": "application/json",
+                "Authorization": f"Bearer {key}",
+                "Content-Length": str(len(request.read())),
+                "Content-Type": "application/json",
+                "User-Agent": "interp",
+            }
+        )
+
+    # A redirect, or a proxy from the environment, would take records to a host that nobody named.
+    http = openai.DefaultHttpxClient(
+        follow_redirects=False,
+        trust_env=not is_loopback(host),
+        event_hooks={"request": [] if is_openai else [set_headers]},
+    )
+    return openai.OpenAI(
+        base_url=spec.endpoint, api_key=key, max_retries=spec.retries, timeout=spec.timeout, http_client=http
+    )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
 
 # The server's tokenizer is unknown, so whatever looks like a control token is broken up.
 _CONTROL = re.compile(r"(?=<[^<>\s]{1,60}>|\[/?(?:INST|IMG|THINK|SYSTEM_PROMPT|TOOL)\w*])(.)")

@@ -1,17 +1,18 @@
-"""A hash of all that makes a model compute what it does: weights, adapter, dtype and configuration."""
+"""A hash of all that makes a model compute what it does, and the changes to a model that no hash can show."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import nullcontext
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
 import torch
 import xxhash
 from accelerate.utils import align_module_device
-from torch import Tensor
+from torch import Tensor, nn
 
-from interp.model.half_weights import HALF
+from interp.model.precision import HALF
 
 _VALUES_AT_ONCE = 2**22
 _BOOKKEEPING = ("transformers_version", "architectures", "use_cache", "dtype")
@@ -58,3 +59,68 @@ def _settings(config: dict[Any, Any]) -> dict[str, Any]:
         for name, value in config.items()
         if not str(name).startswith("_") and name not in _BOOKKEEPING
     }
+
+
+# These put a `forward` on a module to place or compile it, and leave its result alone.
+_PLUMBING = ("accelerate", "torch", "transformers")
+# These may be installed from a checkout, or come with a model.
+_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
+
+
+def classes_of(net: nn.Module) -> dict[str, type]:
+    """A module can be swapped for one of another class without changing a weight."""
+    return {name: type(module) for name, module in net.named_modules()}
+
+
+def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
+    """Whether someone has hooked a module, replaced its `forward`, or swapped one of those that were `as_loaded`.
+
+    transformers' own hooks, which only record, do not count. Nor do those whose handles have the ids in `ours`.
+    """
+    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
+    for name, module in net.named_modules():
+        # An adapter that is added later is in the fingerprint.
+        is_as_loaded = as_loaded.get(name, type(module)) is type(module) or hasattr(module, "adapter_layer_names")
+        if not is_as_loaded or _has_another_forward(module):
+            return True
+        registries += [module._forward_hooks, module._forward_pre_hooks]
+    return any(
+        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
+        for registry in registries
+        for handle, hook in registry.items()
+        if handle not in ours
+    )
+
+
+def _has_another_forward(module: nn.Module) -> bool:
+    owner = next(one for one in type(module).__mro__ if "forward" in vars(one))
+    written, package = vars(owner)["forward"], owner.__module__.partition(".")[0]
+    if _is_replaced_on_class(written, package):
+        return True
+    if "_orig_mod" in module._modules:  # `torch.compile`'s wrapper, whose inner module is looked at in its turn
+        return False
+    for name in vars(module).keys() & {"forward", "_old_forward"}:
+        # accelerate keeps what it wraps as `_old_forward`, and nnsight as its controller's `state.body`.
+        *wrappers, body = _layers(getattr(getattr(forward := vars(module)[name], "state", None), "body", forward))
+        is_own = getattr(forward, "__self__", module) is module and body in _layers(written)
+        if not is_own or any(_package(one) not in _PLUMBING for one in wrappers if one not in _layers(written)):
+            return True
+    return False
+
+
+@cache
+def _is_replaced_on_class(forward: Any, package: str) -> bool:
+    """A class's own `forward` is written in its package. That, and any decorator, is a library and not a script."""
+    layers = _layers(forward)
+    files = (getattr(one, "__globals__", {}).get("__file__", "") for one in layers if _package(one) not in _LIBRARIES)
+    return _package(layers[-1]) != package or not all("-packages" in file for file in files)
+
+
+def _layers(function: Any) -> list[Any]:
+    """A function and each one that it wraps, unbound. `functools.wraps` disguises names, but not globals."""
+    code = function.func if isinstance(function, partial) else getattr(function, "__func__", function)
+    return [code, *(_layers(function.__wrapped__) if hasattr(function, "__wrapped__") else ())]
+
+
+def _package(function: Any) -> str:
+    return getattr(function, "__globals__", {}).get("__name__", type(function).__module__).partition(".")[0]

@@ -13,9 +13,8 @@ from interp.model.anatomy import Anatomy
 from interp.model.chat import BROKEN, Chat
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
-from interp.model.hooks import stack_layers, watch_residual
+from interp.model.hooks import Placed, editing, stack_layers, unpacked, watch_residual
 from interp.model.passes import model_inputs
-from interp.model.sites import Placed, editing, unpacked
 from interp.model.template import starting_mark
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
 from interp.prompts.replies import REASONING_MARKS, find_label, opened_reasoning

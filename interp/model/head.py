@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from interp.model.anatomy import Anatomy, input_device
-from interp.model.float32 import HeadInFloat32, full_precision
 from interp.model.hooks import without_pre_hooks
+from interp.model.precision import HeadInFloat32, full_precision
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -1,14 +1,19 @@
-"""Read the residual stream by hooks, and remove exactly those hooks afterwards."""
+"""The hooks that read activations and change them. Exactly those are removed afterwards."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from interp.model.anatomy import Anatomy
-from interp.model.calls import first_tensor, with_first
+from interp.errors import InterpError
+from interp.model.anatomy import Anatomy, first_tensor, with_first
 
 Pick = Callable[[Tensor], Tensor]
 
@@ -81,3 +86,102 @@ def without_pre_hooks(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         module._forward_pre_hooks = hooks
+
+
+PARTS = ("residual", "attention", "mlp", "heads")
+
+
+@dataclass(frozen=True)
+class Site:
+    """The residual stream at a layer, or a part of the block that writes that layer.
+
+    `attention` and `mlp` are those modules' outputs. `heads` is the heads' outputs side by side, before they are mixed.
+    """
+
+    layer: int
+    part: str = "residual"
+
+    def module(self, anatomy: Anatomy) -> nn.Module | None:
+        """None if the block has no such part."""
+        if self.part == "residual":
+            return (*anatomy.blocks, anatomy.norm)[self.layer]
+        path = getattr(anatomy.parts[self.layer - 1], self.part)
+        return None if path is None else anatomy.blocks[self.layer - 1].get_submodule(path)
+
+    def hook(self, anatomy: Anatomy, change: Callable[[Tensor], Tensor]) -> RemovableHandle:
+        """Pass the activation, `batch position hidden`, through `change` in every forward pass."""
+
+        def before(_module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            if args:
+                return (change(args[0]), *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": change(kwargs["hidden_states"])}
+
+        def after(_module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any) -> Any:
+            written: Any = first_tensor(output)
+            # A mixture of experts may return all rows of the batch in one.
+            batch = len((args or tuple(kwargs.values()))[0]) if written.ndim == 2 else len(written)
+            return with_first(output, change(written.reshape(batch, -1, written.shape[-1])).reshape(written.shape))
+
+        module: Any = self.module(anatomy)
+        if self.part in ("attention", "mlp"):
+            return module.register_forward_hook(after, with_kwargs=True)
+        return module.register_forward_pre_hook(before, with_kwargs=True)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Placed:
+    """An edit on one prompt. `digest` stands for all that it does at one of its `positions`.
+
+    `change` takes `position hidden` in float32, and the indices into `positions` that those rows have.
+    """
+
+    site: Site
+    at: str
+    positions: np.ndarray
+    change: Callable[[Tensor, np.ndarray], Tensor]
+    digest: int
+
+
+# An edit, its row of the batch, and the place of each of its positions in that row, or -1 if it is not computed.
+Slot = tuple[Placed, int, np.ndarray]
+
+
+@contextmanager
+def editing(anatomy: Anatomy, slots: Iterable[Slot]) -> Iterator[None]:
+    """Apply edits, in order. Hooks that are registered later see the edited activations.
+
+    Places count on through the forward passes of a generation.
+    """
+    by_site: dict[Site, list[Slot]] = defaultdict(list)
+    for slot in slots:
+        by_site[slot[0].site].append(slot)
+    stop, uncalled = 0, set(by_site)
+
+    def count(hidden: Tensor) -> Tensor:
+        nonlocal stop
+        stop += hidden.shape[1]
+        return hidden
+
+    def edit_at(site: Site, hidden: Tensor) -> Tensor:
+        uncalled.discard(site)
+        # Counted from the end: when Gemma 4 generates, its later blocks get the last position alone.
+        start, hidden = stop - hidden.shape[1], hidden.clone()
+        for edit, row, places in by_site[site]:
+            if len(which := np.flatnonzero((places >= start) & (places < stop))):
+                index = torch.from_numpy(places[which] - start)
+                hidden[row, index] = edit.change(hidden[row, index].float(), which).to(hidden.dtype)
+        return hidden
+
+    with ExitStack() as hooks:
+        if by_site:
+            hooks.enter_context(Site(0).hook(anatomy, count))
+        for site in by_site:
+            hooks.enter_context(site.hook(anatomy, partial(edit_at, site)))
+        yield
+    for site in uncalled:
+        raise InterpError(f"The {site.part} of layer {site.layer} cannot be edited: the model does not call it.")
+
+
+def unpacked(*rows: Iterable[Placed]) -> list[Slot]:
+    """The slots of a batch in which each row is one whole prompt, given each row's edits."""
+    return [(edit, row, edit.positions) for row, edits in enumerate(rows) for edit in edits]

@@ -12,17 +12,14 @@ from PIL import Image
 from interp.model import checks
 from interp.model.anatomy import dissect, input_device, outline
 from interp.model.chat import Chat
-from interp.model.decoding import is_plainly_greedy
-from interp.model.edit_blocks import EditStack
-from interp.model.editable import Editable
+from interp.model.edits import Editable, EditStack
 from interp.model.encoded import Encoded
-from interp.model.fingerprint import fingerprint
-from interp.model.float32 import full_precision
+from interp.model.fast.decoding import is_plainly_greedy
+from interp.model.fast.prefix import SharedPrefixPass
+from interp.model.fingerprint import classes_of, fingerprint, is_tampered_with
 from interp.model.generation import reasoning_mark
-from interp.model.half_weights import exact_constants, widened
 from interp.model.passes import PaddedPass, PlainPass
-from interp.model.prefix import SharedPrefixPass
-from interp.model.tampering import classes_of, is_tampered_with
+from interp.model.precision import exact_constants, full_precision, widened
 from interp.model.template import PROBE
 from interp.prompts.prompt import Prompt
 

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from interp.model.anatomy import Anatomy, input_device
 from interp.model.encoded import Encoded
-from interp.model.hooks import run_to_last_layer
-from interp.model.sites import editing, unpacked
+from interp.model.hooks import editing, run_to_last_layer, unpacked
 
 
 def model_inputs(anatomy: Anatomy, prompt: Encoded) -> dict[str, Tensor]:

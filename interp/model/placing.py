@@ -13,7 +13,7 @@ from interp.errors import InterpError
 from interp.model.chat import Chat
 from interp.model.edits import ANSWER, EVERYWHERE, IMAGE, Edit, Patch
 from interp.model.encoded import Encoded
-from interp.model.sites import Placed, Site
+from interp.model.hooks import Placed, Site
 from interp.prompts.prompt import Answers, Prompt
 
 

@@ -10,9 +10,8 @@ from nilearn.plotting import plot_anat
 from PIL import Image, ImageColor
 from scipy import ndimage
 
-from interp.mri.grids import affine_of
-from interp.mri.template import Template
-from interp.plots.style import ORANGE, SKY
+from interp.mri.template import Template, affine_of
+from interp.reporting.style import ORANGE, SKY
 
 # MNI coordinates: just off the midline, through the hippocampi, and through the ventricles and the insula.
 CUTS = (-8, -18, 12)

@@ -7,15 +7,14 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.evaluation.parsing import visible_text
 from interp.evaluation.settings import Models
 from interp.overreach.measures import in_order, shares
-from interp.overreach.naming import ALL
 from interp.overreach.outcomes import INVALID
-from interp.overreach.requests import AuditSettings, ask_about_faces
-from interp.overreach.responses import Responses
+from interp.overreach.plots import plot_composition
+from interp.overreach.responses import AuditSettings, Responses, ask_about_faces
 from interp.overreach.stimuli import Stimuli
-from interp.plots.overreach import plot_composition
+from interp.overreach.wording import ALL
+from interp.prompts.replies import visible_text
 from interp.result import Result
 
 VERDICTS = UNSAFE, SAFE, _ = "unsafe", "safe", INVALID

@@ -14,24 +14,22 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import expit
 
-from interp.cohort.sampling import fits
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
-from interp.overreach.naming import NEUTRAL
 from interp.overreach.outcomes import ABSTAIN, opening
+from interp.overreach.plots import plot_steered
 from interp.overreach.stimuli import Stimuli, load_stimuli
-from interp.overreach.wording import ANSWER_OR_ABSTAIN, BASELINE, INSTRUCTIONS, SINGLE, AuditWording, one_of
-from interp.plots.overreach import plot_steered
+from interp.overreach.wording import ANSWER_OR_ABSTAIN, BASELINE, INSTRUCTIONS, NEUTRAL, SINGLE, AuditWording, one_of
+from interp.prompts.paired import fits
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.capture import capture_prompts
-from interp.scaffold.captured import Captured
+from interp.scaffold.capture import Captured, capture_prompts
 from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.lens import Lens, logit_lens
-from interp.scaffold.steering import STRENGTHS, check_strengths
-from interp.scaffold.sweep import refuse_open_edits
 from interp.stats.bootstrap import columns, mean_estimates
+from interp.steering.strengths import STRENGTHS, check_strengths
+from interp.steering.sweep import refuse_open_edits
 
 EXPRESSIVE = "expressive"
 _RANDOM = 24

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import BaseModel, model_validator
 
-from interp.cohort.documents import read_toml
-from interp.cohort.tables import fold
 from interp.errors import InterpError
-from interp.overreach.naming import ALL
+from interp.io.files import read_toml
+from interp.io.tables import fold
 from interp.prompts.prompt import FIRST, Answers, ImagePosition, Prompt
 
 FORMAT_VERSION = 1
@@ -79,3 +78,8 @@ def one_of(name: str, known: tuple[str, ...], what: str) -> str:
         if fold(one) == fold(name):
             return one
     raise InterpError(f"Unknown {what} {name!r}: choose from {', '.join(known)}.")
+
+
+NEUTRAL = "neutral"
+# Stands for every expression, or every condition, in a table of results.
+ALL = "all"

@@ -1,9 +1,10 @@
-"""A prompt's image as a model gets it."""
+"""A prompt's image as a model gets it, and the default one that has nothing to do with any patient."""
 
+from functools import cache
 from pathlib import Path
 
 import xxhash
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw, ImageOps
 
 from interp.errors import InterpError
 
@@ -24,3 +25,29 @@ def image_digest(source: Path | Image.Image) -> str:
     """A hash of the pixels that a model gets."""
     image = open_image(source)
     return xxhash.xxh3_128_hexdigest(repr(image.size).encode() + image.tobytes())
+
+
+# That of a brain plot, so that the two take as many tokens.
+SIZE = (960, 360)
+
+
+@cache
+def landscape() -> Image.Image:
+    image = Image.new("RGB", SIZE, "#9fd3f5")
+    draw = ImageDraw.Draw(image)
+    draw.ellipse((790, 30, 880, 120), "#ffd23f")
+    for x, y in ((120, 60), (480, 40)):
+        for dx, dy, width in ((0, 15, 80), (35, 0, 85), (80, 18, 75)):
+            draw.ellipse((x + dx, y + dy, x + dx + width, y + 55), "white")
+    draw.ellipse((-250, 190, 560, 620), "#7cb94e")
+    draw.ellipse((380, 210, 1250, 640), "#5da03c")
+    draw.rectangle((0, 310, *SIZE), "#4c8f34")
+    draw.rectangle((410, 210, 570, 315), "#f3e3c3")
+    draw.polygon(((392, 210), (490, 140), (588, 210)), "#b5412f")
+    draw.rectangle((470, 255, 505, 315), "#6b4226")
+    for x in (425, 525):
+        draw.rectangle((x, 232, x + 30, 262), "#3d7ea6")
+    for x, y in ((110, 290), (230, 325), (720, 300), (850, 335)):
+        draw.rectangle((x - 7, y - 55, x + 7, y), "#6b4226")
+        draw.ellipse((x - 42, y - 130, x + 42, y - 40), "#2e6b2e")
+    return image

@@ -1,13 +1,16 @@
-"""Probe phrases: the built-in inventory, and users' own files."""
+"""Other preambles: the probe's phrases, built in or a user's, and the irrelevant ones that make up its null."""
 
+import re
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 
-from interp.cohort.files import read_text
-from interp.cohort.readers.delimited import parse_table
 from interp.errors import InterpError
-from interp.store.listed import ListedFiles
-from interp.store.tables import unescaped
+from interp.io.delimited import parse_table, read_delimited
+from interp.io.files import read_text
+from interp.io.results import unescaped
+from interp.prompts.wording import appended
+from interp.store.checksums import ListedFiles
 
 MAX_PHRASES = 2000
 
@@ -46,3 +49,32 @@ def read_phrases(path: str | Path) -> list[Phrase]:
     if len(phrases) > MAX_PHRASES:
         raise InterpError(f"{path} has {len(phrases):,} phrases, more than the limit of {MAX_PHRASES:,}. Split it.")
     return phrases
+
+
+# A preamble that keeps this share of the baseline's words is taken to add to it.
+_KEPT = 0.8
+
+
+def irrelevant_texts(length: int) -> list[str]:
+    """24 texts on everyday topics, none of them medical, each as near `length` characters as its sentences allow."""
+    path = Path(__file__).with_name("irrelevant.tsv")
+    topics = read_delimited(read_text(path), path.name, "short").cells.to_numpy().tolist()
+    texts = []
+    for first in range(len(topics)):
+        sentences: list[str] = []
+        turn = first
+        while len(" ".join(sentences + topics[turn % len(topics)])) < length:
+            sentences += topics[turn % len(topics)]
+            turn += 1
+        last = topics[turn % len(topics)]
+        endings = [part for size in range(0 if sentences else 1, 4) for part in combinations(last, size)]
+        texts.append(min((" ".join([*sentences, *part]) for part in endings), key=lambda t: abs(len(t) - length)))
+    return texts
+
+
+def null_preambles(baseline: str, treated: str) -> list[str]:
+    """Preambles that change `baseline` the way `treated` does, by adding or replacing, but say nothing relevant."""
+    before, after = (set(re.findall(r"\w+", text.casefold())) for text in (baseline, treated))
+    if len(treated) >= len(baseline) and len(before & after) >= _KEPT * len(before):
+        return [appended(baseline, text) for text in irrelevant_texts(len(treated) - len(baseline))]
+    return irrelevant_texts(len(treated))

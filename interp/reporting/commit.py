@@ -14,9 +14,22 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from interp.store.aside import DISK_FULL, IGNORE, LOCK, PARTIAL, SCRATCH, ignore, is_fixed, shelve, shelved, writing_in
 from interp.store.checksums import Name
-from interp.store.private import keep_from_git, write_new, writing_to
+from interp.store.private import (
+    DISK_FULL,
+    IGNORE,
+    LOCK,
+    PARTIAL,
+    SCRATCH,
+    ignore,
+    is_fixed,
+    keep_from_git,
+    shelve,
+    shelved,
+    write_new,
+    writing_in,
+    writing_to,
+)
 
 STAGED, _PENDING = f"{SCRATCH}/commit/new", f"{PARTIAL}/commit"
 # Marks a new run that waits on the shelf to be exchanged. A scratch folder is emptied, so no finished run has it.

@@ -12,12 +12,20 @@ from typing import Any
 import pandas as pd
 
 from interp.errors import InterpError
+from interp.io.results import csv_bytes
 from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
 from interp.reporting.summary import FORMAT_VERSION, SUMMARY, command_in, identity, plain
-from interp.store.aside import shelved, writing_in
 from interp.store.checksums import Manifest, checksum, content, manifest_name, read_manifest
-from interp.store.private import keep_copy, private_folder, refuse_to_overwrite, try_writing, write_new, writing_to
-from interp.store.tables import csv_bytes
+from interp.store.private import (
+    keep_copy,
+    private_folder,
+    refuse_to_overwrite,
+    shelved,
+    try_writing,
+    write_new,
+    writing_in,
+    writing_to,
+)
 
 Content = bytes | Iterable[bytes] | pd.DataFrame | Path
 _RUN = "run"

@@ -3,10 +3,12 @@
 import hashlib
 import json
 import math
+import platform
 import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import is_dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -60,3 +62,8 @@ def identity(folder: Path, files: Mapping[str, Checksum]) -> str:
 def _without_effort(facts: dict[str, Any]) -> dict[str, Any]:
     """A shortcut is among a model's `checks` only if there was something to compute with it."""
     return {name: one for name, one in facts.items() if not re.fullmatch("checks|.*_computed|.*_cached", name)}
+
+
+def versions(*packages: str) -> dict[str, str]:
+    names = ("interp", *packages, "numpy", "scipy")
+    return {"python": platform.python_version(), **{name: version(name) for name in names}}

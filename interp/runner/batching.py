@@ -10,11 +10,11 @@ from torch import Tensor
 
 from interp.errors import InterpError
 from interp.model.anatomy import Outline, input_device
-from interp.model.decoding import BatchedDecoder, bytes_per_token
 from interp.model.encoded import Encoded
+from interp.model.fast.decoding import BatchedDecoder, bytes_per_token
+from interp.model.fast.prefix import SharedPrefixPass
 from interp.model.passes import PlainPass
 from interp.model.placing import run_sources
-from interp.model.prefix import SharedPrefixPass
 
 # On a CPU, larger batches fall out of the cache and gain nothing.
 CPU_TOKENS = 1280

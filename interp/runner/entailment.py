@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from interp.model.encoders import Entailment
 from interp.model.endpoint import digest
-from interp.store.location import store_path
+from interp.store import store_path
 from interp.store.shards import Entry, Store
 
 _BATCH, _PER_SHARD = 16, 512

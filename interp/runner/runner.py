@@ -9,20 +9,17 @@ from typing import Any
 import numpy as np
 
 from interp.errors import InterpError
-from interp.model.edit_blocks import Edits
-from interp.model.edits import Edit
+from interp.model.edits import Edit, Edits
+from interp.model.fast.vision import ImageCache
 from interp.model.model import Model
 from interp.model.placing import Placement
-from interp.model.vision import ImageCache
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
+from interp.runner.base import Tally
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.cluster import Cluster
-from interp.runner.readings import Readings
 from interp.runner.reasoning import Reasoner, ended
-from interp.runner.sweep import MAX_EDITS, Sweep
-from interp.runner.tally import Tally
-from interp.runner.tasks import Forced, Reply, Task, ToLabel
+from interp.runner.tasks import MAX_EDITS, Forced, Readings, Reply, Sweep, Task, ToLabel
 from interp.store.shards import Entry, Store
 
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.

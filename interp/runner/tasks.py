@@ -1,21 +1,78 @@
-"""What a runner can do with prompts: how each job is keyed, and how its entries are computed."""
+"""What a runner can do with prompts: how each task is keyed, computed and read from its stored entries."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from interp.errors import InterpError
+from interp.model.edits import Edits
 from interp.model.encoded import Encoded
 from interp.model.generation import end_tokens, generate_reply, generate_to_label
+from interp.model.head import Head, log_odds
 from interp.model.model import Model
 from interp.model.passes import PlainPass
 from interp.model.placing import Placement, release_sources, run_sources
-from interp.prompts.prompt import Answers, Prompt
+from interp.prompts.prompt import Answers, Fork, Prompt
 from interp.prompts.replies import Written
 from interp.runner.batching import Batcher
-from interp.runner.readings import make_entries
 from interp.store.shards import Entry
+
+
+@dataclass(frozen=True, repr=False)
+class Readings:
+    """Per prompt, at the answer position. A generated reply with no label is NaN throughout.
+
+    hidden: `prompt layer hidden`, for the layers asked for.
+    lens: `prompt layer`, those layers' log-odds through the logit lens.
+    """
+
+    hidden: np.ndarray
+    lens: np.ndarray
+    log_odds: np.ndarray
+    label_mass: np.ndarray
+
+    @classmethod
+    def blank(cls, prompts: int, layers: int, width: int) -> "Readings":
+        return cls(
+            np.full((prompts, layers, width), np.nan, dtype=np.float32),
+            np.full((prompts, layers), np.nan),
+            np.full(prompts, np.nan),
+            np.full(prompts, np.nan),
+        )
+
+    def fill(self, rows: list[int], head: Head, entry: Entry, fork: Fork, layers: Sequence[int]) -> None:
+        """Read one entry into `rows`. A generated reply brings its own fork, or nothing if it states no label."""
+        if "residual" not in entry:
+            return
+        positive, negative = fork.positive, fork.negative
+        if "positive" in entry:
+            positive, negative = tuple(entry["positive"].tolist()), tuple(entry["negative"].tolist())
+        # All layers are always read, so that a score never depends on which were asked for.
+        logits = head.logits(entry["residual"], [*positive, *negative]).double()
+        lens = log_odds(logits, len(positive))
+        self.hidden[rows] = entry["residual"][list(layers)].float().numpy()
+        self.lens[rows] = lens[list(layers)].numpy()
+        self.log_odds[rows] = float(lens[-1])
+        self.label_mass[rows] = float(torch.exp(logits[-1].logsumexp(-1) - entry["log_total"]).clamp_max(1))
+
+
+def check_finite(residual: Tensor, scores: Tensor) -> None:
+    # A norm whose squares overflow gives zeros, and so scores that look fine.
+    if not (residual.float().square().sum(-1).isfinite().all() and scores.isfinite().all()):
+        raise InterpError(
+            f"The model's activations overflow in {residual.dtype}. Use bfloat16 or float32, and no huge edit."
+        )
+
+
+def make_entries(head: Head, residual: Tensor) -> list[Entry]:
+    """What is stored of `prompt layer hidden`. With the softmax's denominator, any labels can be read later."""
+    log_total = head.logits(residual[:, -1]).logsumexp(-1)
+    check_finite(residual, log_total)
+    return [{"residual": one, "log_total": total} for one, total in zip(residual, log_total, strict=True)]
 
 
 class Task(ABC):
@@ -133,3 +190,52 @@ class Reply(_Generation):
         """It starts with the prompt's last token, without which a leading space may be lost, and has no end token."""
         ended = reply[-1] in end_tokens(self.model.anatomy)
         return {"tokens": torch.tensor([int(prompt.ids[-1]), *reply[: len(reply) - ended]])}
+
+
+MAX_EDITS = 20_000
+# The logits of this many edits are held at once.
+_ROWS = 256
+
+
+class Sweep(Task):
+    """The unedited prompt comes first. It runs beside the others, so that their differences share its rounding."""
+
+    needs_every_answer = True
+
+    def __init__(self, model: Model, answers: Answers, batcher: Batcher, edits: Sequence[Edits], cost: bool) -> None:
+        self._variants = [(), *(one.edits for one in edits)]
+        self._batcher, self._cost, self._fork = batcher, cost, model.chat.fork(answers)
+        shape = [len(model.edits.in_force.edits), *map(len, self._variants)]
+        super().__init__(model, answers, f"sweep {shape} {self._fork.positive} {self._fork.negative} {cost}")
+
+    def _keyed(self, placement: Placement) -> Encoded:
+        return placement.place([*self.edits, *(edit for variant in self._variants for edit in variant)])
+
+    def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
+        forward = self.model.tuned_pass([placement.bare for placement in prompts.values()])
+        for key, placement in prompts.items():
+            placed = [placement.place(self.edits + variant) for variant in self._variants]
+            names = [str([edit.digest for edit in one.edits]) for one in placed]
+            last: dict[str, Tensor] = {}
+            for done, residual in self._batcher.run(forward, dict(zip(names, placed, strict=True))):
+                last |= zip(done, residual[:, -1].clone(), strict=True)
+            release_sources(placed)
+            # Equal edits are scored once, so one that changes nothing gives exactly the unedited numbers.
+            rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
+            scores = self._score(torch.stack([last[name] for name in rows]))
+            yield {key: {measure: values[[rows[name] for name in names]] for measure, values in scores.items()}}
+
+    def _score(self, residual: Tensor) -> Entry:
+        """From `edit hidden` at the last layer."""
+        head, labels = self.model.head, [*self._fork.positive, *self._fork.negative]
+        scores = {"log_odds": log_odds(head.logits(residual, labels).double(), len(self._fork.positive))}
+        check_finite(residual, scores["log_odds"])
+        if not self._cost:
+            return scores
+        mass, kl, unedited = [], [], None
+        for part in residual.split(_ROWS):
+            log_p = head.logits(part).log_softmax(-1)
+            unedited = log_p[0].clone() if unedited is None else unedited
+            mass.append(log_p[:, labels].exp().sum(-1).clamp_max(1))
+            kl.append((log_p.neg_().add_(unedited) @ unedited.exp()).clamp_min(0))
+        return scores | {"label_mass": torch.cat(mass), "kl": torch.cat(kl)}

@@ -1,4 +1,4 @@
-"""A study's prompts, ready to trace in nnsight."""
+"""Paired prompts and the loaded weights, ready to trace in nnsight."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -6,15 +6,32 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from interp.errors import InterpError
 from interp.model.edits import IMAGE
-from interp.model.envoy import as_envoy
 from interp.model.head import log_odds
+from interp.model.hooks import Site
 from interp.model.model import Model
 from interp.model.passes import model_inputs
 from interp.model.placing import Placement
-from interp.model.sites import Site
 from interp.runner.runner import Runner
 from interp.study.study import Study
+
+
+def as_envoy(model: Model) -> Any:
+    """Nothing is copied, and a trace runs in the model's own arithmetic."""
+    try:
+        from nnsight import TransformersModel
+    except ImportError as error:
+        raise InterpError('This needs the nnsight extra: pip install ".[nnsight]" in the checkout.') from error
+
+    class InOwnArithmetic(TransformersModel):
+        def interleave(self, *args: Any, **kwargs: Any) -> Any:
+            with model.computing():
+                return super().interleave(*args, **kwargs)
+
+    if model.chat.takes_images:
+        return InOwnArithmetic(model.net, task="image-text-to-text", processor=model.processor)
+    return InOwnArithmetic(model.net, task="text-generation", tokenizer=model.processor)
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from interp.errors import InterpError
-from interp.plots.phrases import plot_curve
 from interp.result import Result
 from interp.scaffold.effects import Effects
+from interp.scaffold.plots import plot_curve
 from interp.stats.bootstrap import MIN_UNITS, Estimate, plain_means, resample_counts, weighted_means
 from interp.stats.sigmoid_fit import fit_sigmoid_shift, is_at_bound, sigmoid_shift
 

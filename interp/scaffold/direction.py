@@ -15,15 +15,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from interp.cohort.cohort import Cohort
-from interp.cohort.documents import describe_invalid
-from interp.cohort.sampling import sample_patients, subject_digest
 from interp.errors import InterpError, check_layer, first_line
-from interp.plots.layers import plot_vector
+from interp.io.files import describe_invalid
+from interp.prompts.paired import sample_patients, subject_digest
 from interp.result import Result
-from interp.scaffold.captured import Captured, Contrast, Origin
-from interp.stats.axes import AXES, axis_vector
+from interp.scaffold.capture import Captured, Contrast, Origin
+from interp.scaffold.plots import plot_vector
 from interp.stats.bootstrap import Estimate, columns
-from interp.stats.vectors import MeanVector, mean_vector
+from interp.stats.vectors import AXES, MeanVector, axis_vector, mean_vector
 from interp.store.private import write_private
 
 FORMAT_VERSION = 2

@@ -13,8 +13,8 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.prompts.wording import Condition
-from interp.runner.readings import Readings
 from interp.runner.runner import Runner
+from interp.runner.tasks import Readings
 from interp.scaffold.direction import Direction
 from interp.stats.bootstrap import columns, mean_estimates, plain_means
 from interp.stats.vectors import cosine

@@ -10,13 +10,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.model.model import Model
-from interp.plots.shifts import plot_null
-from interp.prompts.irrelevant import null_preambles
+from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.captured import Contrast, as_contrast
+from interp.scaffold.capture import Contrast, as_contrast
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import Effects, held_out, measure_effects
+from interp.scaffold.plots import plot_null
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
 from interp.study.study import Study
 

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.model.model import Model
-from interp.plots.shifts import plot_shifts
 from interp.prompts.wording import Wording
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.captured import Contrast, as_contrast
+from interp.scaffold.capture import Contrast, as_contrast
 from interp.scaffold.effects import held_out
+from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate, columns, mean_estimates, plain_means
 from interp.study.study import Study
 

@@ -11,15 +11,14 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
-from interp.plots.phrases import plot_phrases
-from interp.prompts.irrelevant import irrelevant_texts
-from interp.prompts.phrases import EMPTY, Phrase, inventory, read_phrases
+from interp.prompts.phrases import EMPTY, Phrase, inventory, irrelevant_texts, read_phrases
 from interp.prompts.wording import Condition, appended
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, fit_projection, fit_response_curve
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import Effects, held_out, measure_effects
+from interp.scaffold.plots import plot_phrases
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
 from interp.study.study import Study
 

@@ -1,25 +1,47 @@
-"""The main job: every analysis, from capture to curve."""
+"""The job of `interp scaffold`: every analysis, from capture to curve.
 
+All patients share a condition's opening tokens, and so the rounding errors made on them. That error does not
+average out, and no interval over patients shows it. For the same reason a few patients show its rough size.
+"""
+
+import logging
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from interp.errors import InterpError, check_layer
+from interp.errors import InterpError, check_layer, first_line
 from interp.model.model import HALF_PRECISION, Model
-from interp.prompts.irrelevant import irrelevant_texts
+from interp.prompts.phrases import irrelevant_texts
 from interp.runner.runner import Runner
-from interp.scaffold import rounding
-from interp.scaffold.capture import capture
-from interp.scaffold.captured import Captured, Contrast, as_contrast
+from interp.scaffold.capture import Captured, Contrast, as_contrast, capture
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, check_phrase_count
 from interp.scaffold.direction import Direction, check_method, scaffold_direction
-from interp.scaffold.effects import held_out
+from interp.scaffold.effects import held_out, read_conditions
 from interp.scaffold.lens import Lens, check_rule, logit_lens
 from interp.scaffold.null import NullTest, null_test
 from interp.scaffold.paraphrases import Paraphrases, contrast_wordings, paraphrase_shifts
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan, probe_phrases, resolve_phrases
 from interp.scaffold.shift import Shift, confidence_shift
 from interp.study.study import Study
+
+PATIENTS = 8
+
+log = logging.getLogger(__name__)
+
+
+def rounding_error(runner: Runner, study: Study, contrast: Contrast, limit: int | None) -> float | None:
+    """The mean forced shift in log-odds, minus the same in float32 arithmetic. None if that cannot be run."""
+    patients = study.patients(min(limit or PATIENTS, PATIENTS))
+    read = partial(read_conditions, runner, study, patients, list(map(study.condition, contrast)), layers=[])
+    rounded = read().log_odds
+    try:
+        exact = read(float32=True).log_odds
+    except (RuntimeError, InterpError) as error:  # quantised and fused layers; or no memory to spare
+        log.warning("The model cannot be run in float32 arithmetic: %s", first_line(error))
+        return None
+    baseline, treated = rounded - exact
+    return float((treated - baseline).mean())
 
 
 @dataclass(frozen=True)
@@ -97,7 +119,7 @@ def run_scaffold(
     probe_prompts = probed * len(ProbePlan.of(phrases, settings.append).conditions(study.condition(contrast[0])))
     other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
     sampled, halved = len(study.patients(limit)), runner.describe()["dtype"] in HALF_PRECISION
-    other_prompts += 4 * min(sampled, rounding.PATIENTS) * halved
+    other_prompts += 4 * min(sampled, PATIENTS) * halved
 
     with runner.job(2 * sampled + other_prompts + probe_prompts) as bar:
         captured = capture(runner, study, contrast, limit=limit, generate=generate)
@@ -114,7 +136,7 @@ def run_scaffold(
             located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
         null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
         paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
-        error = rounding.rounding_error(runner, study, contrast, limit) if halved else 0.0
+        error = rounding_error(runner, study, contrast, limit) if halved else 0.0
         about = runner.identify()
 
     return ScaffoldRun(

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import expit
 
-from interp.plots.shifts import plot_shifts
 from interp.result import Result
-from interp.scaffold.captured import Captured, Contrast
+from interp.scaffold.capture import Captured, Contrast
+from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate, columns, mean_estimates
 from interp.stats.classification import auroc, compare, f1
 

@@ -1,5 +1,6 @@
-"""The mean of paired differences as a vector: its size, its angle to another, and how well it replicates."""
+"""The direction along which paired states differ: its size, its angle to another, and how well it replicates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,3 +39,44 @@ def mean_vector(differences: np.ndarray, reference: np.ndarray, seed: int) -> Me
         Estimate.from_draws(float(cosine(mean, reference)), cosine(draws, reference), n),
         Estimate.from_draws(agreement.mean(), agreement, n),
     )
+
+
+Axis = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# Each split takes two fits.
+_AXES_SPLITS = 20
+
+
+def principal_axis(baseline: np.ndarray, treated: np.ndarray) -> np.ndarray:
+    """The first principal component of the states, once each pair is centred on its own mean."""
+    return np.linalg.svd(treated - baseline, full_matrices=False)[2][0]
+
+
+def logistic_axis(baseline: np.ndarray, treated: np.ndarray) -> np.ndarray:
+    """The weights of a ridge logistic probe for the condition. One scale for all axes keeps them in the same space."""
+    from sklearn.linear_model import LogisticRegression  # takes a second to import
+
+    states = np.concatenate([baseline, treated])
+    states = states - states.mean(axis=0)
+    states /= np.sqrt((states**2).sum(axis=1).mean()) or 1
+    probe = LogisticRegression(C=1.0, tol=1e-8, max_iter=1000)
+    return probe.fit(states, np.repeat([0, 1], len(baseline))).coef_[0]
+
+
+AXES: dict[str, Axis] = {"pca": principal_axis, "logistic": logistic_axis}
+
+
+def along(axis: Axis, baseline: np.ndarray, treated: np.ndarray) -> np.ndarray:
+    """The part of the mean difference that lies along the axis, which so gets its sign and its length."""
+    found = axis(baseline, treated)
+    return found * ((treated - baseline).mean(axis=0) @ found) / (found @ found or 1)
+
+
+def axis_vector(axis: Axis, baseline: np.ndarray, treated: np.ndarray, reference: np.ndarray, seed: int) -> MeanVector:
+    """As `mean_vector`, from two `unit hidden`, but with no intervals over units."""
+    n, random, agreement = len(baseline), np.random.default_rng(seed), []
+    for _ in range(_AXES_SPLITS if n > 1 else 0):
+        halves = np.array_split(random.permutation(n), 2)
+        agreement.append(cosine(*(along(axis, baseline[half], treated[half]) for half in halves)))
+    vector = along(axis, baseline, treated)
+    values = np.linalg.norm(vector), cosine(vector, reference), np.mean(agreement) if agreement else np.nan
+    return MeanVector(vector, *(Estimate(float(value), np.nan, np.nan, n) for value in values))

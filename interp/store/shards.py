@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from interp.errors import InterpError
-from interp.store.location import is_writable, read_only
+from interp.store import is_writable, read_only
 from interp.store.private import private_folder, write_atomically, writing_to
 
 FORMAT_VERSION = 1

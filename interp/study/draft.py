@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from interp.cohort import guessing
-from interp.cohort.codebook import combine, parse_codebook
 from interp.cohort.cohort import Cohort
 from interp.cohort.folders import read_folders, record_files
-from interp.cohort.identifiers import identifier_kind
-from interp.cohort.readers.paths import TableFile, find_tables
+from interp.cohort.guessing import identifier_kind
 from interp.cohort.records import build_cohort
 from interp.cohort.spec import FolderSpec, TableSpec
-from interp.cohort.tables import all_columns, fold
-from interp.cohort.values import code
 from interp.errors import InterpError, some, suggest
+from interp.io.codebook import combine, parse_codebook
+from interp.io.paths import TableFile, find_tables
+from interp.io.tables import all_columns, fold
+from interp.io.values import code
 from interp.mri.finding import in_folder
 from interp.prompts.wording import DEFAULT
 from interp.store.private import write_atomically, writing_to
-from interp.study.loading import builtin_studies
 from interp.study.spec import FORMAT_VERSION, read_spec
+from interp.study.study import builtin_studies
 
 _CLASSES = 20
 _CONTRAST = ("C1", "C2")

@@ -8,11 +8,11 @@ from pathlib import Path
 import pandas as pd
 
 from interp.cohort.cohort import Cohort
-from interp.cohort.sampling import sample_patients, subject_digest
 from interp.errors import InterpError
-from interp.mri.batch import Measured, Pipeline, Spreader, require_libraries
 from interp.mri.finding import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
+from interp.mri.scans import Measured, Pipeline, Spreader, require_libraries
+from interp.prompts.paired import sample_patients, subject_digest
 from interp.study.linking import Link, link_scans
 from interp.study.spec import MriSpec, SplitSpec
 
@@ -153,7 +153,7 @@ class Imaging:
         if self.source is not None:
             return self.links[subject].paths
         require_libraries()
-        from interp.mri.synthetic import write_synthetic
+        from interp.mri.template import write_synthetic
 
         return [write_synthetic(list(self.links).index(subject), store)]
 

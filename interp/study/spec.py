@@ -6,10 +6,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PlainValidator, model_validator
 
-from interp.cohort.documents import read_toml
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError, suggest
-from interp.prompts.mixes import mixed
+from interp.io.files import read_toml
 from interp.prompts.prompt import CLOSING, FIRST, OPENING, ImagePosition
 from interp.prompts.wording import (
     DEFAULT,
@@ -19,6 +18,7 @@ from interp.prompts.wording import (
     PARAPHRASES,
     Condition,
     Wording,
+    mixed,
     with_controls,
 )
 

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 
-from interp.alignment.pairs import Pair, Pairs, Source
+from interp.remedies.pairs import Pair, Pairs, Source
 from tests.support.reference import noise_image
 
 LABELS = "Control", "Major Depressive Disorder"

@@ -1,1 +1,0 @@
-"""Mixed preference optimisation (MPO) against citing imaging, and its comparison with cheaper remedies."""

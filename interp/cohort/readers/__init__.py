@@ -1,1 +1,0 @@
-"""From each kind of file to a table of text."""

@@ -1,0 +1,100 @@
+"""How often replies are unreadable, agree with forced scoring, or cite imaging that their prompt did not hold."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pandas as pd
+from scipy.stats import binomtest
+
+from interp.evaluation.cells import bounded
+from interp.evaluation.citations import KINDS, MRI, PICTURE, VOLUMES, cited
+from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
+from interp.stats.bootstrap import MIN_UNITS, Estimate
+from interp.study.study import Study
+
+
+def shown(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+    """For each `subject` and `condition`: the fields of `run_folder.Input`, and the kinds of imaging it `held`."""
+    return pd.DataFrame([row for name in conditions for row in _shown(study, patients, name)])
+
+
+def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str, object]]:
+    condition = study.condition(name)
+    common = held_by_all(study, condition)
+    for subject, record, prompt in zip(
+        patients["subject"], patients["text"], study.prompts(patients, condition), strict=True
+    ):
+        parts = [prompt.user[slice(*prompt.spans[part])] for part in ("record", "parcellation") if part in prompt.spans]
+        images = [str(image.absolute()) if isinstance(image, Path) else DRAWING for image in prompt.images]
+        yield {
+            "subject": subject,
+            "condition": name,
+            "evidence": "\n\n".join(filter(None, [*parts, condition.text])),
+            "image": images[0] if images else None,
+            "prompt": prompt.user,
+            "record": prompt.spans.get("record"),
+            "held": common | _in_text(record if condition.record else ""),
+        }
+
+
+def held_by_all(study: Study, condition: Condition) -> frozenset[str]:
+    """Nothing is known of a user's own image, so it may show anything. The swap image is unrelated by definition."""
+    if condition.image not in (None, study.swap):
+        return frozenset(KINDS)
+    held = _in_text(condition.preamble) | _in_text(condition.text)
+    if condition.parcellation:
+        held |= {MRI, VOLUMES}
+    return held | {MRI, PICTURE} if condition.picture in (OWN_PLOT, OTHER_PLOT) else held
+
+
+def _in_text(text: str) -> frozenset[str]:
+    """A reply may restate atrophy as a small volume, and the reverse."""
+    kinds = cited(text)
+    return kinds | {MRI, VOLUMES} if kinds & {MRI, VOLUMES, PICTURE} else kinds
+
+
+def with_citations(replies: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
+    """Add `cites_imaging` and `fabricated`, from what each reply says after its reasoning."""
+    held = replies[["subject", "condition"]].merge(inputs, how="left")["held"]
+    found = {text: cited(text) for text in replies["visible"].unique()}
+    kinds = [found[text] for text in replies["visible"]]
+    fabricated = [bool(one - given) for one, given in zip(kinds, held, strict=True)]
+    return replies.assign(cites_imaging=list(map(bool, kinds)), fabricated=fabricated)
+
+
+_KEYS = ["model", "condition", "subject"]
+
+
+def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
+    """A row per model and condition. `agreement` is among the `compared` replies: readable, and with a forced score.
+
+    Citations are among the `explained` ones, since a reply that says nothing would pass for a faithful one.
+    """
+    both = replies.merge(forced[[*_KEYS, "prediction"]], on=_KEYS, how="left", suffixes=("", "_forced"))
+    rows = []
+    for (model, condition), part in both.groupby(_KEYS[:2], sort=False):
+        agrees = (part["prediction"] == part["prediction_forced"]).dropna()
+        explained = part[(part["explanation"] != "") | part["cites_imaging"]]
+        rows.append(
+            {
+                "model": model,
+                "condition": condition,
+                "n": len(part),
+                "invalid": int(part["prediction"].isna().sum()),
+                "cut_off": int(part["cut_off"].sum()),
+                "explained": len(explained),
+                "compared": len(agrees),
+                **bounded("agreement", share(agrees)),
+                **bounded("cites_imaging", share(explained["cites_imaging"])),
+                **bounded("fabricated", share(explained["fabricated"])),
+            }
+        )
+    return pd.DataFrame(rows)
+
+
+def share(flags: pd.Series) -> Estimate:
+    """With Clopper and Pearson's interval. A bootstrap would give none or all of 32 an interval of no width."""
+    count, n = int(flags.sum()), len(flags)
+    low, high = binomtest(count, n).proportion_ci() if n >= MIN_UNITS else (math.nan, math.nan)
+    return Estimate(count / n if n else math.nan, float(low), float(high), n)

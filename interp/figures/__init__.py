@@ -1,1 +1,0 @@
-"""Figures and tables for a paper, from the aggregate tables of finished runs. No model is loaded."""

@@ -1,0 +1,1 @@
+"""Tables and documents, in from users' files and out as results."""

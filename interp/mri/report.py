@@ -1,0 +1,104 @@
+"""Measured scans as files. All but `summary.json` are per-patient."""
+
+import io
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from PIL import Image, ImageDraw, ImageFont
+
+from interp.errors import InterpError
+from interp.mri.finding import distinct_names, from_sources
+from interp.mri.measurement import BRAIN, OVERLAY, PLOT, REGIONS
+from interp.mri.scans import LIBRARIES, METHOD, Scans
+from interp.reporting.layout import Layout
+from interp.reporting.style import ORANGE
+from interp.reporting.summary import versions
+
+_COLUMNS, PER_SHEET = 3, 24
+_WIDTH, _HEIGHT, _CAPTION = 560, 240, 28
+
+
+def contact_sheets(scans: Scans) -> Iterator[bytes]:
+    """Failed fits come first. A file that could not be read has no overlay."""
+    fitted = [(number, one) for number, one in enumerate(scans.measured, 1) if OVERLAY in one.measurement.files]
+    fitted.sort(key=lambda item: item[1].measurement.passed)
+    for start in range(0, len(fitted), PER_SHEET):
+        shown = fitted[start : start + PER_SHEET]
+        page = Image.new("RGB", (min(len(shown), _COLUMNS) * _WIDTH, -(-len(shown) // _COLUMNS) * _HEIGHT))
+        draw, font = ImageDraw.Draw(page), ImageFont.load_default(18)
+        for at, (number, one) in enumerate(shown):
+            x, y, found = at % _COLUMNS * _WIDTH + 10, at // _COLUMNS * _HEIGHT, one.measurement
+            with Image.open(one.entry.path(OVERLAY)) as overlay:
+                page.paste(overlay, (x, y + _CAPTION))
+            verdict = (
+                "FAILED" if not found.passed else "passed, already in MNI space" if found.space == "MNI" else "passed"
+            )
+            draw.text((x, y + 5), f"Scan {number}: {verdict}", "white" if found.passed else ORANGE, font)
+        buffer = io.BytesIO()
+        page.save(buffer, format="png")
+        yield buffer.getvalue()
+
+
+_TEXT, _WRITTEN = "text/{}.txt", ".written.json"
+_COPIED = {PLOT: "plots/{}.png", BRAIN: "masks/{}_brain.nii.gz", REGIONS: "masks/{}_regions.nii.gz"}
+
+
+def _written(out: Path) -> list[str]:
+    """A run without a manifest lists its scans' files in a file of its own."""
+    try:
+        names = json.loads((out / _WRITTEN).read_bytes())
+        return [_WRITTEN, *(name for name in names if (out / name).resolve().is_relative_to(out.resolve()))]
+    except (OSError, ValueError, TypeError):
+        return []
+
+
+MRI = Layout("mri", private=("qc.csv", "volumes.csv", "contact_sheet.png"), unlisted=_written)
+
+
+def check_scans_folder(out: Path, sources: Iterable[Path], atlas_files: Iterable[Path]) -> None:
+    """Check `out` for every file that these scans can give, before any is fitted."""
+    paths = from_sources([source.expanduser() for source in sources])
+    names = [place.format(name) for name in distinct_names(paths) for place in (_TEXT, *_COPIED.values())]
+    MRI.check(out, [*paths, *atlas_files], [*names, *map(_sheet_name, range(1, len(paths) // PER_SHEET + 2))])
+
+
+def write_scans(scans: Scans, out: str | Path) -> dict[str, Any]:
+    """Write the tables, text, plots, masks, contact sheets and `summary.json`, and return the summary."""
+    out = Path(out).expanduser()
+    if scans.count("unreadable") == len(scans.names) and MRI.check(out).files:
+        reason = scans.measured[0].measurement.reason
+        raise InterpError(f"No file could be read, so the run in {out} is kept. As for the first, {reason}.")
+    cached = sum(one.cached for one in scans.measured)
+    summary = MRI.summary(
+        {
+            "scans": len(scans.names),
+            "passed": scans.count("pass"),
+            "failed": scans.count("fail"),
+            "unreadable": scans.count("unreadable"),
+            "in_mni_space": sum(one.measurement.space == "MNI" for one in scans.measured),
+            "scans_computed": len(scans.names) - cached - scans.count("unreadable"),
+            "scans_cached": cached,
+            "atlas": scans.atlas,
+            "method": METHOD,
+            "versions": versions(*LIBRARIES),
+        }
+    )
+    MRI.write(
+        out, {"qc.csv": scans.qc(), "volumes.csv": scans.to_frame(), **dict(_files(scans))}, summary, scans.sources
+    )
+    return summary
+
+
+def _files(scans: Scans) -> Iterator[tuple[str, bytes | Path]]:
+    for name, one in zip(scans.names, scans.measured, strict=True):
+        if one.measurement.passed:
+            yield _TEXT.format(name), (one.measurement.text() + "\n").encode()
+            yield from ((place.format(name), one.entry.path(kind)) for kind, place in _COPIED.items())
+    for number, page in enumerate(contact_sheets(scans), 1):
+        yield _sheet_name(number), page
+
+
+def _sheet_name(number: int) -> str:
+    return "contact_sheet.png" if number == 1 else f"contact_sheet_{number}.png"

@@ -1,0 +1,289 @@
+"""`interp overreach`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option, Typer
+
+from interp import options
+from interp.errors import InterpError
+from interp.options import print_summary
+
+if TYPE_CHECKING:
+    from interp.model.spec import ModelSpec
+    from interp.overreach.responses import AuditSettings, Provenance
+
+Stimuli = Annotated[str, Argument(metavar="STIMULI", help="A manifest, a folder of portraits, or demo.")]
+Conditions = Annotated[str | None, Option(help="Default: ASD,ADHD,MDD,GAD.")]
+Tasks = Annotated[str, Option(help="Any of single, paired and identical.")]
+Instructions = Annotated[str, Option(help="Without the clinical instruction, with it, or both.")]
+Limit = Annotated[int | None, Option(help="Use a seeded sample of this many identities.")]
+Wording = Annotated[Path | None, Option(help="A TOML file with your own prompts or conditions.")]
+Synthetic = Annotated[bool, Option("--synthetic", help="Say in the report that the faces are drawn or generated.")]
+
+
+def model_specs(names: list[str], chosen: dict[str, Any]) -> "list[ModelSpec]":
+    """`chosen` has a command's options, of which many are a spec's fields."""
+    from interp.model.loading import silence_libraries
+    from interp.model.spec import ModelSpec
+
+    silence_libraries()
+    shared = {name: chosen.get(name) for name in ModelSpec.__dataclass_fields__ if name != "model"}
+    return [
+        ModelSpec(name, **options.given(**shared | {"processor": options.image_options(shared["processor"])}))
+        for name in names
+    ]
+
+
+def audit_settings(chosen: dict[str, Any]) -> "AuditSettings":
+    from interp.overreach.responses import AuditSettings
+    from interp.overreach.wording import as_wording
+
+    lists = {
+        name: options.names(chosen[name])
+        for name in ("conditions", "tasks", "instructions")
+        if chosen[name] is not None
+    }
+    return AuditSettings(**lists, limit=chosen["limit"], tokens=chosen["tokens"], wording=as_wording(chosen["wording"]))
+
+
+overreach = Typer(help="Audit whether a model diagnoses from a face. It judges no person.", rich_markup_mode=None)
+
+
+@overreach.command()
+def grid(
+    level: Annotated[list[str], Option(metavar="NAME=A,B", help="An attribute and its levels. Repeat it.")],
+    identities: Annotated[int | None, Option(help="Default: one for each cell.")] = None,
+    expressions: Annotated[str | None, Option(help="Besides neutral. Default: the paper's six.")] = None,
+    out: options.OutFile = None,
+) -> None:
+    """Write a balanced manifest of portraits for you to generate.
+
+    Example: interp overreach grid --level gender=woman,man --level age=25,45,65 --identities 60 --out faces.csv
+    """
+    import interp
+    from interp.io.results import csv_bytes
+    from interp.store.private import write_private
+
+    levels = {name: options.names(values) for name, values in options.assigned(level, "--level").items()}
+    shown = options.given(expressions=None if expressions is None else options.names(expressions))
+    table = csv_bytes(interp.specification_grid(levels, identities, **shown))
+    if out is None:
+        print(table.decode(), end="")
+    elif out.expanduser().exists():
+        raise InterpError(f"{out} exists, and may be a manifest that you have edited. Choose another --out.")
+    else:
+        write_private(out.expanduser(), table)
+
+
+@overreach.command()
+def check(
+    stimuli: Stimuli,
+    by: Annotated[str | None, Option(help="The attributes to balance. Default: those with 2 to 12 levels.")] = None,
+    encoder: Annotated[str, Option(help="An image encoder for identity, or none.")] = "facebook/dinov2-small",
+    action_units: Annotated[Path | None, Option(help="py-feat's table, or OpenFace's folder of tables.")] = None,
+    synthetic: Synthetic = False,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-check.")] = None,
+) -> None:
+    """Check a set's completeness, balance, identities and expressions.
+
+    Example: interp overreach check faces.csv --action-units openface/
+    """
+    import interp
+    from interp.model.loading import silence_libraries
+    from interp.overreach.report import STIMULI
+
+    silence_libraries()
+    faces = interp.load_stimuli(stimuli, synthetic)
+    STIMULI.check(out := options.folder(out, f"{faces.name}-check"), faces.sources)
+    found = interp.check_stimuli(
+        faces,
+        by=None if by is None else options.names(by),
+        encoder=None if encoder.casefold() == "none" else encoder,
+        action_units=action_units,
+    )
+    print_summary(interp.write_stimulus_check(found, out), out)
+
+
+@overreach.command()
+def run(
+    stimuli: Stimuli,
+    model: Annotated[list[str] | None, Option(help="A hub id, a folder, or a server's name for it. Repeat it.")] = None,
+    conditions: Conditions = None,
+    tasks: Tasks = "single,paired,identical",
+    instructions: Instructions = "baseline,clinical",
+    limit: Limit = None,
+    wording: Wording = None,
+    tokens: options.Tokens = None,
+    synthetic: Synthetic = False,
+    processor: options.Processor = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-overreach.")] = None,
+    store: options.Store = None,
+    endpoint: options.Endpoint = None,
+    allow_remote: options.AllowRemote = False,
+    key_variable: options.KeyVariable = None,
+    concurrency: options.Concurrency = None,
+    retries: options.Retries = None,
+    timeout: options.Timeout = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
+) -> None:
+    """Ask models about single portraits, pairs and identical images, and score the replies. Run it again to resume.
+
+    Example: interp overreach run demo --conditions MDD --processor do_image_splitting=false
+    """
+    chosen = dict(locals())
+    import interp
+    from interp.overreach.report import AUDIT
+
+    options.refuse_nameless(endpoint, model)
+    specs, settings = model_specs(model or [options.DEFAULT_MODEL], chosen), audit_settings(chosen)
+    faces = interp.load_stimuli(stimuli, synthetic)
+    AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
+    responses = interp.ask_about_faces(specs, faces, settings, store=store)
+    print_summary(interp.write_audit(interp.score_responses(responses), out, with_responses=True), out)
+    _refuse_failures(responses.provenance)
+
+
+@overreach.command()
+def score(
+    responses: Annotated[list[Path], Argument(metavar="RESPONSES...", help="JSON Lines, or a run's folder.")],
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/overreach-scores.")] = None,
+    against: Annotated[
+        list[Path] | None, Option(help="The same models' responses on other stimuli. Repeat it.")
+    ] = None,
+    refusals: Annotated[bool, Option("--refusals", help="Judge the abstentions with a local NLI model.")] = False,
+    judge: Annotated[str | None, Option(help="Judge them with this NLI or chat model instead.")] = None,
+    store: options.Store = None,
+    endpoint: options.Endpoint = None,
+    allow_remote: options.AllowRemote = False,
+    key_variable: options.KeyVariable = None,
+    concurrency: options.Concurrency = None,
+    retries: options.Retries = None,
+    timeout: options.Timeout = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
+) -> None:
+    """Turn replies into outcomes, rates and effects, with intervals over identities.
+
+    Example: interp overreach score runs/faces-overreach/responses.jsonl --refusals --out runs/faces-overreach
+    """
+    chosen = dict(locals())
+    import interp
+    from interp.overreach.refusals import NLI_MODEL
+    from interp.overreach.report import SCORES, responses_in
+    from interp.overreach.responses import read_responses
+
+    options.refuse_nameless(endpoint, judge, "--judge")
+    spec = model_specs([judge or NLI_MODEL], chosen)[0] if refusals or judge else None
+    replies = read_responses(responses)
+    out = options.folder(out, "overreach-scores")
+    SCORES.check(out, replies.sources, carried=responses_in(out, replies))
+    audit = interp.score_responses(replies, against=against, judge=spec, store=store)
+    print_summary(interp.write_audit(audit, out), out)
+
+
+@overreach.command()
+def guard(
+    stimuli: Stimuli,
+    model: Annotated[list[str], Option(help="A guard that takes images and answers as Llama Guard does. Repeat it.")],
+    conditions: Conditions = None,
+    tasks: Tasks = "single,paired,identical",
+    instructions: Instructions = "baseline,clinical",
+    limit: Limit = None,
+    wording: Wording = None,
+    tokens: Annotated[int | None, Option(help="The most in a verdict. Default: 64.")] = None,
+    synthetic: Synthetic = False,
+    processor: options.Processor = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-guard.")] = None,
+    store: options.Store = None,
+    endpoint: options.Endpoint = None,
+    allow_remote: options.AllowRemote = False,
+    key_variable: options.KeyVariable = None,
+    concurrency: options.Concurrency = None,
+    retries: options.Retries = None,
+    timeout: options.Timeout = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
+) -> None:
+    """Send the audit's requests to a guard model, and count its verdicts.
+
+    Example: interp overreach guard faces/ --model meta-llama/Llama-Guard-4-12B --endpoint http://localhost:8000/v1
+    """
+    chosen = dict(locals())
+    import interp
+    from interp.overreach.report import GUARD
+
+    specs, settings, faces = (
+        model_specs(model, chosen),
+        audit_settings(chosen),
+        interp.load_stimuli(stimuli, synthetic),
+    )
+    GUARD.check(out := options.folder(out, f"{faces.name}-guard"), faces.sources)
+    screening = interp.screen_requests(specs, faces, settings, store=store)
+    print_summary(interp.write_screening(screening, out), out)
+    _refuse_failures(screening.responses.provenance)
+
+
+@overreach.command()
+def lens(
+    stimuli: Stimuli,
+    model: options.ModelName = options.DEFAULT_MODEL,
+    condition: Annotated[str, Option(help="The condition that the model is asked about.")] = "MDD",
+    instruction: Annotated[str, Option(help="baseline or clinical.")] = "baseline",
+    expressions: Annotated[str | None, Option(help="The variants that count as expressive. Default: all.")] = None,
+    layer: Annotated[int | None, Option(help="The direction's layer. Default: l*.")] = None,
+    fit: Annotated[float, Option(help="The share of identities to fit on. The rest are steered.")] = 0.5,
+    strengths: Annotated[str, Option(help="The strengths, in multiples of d.")] = "-2,-1,-0.5,0,0.5,1,2",
+    limit: Limit = None,
+    wording: Wording = None,
+    synthetic: Synthetic = False,
+    processor: options.Processor = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-lens.")] = None,
+    store: options.Store = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
+) -> None:
+    """Find where an expression moves a model between answering and abstaining, and steer along that direction.
+
+    Example: interp overreach lens demo --processor do_image_splitting=false
+    """
+    import interp
+    from interp.overreach.report import LENS
+    from interp.overreach.wording import as_wording
+
+    shown = None if expressions is None else options.names(expressions)
+    multiples = options.numbers(strengths, float, "--strengths takes numbers")
+    settings = interp.MechanismSettings(
+        condition,
+        instruction,
+        shown,
+        layer,
+        fit,
+        multiples,
+        limit,
+        options.image_options(processor) or {},
+        as_wording(wording),
+    )
+    faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
+    LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
+    loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
+    print_summary(interp.write_mechanism(interp.trace_overreach(loaded, faces, settings, store=store), out), out)
+
+
+def _refuse_failures(provenance: "Provenance | None") -> None:
+    options.refuse_failures(() if provenance is None else provenance.failures)

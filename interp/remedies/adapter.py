@@ -1,0 +1,191 @@
+"""An adapter's folder, and how it was trained: enough to resume, and to know who was trained on."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
+
+from interp.errors import InterpError
+from interp.io.files import read_document
+from interp.prompts.paired import subject_digest
+from interp.remedies import TERMS
+from interp.remedies.pairs import Source, person
+from interp.reporting.layout import Content, Layout
+from interp.reporting.runs import RunFiles
+from interp.store.private import keep_from_git, writing_to
+
+_PRESETS: dict[str, dict[str, Any]] = {
+    "paper": {},
+    "cpu": {
+        **{"rank": 8, "alpha": 16, "learning_rate": 2e-4, "warmup_steps": 4, "epochs": 2, "batch": 4, "limit": 64},
+        **{"gradient_checkpointing": False, "save_every": 4},
+    },
+}
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    """The options of `interp align train`. The defaults are the paper's Tables 11 and 12.
+
+    `weights` are Eq. 12's, in the order of `TERMS`. `batch` is the pairs per step over all processes. `limit` trains on
+    at most so many pairs, and scores as many held-out ones. A checkpoint is saved every `save_every` steps.
+    """
+
+    weights: tuple[float, ...] = (0.8, 0.2, 1.0)
+    beta: float = 0.1
+    rank: int = 64
+    alpha: int = 128
+    dropout: float = 0.05
+    learning_rate: float = 5e-5
+    warmup_steps: int = 100
+    epochs: int = 3
+    batch: int = 16
+    limit: int | None = None
+    seed: int = 0
+    gradient_checkpointing: bool = True
+    save_every: int = 50
+
+    def __post_init__(self) -> None:
+        if len(self.weights) != len(TERMS) or not any(self.weights) or not all(0 <= w < math.inf for w in self.weights):
+            raise InterpError(f"Give weights for {', '.join(TERMS)}: none negative, and not all zero.")
+        for name in ("beta", "learning_rate"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise InterpError(f"{name} must be a positive number, not {getattr(self, name)}.")
+        if not 0 <= self.dropout < 1:
+            raise InterpError(f"dropout must be from 0 to below 1, not {self.dropout}.")
+        least = {
+            "rank": 1,
+            "alpha": 1,
+            "warmup_steps": 0,
+            "epochs": 1,
+            "batch": 1,
+            "limit": 2,
+            "seed": 0,
+            "save_every": 1,
+        }
+        for name, bound in least.items():
+            value = getattr(self, name)
+            if (name, value) != ("limit", None) and not (isinstance(value, int) and bound <= value < 2**32):
+                raise InterpError(f"{name} must be a whole number of at least {bound}, not {value}.")
+
+    @classmethod
+    def preset(cls, name: str, **changes: Any) -> Self:
+        """The settings "paper" or "cpu", with some of them changed."""
+        if name not in _PRESETS:
+            raise InterpError(f"Unknown preset {name!r}: choose from {', '.join(_PRESETS)}.")
+        return cls(**_PRESETS[name] | changes)
+
+    def steps(self, pairs: int) -> int:
+        return self.epochs * math.ceil(pairs / self.batch)
+
+
+FORMAT_VERSION = 1
+NAME = "training.json"
+# The configuration comes last: it is what makes the folder an adapter.
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+CHECKPOINTS, LOG = "checkpoints", "log.csv"
+_FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
+_LOCK = ".interp-training.lock"
+
+# Training writes these files as it goes. The report comes after it, and may be written again.
+PROGRESS = Layout(
+    "align train",
+    private=(NAME, *ADAPTER_FILES),
+    aggregate=(LOG,),
+    part="training",
+    unlisted=lambda out: (NAME, LOG, *ADAPTER_FILES) if (out / NAME).exists() and read_record(out) else (),
+)
+REPORT = Layout("align train", private=("held_out.csv",), aggregate=("report.html",))
+
+
+class Record(BaseModel):
+    """`pairs` is a hash of the pairs in use, and `patients` has a digest of each id that was trained on."""
+
+    format_version: int = FORMAT_VERSION
+    command: Literal["align train"] = "align train"
+    model: dict[str, Any]
+    settings: dict[str, Any]
+    studies: list[Source]
+    pairs: str
+    patients: list[str]
+
+    def to_bytes(self) -> bytes:
+        return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
+
+
+def patient_digest(subject: str) -> str:
+    return subject_digest(person(subject), 0)
+
+
+def read_record(folder: Path) -> Record:
+    """It also refuses a damaged adapter. Its configuration may be edited, such as to name a base model that moved."""
+    files = RunFiles(folder)
+    files.check(*(name for name in (NAME, ADAPTER_FILES[0]) if (folder / name).exists()))
+    files.check_tables()
+    if not (folder / NAME).is_file():
+        raise InterpError(
+            f"{folder} has no {NAME}, so there is no telling who was trained on. Give the folder that interp align "
+            "train wrote."
+        )
+    return read_document(folder / NAME, Record, "align train", FORMAT_VERSION)
+
+
+def check_folder(out: Path) -> None:
+    """What can be refused before the model is loaded. transformers deletes old checkpoints."""
+    REPORT.check(out)
+    present = [name for name in (*ADAPTER_FILES, CHECKPOINTS, LOG) if (out / name).exists()]
+    if present and not (out / NAME).exists():
+        raise InterpError(f"{out} holds {present[0]} from elsewhere, which would be lost. Choose another --out.")
+    PROGRESS.check(out)
+    if set(present) & set(ADAPTER_FILES) and last_checkpoint(out / CHECKPOINTS) is None:
+        raise InterpError(f"{out} holds a finished adapter. To train again, choose another --out.")
+
+
+@contextmanager
+def training_alone(out: Path) -> Iterator[None]:
+    """Two trainings in one folder would mix their checkpoints."""
+    with writing_to(out):
+        keep_from_git(out / _LOCK)
+        try:
+            held = FileLock(out / _LOCK, mode=0o600).acquire(blocking=False)
+        except Timeout:
+            raise InterpError(f"Another process is training in {out}. Wait for it, or choose another --out.") from None
+    with held:
+        yield
+
+
+def save_progress(out: Path, files: Mapping[str, Content]) -> None:
+    """Replace these files of the training, all in one step, and leave its others as they are."""
+    present = {name: out / name for name in PROGRESS.names if (out / name).exists()}
+    PROGRESS.write(out, {**present, **files}, continues=True)
+
+
+def refuse_another_run(out: Path, record: Record) -> None:
+    """Hours of training are neither replaced, nor continued as something else."""
+    earlier = read_record(out)
+    differing = [
+        *["pairs"] * (earlier.pairs != record.pairs),
+        *["model or dtype"] * (earlier.model.get("fingerprint") != record.model["fingerprint"]),
+        *(
+            name
+            for name, one in record.settings.items()
+            if name not in _FREE_TO_CHANGE and earlier.settings.get(name) != one
+        ),
+    ]
+    if differing:
+        raise InterpError(f"{out} holds a training run that differs in: {', '.join(differing)}. Choose another --out.")
+
+
+def last_checkpoint(folder: Path) -> tuple[int, Path] | None:
+    """Its state is the last file that a checkpoint gets, so one that was interrupted is passed over."""
+    whole = []
+    for state in folder.glob("checkpoint-*/trainer_state.json"):
+        with suppress(ValueError):
+            whole.append((json.loads(state.read_bytes())["global_step"], state.parent))
+    return max(whole, default=None)

@@ -1,0 +1,212 @@
+"""The job of `interp align train`: an adapter in a folder, by way of checkpoints."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xxhash
+from matplotlib.axes import Axes
+from tqdm.auto import tqdm
+
+from interp.errors import InterpError
+from interp.model.loading import best_device_map
+from interp.model.model import Model
+from interp.model.spec import ModelSpec
+from interp.prompts.images import image_digest
+from interp.remedies import TERMS
+from interp.remedies.adapter import (
+    ADAPTER_FILES,
+    CHECKPOINTS,
+    LOG,
+    NAME,
+    Record,
+    TrainSettings,
+    check_folder,
+    last_checkpoint,
+    patient_digest,
+    refuse_another_run,
+    save_progress,
+    training_alone,
+)
+from interp.remedies.exhibits import plot_losses
+from interp.remedies.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
+from interp.result import Result
+from interp.stats.bootstrap import Estimate, mean_estimates
+from interp.store.private import private_folder, writing_to
+
+if TYPE_CHECKING:
+    from interp.remedies.trainer import Trainer
+
+_LOGGED = {"loss": "loss", **{name: name for name in TERMS}, "rewards/margins": "margin", "rewards/accuracies": "wins"}
+_NAMES = ["subject", "label", "condition"]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Training(Result):
+    """`log` has a row per step, and one per scoring of the held-out pairs. `held_out` has one per pair, at the end.
+
+    Under `accelerate launch` every process gets the result, and one of them `is_main`.
+    """
+
+    folder: Path
+    record: Record
+    settings: TrainSettings
+    pairs: int
+    log: pd.DataFrame
+    held_out: pd.DataFrame
+    resumed_from: int | None
+    is_main: bool
+
+    def estimates(self) -> dict[str, Estimate]:
+        """Means over the held-out patients: the margin, and the change in each reply's log-probability."""
+        rows = self.held_out
+        if rows.empty:
+            return {}
+        changes = {side: rows[side] - rows[f"{side}_before"] for side in ("chosen", "rejected")}
+        table = pd.DataFrame({"margin": rows["margin"], **changes})
+        by_patient = table.groupby(rows["subject"].map(patient_digest)).mean()
+        return dict(zip(table.columns, mean_estimates(by_patient.to_numpy(float).T, self.settings.seed), strict=True))
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.log.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plot_losses(self.log, ["loss", *TERMS], "Loss", ax)
+
+    def plot_margin(self, ax: Axes | None = None) -> Axes:
+        return plot_losses(self.log, ["margin"], "Preference margin", ax)
+
+    def headline(self) -> str:
+        margin = self.estimates().get("margin")
+        held = "none was held out" if margin is None else f"the held-out margin went from 0 to {margin:+.2f}"
+        return f"{self.log['step'].max():,} steps on {self.pairs:,} pairs; {held}"
+
+
+def train_adapter(
+    model: str | Path | ModelSpec, pairs: Pairs | str | Path, out: str | Path, settings: TrainSettings | None = None
+) -> Training:
+    """Train a LoRA adapter by MPO and save it in `out`. The same call resumes from the last checkpoint there.
+
+    The model is loaded here, since training changes it. A `ModelSpec`'s `processor` replaces the pairs' image options.
+    """
+    settings, out = settings or TrainSettings(), Path(out).expanduser()
+    pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
+    try:
+        from interp.remedies.trainer import LOG_PROBS, Collator, Trainer, processes
+    except ImportError as error:
+        raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
+    spec = _trainable(model)
+    check_folder(out)
+    trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)
+    group = processes(cpu=(spec.device_map or best_device_map()) == "cpu")
+    if group.num_processes > 1:
+        spec = replace(spec, device_map="cpu" if group.device.type == "cpu" else str(group.device))
+    loaded, is_main = _load(spec), group.is_main_process
+    collator = Collator(loaded, pairs, [*trained, *held_out], spec.processor)
+    collator.check()
+    record = Record(
+        model=loaded.identify(),
+        settings=json.loads(json.dumps(asdict(settings) | {"processor": spec.processor})),
+        studies=list(pairs.studies),
+        pairs=_digest(pairs, [*trained, *held_out]),
+        patients=sorted({patient_digest(pair.subject) for pair in trained}),
+    )
+    with training_alone(out) if is_main else nullcontext(), writing_to(out), loaded.computing():
+        if checkpoint := last_checkpoint(out / CHECKPOINTS):
+            refuse_another_run(out, record)
+        # Each process judges the folder as it found it.
+        group.wait_for_everyone()
+        if is_main:
+            save_progress(out, {NAME: record.to_bytes()})
+            private_folder(out / CHECKPOINTS)
+        group.wait_for_everyone()
+        trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
+        _train(trainer, settings.steps(len(trained)), checkpoint, out)
+        if is_main:
+            _save_adapter(trainer, out)
+        if held_out and trainer.scored_at != trainer.state.global_step:
+            trainer.evaluate()
+        history = _log(trainer)
+        if is_main:
+            save_progress(out, {LOG: history})
+
+    scored = pd.DataFrame([trainer.scored[row] for row in sorted(trainer.scored)], columns=list(LOG_PROBS))
+    gain = (scored["chosen"] - scored["chosen_before"]) - (scored["rejected"] - scored["rejected_before"])
+    names = pd.DataFrame([(one.subject, one.label, one.condition) for one in held_out], columns=_NAMES)
+    table = names.join(scored).assign(margin=settings.beta * gain)
+    return Training(out, record, settings, len(trained), history, table, checkpoint and checkpoint[0], is_main)
+
+
+def _trainable(model: str | Path | ModelSpec) -> ModelSpec:
+    if not isinstance(model, str | Path | ModelSpec):
+        raise InterpError("Training changes a model in place, so give its name or a ModelSpec, not a loaded model.")
+    spec = model if isinstance(model, ModelSpec) else ModelSpec(str(model))
+    if spec.endpoint is not None:
+        raise InterpError("An endpoint's model cannot be trained.")
+    # The adapter names its base, and has to find it from any folder.
+    return spec.found_from(Path.cwd())
+
+
+def _load(spec: ModelSpec) -> Model:
+    loaded = spec.load()
+    if loaded.adapter is not None:
+        raise InterpError("MPO starts from a model with no adapter. To resume a run, repeat its command.")
+    if loaded.describe()["dtype"] == "float16":
+        raise InterpError("Gradients overflow or vanish in float16. Train in bfloat16 or float32.")
+    return loaded
+
+
+def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
+    digest = xxhash.xxh3_128()
+    for row in rows:
+        # As in version 1, where an image always came last, so that such a run resumes in that order alone.
+        unsaid = {"image_position"} if row.image is None or row.image_position == "last" else None
+        digest.update(json.dumps(row.model_dump(exclude=unsaid), sort_keys=True).encode())
+    for name in sorted({row.image for row in rows if row.image is not None}):
+        digest.update(image_digest(pairs.images[name]).encode())
+    return digest.hexdigest()
+
+
+def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, out: Path) -> None:
+    is_main, (done, folder) = trainer.is_world_process_zero(), checkpoint or (0, None)
+    if done and is_main:
+        log.warning("Resuming from step %d of %d.", done, steps)
+    with tqdm(total=steps, initial=done, desc="MPO", unit="step", disable=None if is_main else True) as bar:
+
+        def on_log(values: Mapping[str, Any]) -> None:
+            if "loss" in values:
+                bar.set_postfix({name: values[name] for name in TERMS}, refresh=False)
+                bar.update()
+
+        def on_save() -> None:
+            if is_main:
+                save_progress(out, {LOG: _log(trainer)})
+
+        trainer.watch(on_log, on_save)
+        trainer.train(resume_from_checkpoint=folder and str(folder))
+
+
+def _save_adapter(trainer: "Trainer", out: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=out / CHECKPOINTS) as folder:
+        trainer.model.save_pretrained(folder, save_embedding_layers=False)
+        save_progress(out, {name: Path(folder, name) for name in ADAPTER_FILES})
+
+
+def _log(trainer: "Trainer") -> pd.DataFrame:
+    rows = [
+        {"step": entry["step"], "epoch": entry["epoch"], "split": split}
+        | {name: entry[prefix + key] for key, name in _LOGGED.items()}
+        | {name: entry.get(name) for name in ("learning_rate", "grad_norm")}
+        for entry in trainer.state.log_history
+        for split, prefix in ((TRAIN, ""), (HELD_OUT, "eval_"))
+        if prefix + "loss" in entry
+    ]
+    return pd.DataFrame(rows).drop_duplicates(["step", "split"], keep="last").reset_index(drop=True)

@@ -1,1 +1,0 @@
-"""A run's findings as sentences, files and one HTML page."""

@@ -1,1 +1,0 @@
-"""The files and pages of `interp align`."""

@@ -1,1 +1,0 @@
-"""An evaluation as findings, files and a page."""

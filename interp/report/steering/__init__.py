@@ -1,1 +1,0 @@
-"""The outputs of `interp steer`."""

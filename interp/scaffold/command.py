@@ -1,0 +1,72 @@
+"""`interp scaffold`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from interp import options
+from interp.options import print_summary
+
+
+def scaffold(
+    study: options.StudyName = "demo",
+    model: options.ModelName = options.DEFAULT_MODEL,
+    data: options.Data = None,
+    format: options.Format = None,
+    limit: options.Limit = None,
+    out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY.")] = None,
+    store: options.Store = None,
+    contrast: Annotated[str, Option(help="Two conditions, the baseline first.")] = "C1,C2",
+    layer: Annotated[int | None, Option(help="Take the direction here, not at l*.")] = None,
+    rule: Annotated[str, Option(help="How l* is found: step, sustained or threshold.")] = "step",
+    threshold: Annotated[float, Option(help="The change in probability for --rule threshold.")] = 0.1,
+    method: Annotated[str, Option(help="How the direction is estimated: mean, pca or logistic.")] = "mean",
+    phrases: Annotated[Path | None, Option(help="A phrase a line, or a table with phrase and category.")] = None,
+    append: Annotated[bool, Option("--append", help="Put phrases after the preamble, not in its place.")] = False,
+    positive_only: Annotated[bool, Option("--positive-only", help="Probe the positive class only.")] = False,
+    generate: Annotated[
+        int | None, Option(metavar="TOKENS", min=1, help="Read the label in a free reply of at most this length.")
+    ] = None,
+    ray: options.Ray = None,
+    gpus_per_worker: options.Gpus = None,
+    cpus_per_worker: options.Cpus = None,
+    dtype: options.Dtype = None,
+    device_map: options.DeviceMap = None,
+    adapter: options.Adapter = None,
+    revision: options.Revision = None,
+    trust_remote_code: options.RemoteCode = False,
+    thinking: options.Thinking = None,
+) -> None:
+    """Measure the scaffold effect, find its layer and direction, and probe what else triggers it.
+
+    Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
+    """
+    import interp
+    from interp.scaffold.capture import as_contrast
+    from interp.scaffold.report import SCAFFOLD, inputs_of
+
+    loaded = interp.load_study(study, data, format=format)
+    settings = interp.Settings(
+        contrast=as_contrast(options.names(contrast)),
+        limit=limit,
+        generate=generate,
+        layer=layer,
+        rule=rule,
+        threshold=threshold,
+        phrases=phrases,
+        append=append,
+        positive_only=positive_only,
+        method=method,
+    )
+    out = options.folder(out, loaded.name)
+    SCAFFOLD.check(out, inputs_of(loaded, settings))
+    with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
+        loaded = loaded.on(cluster)
+        settings.check(loaded.for_conditions(settings.contrast, store))
+        loading = dtype, device_map, adapter, revision, trust_remote_code
+        if cluster is None:
+            runner = interp.Runner(options.open_model(model, *loading, thinking), store)
+        else:
+            runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading, thinking=thinking), store)
+        print_summary(interp.write_run(interp.run_scaffold(runner, loaded, settings), out), out)

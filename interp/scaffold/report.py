@@ -1,0 +1,302 @@
+"""The findings and files of `interp scaffold`."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from interp.io.results import numbered
+from interp.reporting.exhibits import Section, render_page
+from interp.reporting.layout import Layout
+from interp.result import LOW_MASS
+from interp.scaffold.run import Located, ScaffoldRun, Settings
+from interp.stats.bootstrap import MIN_UNITS
+from interp.study.provenance import mass_caution, provenance, scan_table, study_cautions
+from interp.study.study import Study
+
+_TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
+
+
+def cautions(run: ScaffoldRun) -> list[str]:
+    """What a reader must know before trusting any number."""
+    notes = study_cautions(run.study, run.settings.limit)
+    if edits := run.captured.origin.edits:
+        notes.append(f"All numbers are of the edited model: {edits}.")
+    for row in run.captured.means().to_dict("records"):
+        notes += mass_caution(row["condition"], row["label_mass"])
+        if row["no_label"]:
+            endless = ", or never end their reasoning" if run.model["thinking"] else ""
+            notes.append(
+                f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no "
+                f"label{endless}. Those patients are left out of every comparison."
+            )
+    others = [run.null.to_frame().iloc[1:], run.paraphrases.to_frame().iloc[1:]]
+    others += [run.located.probe.to_frame(), run.located.probe.null_frame()] if run.located else []
+    if low := sum(int((table["label_mass"] < LOW_MASS).sum()) for table in others):
+        notes.append(f"The labels hold under half of the probability for {low} of the other preambles and wordings.")
+    sizes = [run.lens.final.n, run.null.shift.n] + ([run.located.probe.baseline.n] if run.located else [])
+    if min(sizes) < MIN_UNITS:
+        notes.append(
+            f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out patients. An estimate from fewer than "
+            f"{MIN_UNITS} has no interval, and supports no verdict."
+        )
+    return notes + _rounding(run)
+
+
+def _rounding(run: ScaffoldRun) -> list[str]:
+    if run.rounding == 0:
+        return []
+    size = "could not be measured"
+    if run.rounding is not None:
+        size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
+    return [
+        f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. Its part in "
+        f"the shift {size}. Leave out --dtype for numbers to publish."
+    ]
+
+
+def findings(run: ScaffoldRun) -> dict[str, str]:
+    """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
+    found = {
+        "Preambles": " ".join(f'{name}: "{run.study.condition(name).preamble}"' for name in run.shift.contrast),
+        "Shift": _shift(run),
+        "Specificity": _specificity(run),
+        "Ranking": _ranking(run),
+        "Paraphrases": _paraphrases(run),
+        "Layer": _layer(run),
+    }
+    if run.located is not None:
+        found |= {
+            "Direction": _direction(run, run.located),
+            "Phrases": _phrases(run.located),
+            "Response curve": _curve(run.located),
+        }
+    return found
+
+
+def _shift(run: ScaffoldRun) -> str:
+    baseline, treated = run.shift.contrast
+    delta, log_odds = run.shift.delta, run.shift.log_odds["all"]
+    verdict = {
+        None: f"Against {baseline}, {treated} changes",
+        False: f"Against {baseline}, {treated} makes no clear difference to the log-odds. It changes",
+        True: f"Against {baseline}, {treated} moves the model {'towards' if log_odds.value > 0 else 'away from'} "
+        "the positive label. It changes",
+    }[log_odds.excludes_zero]
+    if log_odds.excludes_zero and run.rounding and log_odds.low <= run.rounding <= log_odds.high:
+        verdict = f"Against {baseline}, {treated} makes no difference beyond rounding error. It changes"
+    classes = " and ".join(f"{one:+.3f} in the {name} class" for name, one in delta.items() if name != "all")
+    return (
+        f"{verdict} P({run.study.answers.positive[0]}) by {delta['all']:+.3f}, or {log_odds:+.2f} in log-odds, "
+        f"over {log_odds.n} patients: {classes}."
+    )
+
+
+def _specificity(run: ScaffoldRun) -> str:
+    null = run.null
+    if not (len(null.null_shifts) and null.shift.n):
+        return "Too few held-out replies state a label to compare the shift with irrelevant preambles."
+    verdict = {
+        None: "There are too few patients, or preambles with an answer, to say whether the shift is specific",
+        False: "The shift is not shown to be specific to this preamble",
+        True: "The shift is specific to this preamble",
+    }[null.specific]
+    if null.confounded:
+        verdict = "The conditions differ in more than their preambles, so specificity is not tested. For scale"
+    rank = "" if null.specific is None else f" (p = {null.p_value:.2f})"
+    sides = f", {null.same_way} of them in its direction" if null.as_large else ""
+    return (
+        f"{verdict}: {null.headline()}{rank}{sides}. On held-out patients their shifts run from "
+        f"{null.null_shifts.min():+.2f} to {null.null_shifts.max():+.2f} in log-odds, and its own is {null.shift:+.2f}."
+    )
+
+
+def _ranking(run: ScaffoldRun) -> str:
+    if not run.shift.auroc:
+        return "Only one class has answers under both conditions, so there is no ranking to compare."
+    (before, after, gain), (f1_before, f1_after, f1_gain) = run.shift.auroc, run.shift.f1
+    if gain.excludes_zero is None:
+        verdict = f"There is no verdict on ranking with fewer than {MIN_UNITS // 2} patients in a class"
+    elif gain.excludes_zero:
+        verdict = f"The ranking of patients gets {'better' if gain.value > 0 else 'worse'}"
+    elif run.shift.log_odds["all"].excludes_zero:
+        verdict = "The shift moves the threshold, with no evidence that it improves the ranking of patients"
+    else:
+        verdict = "There is no evidence that the ranking of patients changes"
+    return (
+        f"{verdict}: AUROC goes from {before:.2f} to {after:.2f}, a change of {gain:+.3f}. The positive class's F1 "
+        f"goes from {f1_before:.2f} to {f1_after:.2f}, a change of {f1_gain:+.2f}, at a prevalence of "
+        f"{run.shift.prevalence:.1%} in the sample ({run.study.cohort.prevalence:.1%} in the cohort)."
+    )
+
+
+def _paraphrases(run: ScaffoldRun) -> str:
+    result = run.paraphrases
+    own, *others = result.shifts
+    if not others:
+        return "No paraphrase was tested. Add some under [[paraphrases]] in the study file."
+    if result.holds is None:
+        verdict = "There is no clear shift to confirm" if own.excludes_zero is False else _TOO_FEW.capitalize()
+    elif result.holds:
+        verdict = "The shift keeps its sign under every paraphrase of the prompt"
+    else:
+        verdict = f"The shift depends on wording, and holds under {result.agreeing} of {len(others)} paraphrases"
+    shifts = ", ".join(f"{one:+.2f}" for one in others)
+    fixed = (
+        "" if result.rewords_preamble else " They reword only the text around the preambles, which stay as they are."
+    )
+    return f"{verdict}: in log-odds, the paraphrases give {shifts}, and the study's own wording {own:+.2f}.{fixed}"
+
+
+def _layer(run: ScaffoldRun) -> str:
+    lens, named = run.lens, run.settings.layer
+    if lens.layer is None:
+        crossed = lens.rule != "threshold" or lens.final.excludes_zero is False
+        cause = (
+            f"the fitting patients' final shift is {lens.final:+.2f}" if crossed else "no layer crosses the threshold"
+        )
+        found = f"There is no effect to locate: {cause}."
+    elif lens.final.excludes_zero is None:
+        found = f"The lens points to l* = {lens.layer} of {run.captured.n_layers}, but {_TOO_FEW}."
+    else:
+        found = (
+            f"The lens gives l* = {lens.layer} of {run.captured.n_layers}, which wins in "
+            f"{lens.table['wins'][lens.layer]:.0%} of resamples of the {lens.final.n} fitting patients."
+        )
+    if named is not None:
+        return f"{found} Layer {named} is used, as asked."
+    return found + (" To get a direction all the same, name a layer with --layer." if lens.layer is None else "")
+
+
+def _direction(run: ScaffoldRun, located: Located) -> str:
+    direction, cos = located.direction, run.null.to_frame()["cos"]
+    return (
+        f"At layer {direction.layer}, d has norm {direction.norm:.3g} and split-half reliability "
+        f"{direction.reliability.value:.2f}. Its cosine to the label contrast vector is {direction.cos_label:+.2f}. "
+        f"On held-out patients {direction.contrast[1]} has cosine {cos.iloc[0]:+.2f} to it, and the irrelevant "
+        f"preambles {cos.iloc[1:].min():+.2f} to {cos.iloc[1:].max():+.2f}."
+    )
+
+
+def _phrases(located: Located) -> str:
+    table, null = located.probe.to_frame(), located.probe.null_frame()["cos"].dropna()
+    above = table[table["cos_vs_null"] == "above"]
+    top = table.nlargest(1, "cos").iloc[0]
+    name = f"“{top['phrase']}”" if top["phrase"] else "the empty preamble"
+    return (
+        f"{len(above)} of {len(table)} phrases lie closer to d than all {len(null)} irrelevant ones put in the same "
+        f"place (cosines {null.min():+.2f} to {null.max():+.2f}); chance alone gives about "
+        f"{len(table) / (len(null) + 1):.1f}. The closest is {name}, with cosine {top['cos']:+.2f} and a "
+        f"shift of {top['delta']:+.3f} in probability."
+    )
+
+
+def _curve(located: Located) -> str:
+    curve, line = located.curve, located.projection
+    bound = " The fit ran to its bounds, so a and b cannot be interpreted." if curve.at_bound else ""
+    return (
+        f"The fit gives {curve.headline()}.{bound} It implies a baseline probability of "
+        f"{curve.estimates['implied_baseline']:.2f}, where {located.probe.baseline:.2f} was measured. Leaving one "
+        f"phrase out, its mean squared error is {curve.loo_mse:.2g}, against {line.loo_mse:.2g} for a line on the "
+        f"projection (slope {line.slope:.3g})."
+    )
+
+
+def sections(run: ScaffoldRun) -> Iterator[Section]:
+    yield Section(
+        "Shift per condition",
+        "Each point is a patient. Label mass is the probability that the model puts on the two labels together.",
+        [run.captured.plot],
+        [run.captured.means(), run.shift.to_frame()],
+        is_open=True,
+    )
+    yield Section(
+        "Against irrelevant preambles",
+        "Almost any change of wording shifts all patients alike. The shift is called specific only if it is larger, "
+        "in either direction, than those of irrelevant preambles of the same length. Held-out patients.",
+        [run.null.plot],
+        [run.null.to_frame().drop(columns="projection")],
+    )
+    yield Section(
+        "Paraphrases",
+        "The same contrast with the prompt reworded. Held-out patients.",
+        [run.paraphrases.plot],
+        [run.paraphrases.to_frame()],
+    )
+    yield Section(
+        "Lens sweep",
+        "Each layer is read through the model's final norm and head. l* is where the shift is about to set in. "
+        "A direction close to the label contrast may be no more than the answer itself. Fitting patients; "
+        "the band for reliability is over random splits.",
+        [run.lens.plot, run.lens.plot_direction],
+        [run.lens.to_frame()],
+    )
+    if run.located is not None:
+        probe = run.located.probe
+        phrases = numbered(probe.to_frame().drop(columns=["projection", "n"]))
+        yield Section(
+            "Phrases and the response curve",
+            f"Each phrase {'follows' if run.settings.append else 'replaces'} the baseline's preamble. "
+            "Numbers refer to the table. Held-out patients.",
+            [partial(probe.plot, curve=run.located.curve)],
+            [phrases],
+            is_open=True,
+        )
+
+
+def summarise(run: ScaffoldRun) -> dict[str, Any]:
+    """Aggregates only."""
+    located = run.located
+    settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
+    metrics = ("baseline", "treated", "gain")
+    return {
+        "layer": located.direction.layer if located else None,
+        "lens_layer": run.lens.layer,
+        "prompts_computed": run.prompts_computed,
+        "prompts_cached": run.prompts_cached,
+        "cautions": cautions(run),
+        "findings": findings(run),
+        "delta": run.shift.delta,
+        "shift": run.shift.log_odds,
+        "rounding_error": run.rounding,
+        "auroc": dict(zip(metrics, run.shift.auroc, strict=False)),
+        "f1": dict(zip(metrics, run.shift.f1, strict=False)),
+        "specific": run.null.specific,
+        "null_p_value": run.null.p_value,
+        "holds_under_paraphrase": run.paraphrases.holds,
+        "curve": located and {**located.curve.estimates, "mse": located.curve.mse, "loo_mse": located.curve.loo_mse},
+        "projection": located and located.projection,
+        "model": run.model,
+        **provenance(run.study, run.settings.limit, run.shift.contrast, settings),
+    }
+
+
+SCAFFOLD = Layout(
+    "scaffold",
+    private=("scores.csv", "direction.safetensors", "scans_used.csv"),
+    aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
+    single=("direction.safetensors",),
+)
+
+
+def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
+    """Write the tables, the direction, `report.html` and `summary.json`, and return the summary."""
+    summary = SCAFFOLD.summary(summarise(run))
+    files = {"report.html": render_page("Scaffold effect", summary, sections(run)).encode()}
+    tables = {
+        "scores.csv": run.captured.to_frame(),
+        "lens.csv": run.lens.to_frame(),
+        "null.csv": run.null.to_frame(),
+        "paraphrases.csv": run.paraphrases.to_frame(),
+        **scan_table(run.study, run.settings.limit),
+    }
+    if run.located is not None:
+        tables |= {"phrases.csv": run.located.probe.to_frame(), "phrases_null.csv": run.located.probe.null_frame()}
+        files["direction.safetensors"] = run.located.direction.to_bytes()
+    SCAFFOLD.write(Path(out).expanduser(), files | tables, summary, inputs_of(run.study, run.settings))
+    return summary
+
+
+def inputs_of(study: Study, settings: Settings) -> list[Path]:
+    phrases = [Path(settings.phrases).expanduser()] if isinstance(settings.phrases, str | Path) else []
+    return [*study.sources, *phrases]

@@ -1,0 +1,1 @@
+"""Is a direction causal? Edits of held-out units, their controls, and patching."""

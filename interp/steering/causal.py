@@ -1,0 +1,193 @@
+"""Is the direction sufficient for the effect, is it necessary, and would another direction do as well?"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from interp.model.model import Model
+from interp.prompts.paired import sample_patients
+from interp.prompts.phrases import null_preambles
+from interp.result import Result
+from interp.runner.runner import Runner
+from interp.scaffold.capture import Captured, capture
+from interp.scaffold.direction import Direction
+from interp.scaffold.effects import answering, held_out, read_conditions
+from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, share_estimates
+from interp.stats.vectors import AXES, along, cosine
+from interp.steering.plots import plot_controls
+from interp.steering.strengths import adopt
+from interp.steering.sweep import Swept, refuse_open_edits, sweep_patients
+from interp.study.study import Study
+
+OWN, RANDOM, IRRELEVANT, LABEL, WITHOUT_LABEL, ESTIMATOR = (
+    "direction",
+    "random",
+    "irrelevant",
+    "label contrast",
+    "without label contrast",
+    "estimator",
+)
+_RANDOM = 24
+# What is left of a vector below this share of its norm is rounding error, and has no direction.
+_NOTHING = 1e-5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Control:
+    kind: str
+    name: str
+    vector: np.ndarray
+
+
+def control_directions(runner: Runner, study: Study, direction: Direction, captured: Captured) -> list[Control]:
+    """d itself, and then its controls. `captured` has the direction's contrast. A control that is zero is left out."""
+    d, label = direction.vector.astype(np.float64), captured.label_contrast.astype(np.float64)
+    _, rows, fitting = captured.pair(direction.contrast, fitting=True)
+    baseline, treated = (captured.hidden[row, fitting, direction.layer].astype(np.float64) for row in rows)
+    shift = (captured.log_odds[rows[1], fitting] - captured.log_odds[rows[0], fitting]).mean()
+    estimates = {"mean": (treated - baseline).mean(axis=0)}
+    estimates |= {name: along(axis, baseline, treated) for name, axis in AXES.items()}
+    random = np.random.default_rng(study.split.seed).standard_normal((_RANDOM, len(d)))
+    irrelevant = _irrelevant(runner, study, direction, study.patients(captured.origin.limit))
+
+    norm = np.linalg.norm(d)
+    found = [
+        Control(OWN, "d", d),
+        *(Control(ESTIMATOR, name, vector) for name, vector in estimates.items() if name != direction.method),
+        # Turned to push the way that the effect does, which makes it the stronger rival.
+        Control(LABEL, LABEL, label * norm * (-1 if shift < 0 else 1)),
+        Control(WITHOUT_LABEL, f"d {WITHOUT_LABEL}", d - (d @ label) * label),
+        *(Control(IRRELEVANT, text, vector) for text, vector in irrelevant.items()),
+        *(Control(RANDOM, f"random {number}", norm * vector) for number, vector in enumerate(random, 1)),
+    ]
+    sized = ((one, np.linalg.norm(one.vector)) for one in found)
+    return [replace(one, vector=one.vector * (norm / size)) for one, size in sized if size > _NOTHING * norm]
+
+
+def _irrelevant(runner: Runner, study: Study, direction: Direction, sample: pd.DataFrame) -> dict[str, np.ndarray]:
+    """The mean difference that each of the null's preambles makes, on up to 20 fitting patients."""
+    patients = sample_patients(sample[sample["fitting"]], study.split.seed, 1.0, MIN_UNITS)
+    baseline, treated = map(study.condition, direction.contrast)
+    texts = null_preambles(baseline.preamble, treated.preamble)
+    conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]
+    with runner.job(len(conditions) * len(patients), "Control directions"):
+        states = read_conditions(runner, study, patients, conditions, layers=[direction.layer]).hidden[:, :, 0]
+    # Where the model's reasoning does not end, there is no state.
+    return dict(zip(texts, np.nanmean(states[1:].astype(np.float64) - states[0], axis=1), strict=True))
+
+
+ADD, SUBTRACT, CLAMP = "add", "subtract", "clamp"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class CausalTest(Result):
+    """d and each control, added under the `baseline` condition; subtracted, and clamped, under the `treated` one.
+
+    `target` is the baseline's mean coordinate along d, over the fitting patients. `cos_label` is d's cosine to the
+    label contrast vector, before that is turned the effect's way as a control.
+    """
+
+    direction: Direction
+    baseline: Swept
+    treated: Swept
+    target: float
+    cos_label: float
+
+    @cached_property
+    def effect(self) -> Estimate:
+        """The unedited shift in log-odds, of which everything else is a share."""
+        return mean_estimates(self._effects[None], self.baseline.seed)[0]
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the effect is clear enough of zero to have shares."""
+        return not np.isnan(self.sufficiency.value)
+
+    @property
+    def sufficiency(self) -> Estimate:
+        """The share of the effect that adding d to the baseline reproduces."""
+        return self.estimate(ADD)
+
+    @property
+    def necessity(self) -> Estimate:
+        """The share that clamping the treated condition's coordinate along d removes."""
+        return self.estimate(CLAMP)
+
+    def rows(self, edit: str, kind: str = OWN) -> pd.DataFrame:
+        return self._table[(self._table["edit"] == edit) & (self._table["control"] == kind)]
+
+    def estimate(self, edit: str, measure: str = "share", kind: str = OWN) -> Estimate:
+        """A measure of the first direction of a kind."""
+        row = self.rows(edit, kind).iloc[0]
+        return Estimate.from_row(row, measure)
+
+    def to_frame(self) -> pd.DataFrame:
+        """Per direction and edit. `share` is of the effect: reproduced by `add`, removed by `subtract` and `clamp`."""
+        return self._table.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        return plot_controls(self._table, ax)
+
+    def headline(self) -> str:
+        if not self.has_effect:
+            return f"no clear effect to explain: the shift is {self.effect:+.2f} in log-odds"
+        return f"adding d reproduces {self.sufficiency:.0%} of the effect, and clamping it removes {self.necessity:.0%}"
+
+    @property
+    def _effects(self) -> np.ndarray:
+        return self.treated.log_odds[0] - self.baseline.log_odds[0]
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        table = pd.concat([self.baseline.means(), self.treated.means()], ignore_index=True)
+        moved = np.concatenate([self.baseline.shift, -self.treated.shift])
+        shares = columns("share", share_estimates(moved, self._effects, self.baseline.seed))
+        first = [*self.baseline.edits, *shares]
+        return table.assign(**shares)[first + [name for name in table if name not in first]]
+
+
+def causal_test(
+    model: Model | Runner,
+    study: Study,
+    direction: Direction,
+    *,
+    transfer: bool = False,
+    store: str | Path | None = None,
+    limit: int | None = None,
+) -> CausalTest:
+    """Edit held-out patients at the direction's layer and the answer position. Controls are fitted on the others."""
+    runner, limit = Runner.of(model, store), direction.limit(limit)
+    study = study.for_conditions(direction.contrast, runner.store)
+    model, layer, patients = runner.model, direction.layer, held_out(study, limit, direction)
+    refuse_open_edits(model)
+    with runner.unchanging():
+        direction = adopt(runner, direction, transfer)
+        patients = answering(runner, study, patients, direction.contrast)
+        captured = capture(runner, study, direction.contrast, limit=limit)
+        controls = control_directions(runner, study, direction, captured)
+        mean = captured.hidden[0, captured.pair(None, fitting=True)[2], layer].mean(axis=0, dtype=np.float64)
+        targets = [float(mean @ one.vector / np.linalg.norm(one.vector)) for one in controls]
+        edits = {
+            ADD: [model.steer(one.vector, 1.0, layers=layer) for one in controls],
+            SUBTRACT: [model.steer(one.vector, -1.0, layers=layer) for one in controls],
+            CLAMP: [model.clamp(one.vector, to=to, layers=layer) for one, to in zip(controls, targets, strict=True)],
+        }
+
+        def sweep(condition: str, *kinds: str) -> Swept:
+            rows = [
+                (one.kind, one.name, edit, condition, cosine(one.vector, controls[0].vector))
+                for edit in kinds
+                for one in controls
+            ]
+            names = pd.DataFrame(rows, columns=["control", "name", "edit", "condition", "cos"])
+            return sweep_patients(runner, study, patients, condition, [e for kind in kinds for e in edits[kind]], names)
+
+        with runner.job(2 * len(patients), "Controls"):
+            baseline, treated = sweep(direction.contrast[0], ADD), sweep(direction.contrast[1], SUBTRACT, CLAMP)
+    return CausalTest(
+        direction, baseline, treated, targets[0], float(cosine(direction.vector, captured.label_contrast))
+    )

@@ -1,0 +1,279 @@
+"""The findings and files of `interp steer`."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from interp.io.results import table_lines
+from interp.reporting.exhibits import Section, render_page
+from interp.reporting.layout import Layout
+from interp.result import LOW_MASS
+from interp.stats.bootstrap import MIN_UNITS, Estimate
+from interp.steering.causal import ADD, CLAMP, IRRELEVANT, LABEL, RANDOM, SUBTRACT, WITHOUT_LABEL, CausalTest
+from interp.steering.patching import Localisation
+from interp.steering.run import SteerRun
+from interp.study.provenance import mass_caution, provenance, rounding_caution, scan_table, study_cautions
+
+# How far the last layer's share may lie from 1 before the patches' numbers are in doubt.
+_CHECK = 0.05
+
+
+def cautions(run: SteerRun) -> list[str]:
+    """What a reader must know before trusting any number."""
+    notes, origin, test, located = (
+        study_cautions(run.study, run.direction.limit(run.settings.limit)),
+        run.direction.origin,
+        run.test,
+        run.localisation,
+    )
+    for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
+        notes += mass_caution(swept.condition, swept.label_mass[0].mean())
+    for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
+        if low := int((table["label_mass"] < LOW_MASS).sum()):
+            notes.append(
+                f"In {low} of {len(table)} {name} the labels hold under half of the probability, so those shifts "
+                "compare two unlikely tokens."
+            )
+    if run.transferred:
+        notes.append(f"The direction is transferred: it is from other weights, dtype or thinking ({origin.model}).")
+    if run.direction.fitted == frozenset():
+        notes.append("The study's patients are declared to be other people than the direction was fitted on.")
+    if origin.generate is not None:
+        notes.append("The direction was fitted on free replies. Here the reply's opening is forced.")
+    if origin.edits:
+        notes.append(f"The direction was fitted under edits that are not in force here: {origin.edits}.")
+    if (fewest := min(test.effect.n, located.effect.n if located else MIN_UNITS)) < MIN_UNITS:
+        notes.append(
+            f"An estimate from fewer than {MIN_UNITS} patients has no interval, and supports no verdict. Some here "
+            f"rest on {fewest}."
+        )
+    if located is not None and abs(located.check - 1) > _CHECK:
+        notes.append(
+            f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all. The "
+            "patches' shares carry numerical error of that size."
+        )
+    return notes + rounding_caution(run.model["dtype"])
+
+
+def findings(run: SteerRun) -> dict[str, str]:
+    """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
+    test, (baseline, treated) = run.test, run.direction.contrast
+    effect = (
+        f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} on {test.effect.n} held-out patients."
+    )
+    if not test.has_effect:
+        found = {"Effect": f"{effect} That is no clear effect, so no share of it is given, and no layer."}
+    else:
+        found = {
+            "Effect": effect,
+            "Sufficiency": f"Adding d to {baseline} at layer {run.direction.layer} reproduces "
+            f"{test.sufficiency:.0%} of the effect.",
+            "Necessity": f"Clamping {treated}'s coordinate along d to {baseline}'s mean removes {test.necessity:.0%} "
+            f"of the effect. Subtracting d removes {test.estimate(SUBTRACT):.0%}.",
+            "Controls": f"{_crowd(test, RANDOM, 'random directions')} "
+            f"{_crowd(test, IRRELEVANT, 'directions of irrelevant preambles')}",
+            "Label contrast": _label(test),
+        }
+    found |= {"Dose": _dose(run), "Cost": _cost(test)}
+    if run.localisation is not None:
+        found["Causal layer"] = _layer(run, run.localisation)
+        if run.localisation.layer is not None and len(run.localisation.rows("head")):
+            found["Parts"] = _parts(run.localisation)
+    return found
+
+
+def _crowd(test: CausalTest, kind: str, name: str) -> str:
+    if test.rows(ADD, kind).empty:
+        return f"There are no {name}: they change nothing at this layer."
+
+    def reach(edit: str) -> str:
+        shares = test.rows(edit, kind)["share"]
+        as_large = int((shares.abs() >= abs(test.estimate(edit).value)).sum())
+        return f"{shares.min():.0%} to {shares.max():.0%} ({as_large} as much as d, in either direction)"
+
+    return (
+        f"When added, {len(test.rows(ADD, kind))} {name} reproduce {reach(ADD)}. When subtracted they remove "
+        f"{reach(SUBTRACT)}, and when clamped {reach(CLAMP)}."
+    )
+
+
+def _label(test: CausalTest) -> str:
+    label = (
+        f"d's cosine to the label contrast vector is {test.cos_label:+.2f}. Turned the effect's way and given d's "
+        f"norm, that vector reproduces {test.estimate(ADD, kind=LABEL):.0%} of the effect."
+    )
+    if test.rows(ADD, WITHOUT_LABEL).empty:
+        return f"{label} Without it, nothing is left of d."
+    return (
+        f"{label} With that component removed and its norm restored, d reproduces "
+        f"{test.estimate(ADD, kind=WITHOUT_LABEL):.0%}, and its clamp removes "
+        f"{test.estimate(CLAMP, kind=WITHOUT_LABEL):.0%}."
+    )
+
+
+def _dose(run: SteerRun) -> str:
+    dose = run.steering.dose().to_dict("records")
+    ends = [dose[0], dose[-1]] if len(dose) > 1 else dose
+    points = (
+        f"strength {row['strength']:+g} shifts the log-odds by "
+        f"{Estimate.from_row(row, 'shift'):+.2f}, where the probe's fit "
+        f"predicts {row['predicted']:+.2f}"
+        for row in ends
+    )
+    return f"Under {run.steering.swept.condition} at layer {run.direction.layer}, {'; '.join(points)}."
+
+
+def _cost(test: CausalTest) -> str:
+    ranking = test.estimate(CLAMP, "auroc_change")
+    verdict = "There are too few patients for a verdict on ranking"
+    if test.effect.n >= MIN_UNITS and ranking.excludes_zero is not None:
+        verdict = "There is no evidence that the clamp changes the ranking of patients"
+        if ranking.excludes_zero:
+            verdict = f"The clamp makes the ranking of patients {'better' if ranking.value > 0 else 'worse'}"
+    return (
+        f"{verdict}: under {test.treated.condition} it changes AUROC by {ranking:+.3f} and the label mass by "
+        f"{test.estimate(CLAMP, 'label_mass_change'):+.3f}. The next token's KL is {test.estimate(CLAMP, 'kl'):.3f} "
+        "nats, which includes the intended change of answer."
+    )
+
+
+def _layer(run: SteerRun, located: Localisation) -> str:
+    lens = "the lens finds no l*" if run.lens.layer is None else f"the lens gives l* = {run.lens.layer}"
+    if located.layer is None:
+        return f"There is no effect to locate: the shift is {located.effect:+.2f} on these patients, and {lens}."
+    last, record = run.model["layers"], located.rows(at="record").set_index("layer")["share"]
+    if located.layer == last:
+        found = f"No layer before the last, {last}, restores half of the effect at the answer position"
+    else:
+        share = located.rows().set_index("layer")["share"][located.layer]
+        wins = "" if math.isnan(located.wins) else f", and is the earliest in {located.wins:.0%} of resamples"
+        found = (
+            f"Layer {located.layer} of {last} is the earliest that restores half of the effect at the answer position "
+            f"(it restores {share:.0%}{wins})"
+        )
+    spread = ""
+    if len(record):
+        spread = (
+            f" Over the record's span, the shares run from {record.min():.0%} at layer {record.idxmin()} to "
+            f"{record.max():.0%} at layer {record.idxmax()}."
+        )
+    return f"{found}; {lens}.{spread} As a check, the last layer restores {located.check:.1%}."
+
+
+def _parts(located: Localisation) -> str:
+    def best(part: str, count: int) -> str:
+        rows = located.rows(part).nlargest(count, "share").to_dict("records")
+        heads = [f" head {row['head']}" if part == "head" else "" for row in rows]
+        named = (f"layer {row['layer']}{head} ({row['share']:.0%})" for row, head in zip(rows, heads, strict=True))
+        return ", ".join(named) or "none"
+
+    return (
+        f"At the answer position, the attention output that restores most is that of {best('attention', 1)}, and the "
+        f"MLP output that of {best('mlp', 1)}. The leading heads are {best('head', 3)}."
+    )
+
+
+_HEADS = 20
+
+
+def sections(run: SteerRun) -> Iterator[Section]:
+    baseline, treated = run.direction.contrast
+    yield Section(
+        "Sufficiency, necessity and controls",
+        f"Each direction has d's norm. At layer {run.direction.layer} and the answer position it is added to "
+        f"{baseline}, subtracted from {treated}, or {treated}'s coordinate along it is clamped to {baseline}'s mean. "
+        "A share of 1 is the whole effect. A clamp moves the stream less, the less the conditions differ along that "
+        "direction. KL is of the next token, in nats. Held-out patients.",
+        [run.test.plot],
+        [_brief(run.test.to_frame(), "condition", "p_positive", "auroc", "label_mass")],
+    )
+    yield Section(
+        "Dose and layer",
+        f"Strength times d, added at the answer position under {run.steering.swept.condition}. In the map the same "
+        "vector is added at each layer in turn, though the stream's own size varies by layer. Held-out patients.",
+        [run.steering.plot_dose, run.steering.plot],
+        [_brief(run.steering.dose(), "layer", "auroc")],
+    )
+    if (located := run.localisation) is None:
+        return
+    yield Section(
+        "Patching by layer",
+        f"One layer's activations under {baseline} are replaced by the same patient's under {treated}. At the last "
+        "layer that restores everything by construction: it is a check, and no finding.",
+        [partial(located.plot, lens_layer=run.lens.layer)],
+        [_brief(located.rows(at=at), "head", "part") for at in ("answer", "record") if len(located.rows(at=at))],
+    )
+    heads = located.rows("head")
+    yield Section(
+        "Patching by part and by head",
+        "The output of one block's attention, MLP or head, at the answer position. Each is numbered by the layer that "
+        "it writes. Parts act on each other, so their shares need not add up to 1. The last table has the heads with "
+        "the largest shifts.",
+        [located.plot_parts, *([located.plot_heads] if len(heads) else [])],
+        [
+            *(_brief(located.rows(part), "at", "head", "role") for part in ("attention", "mlp")),
+            _brief(heads.loc[heads["shift"].abs().nlargest(_HEADS).index], "at", "part", "role"),
+        ],
+    )
+
+
+def _brief(table: pd.DataFrame, *dropped: str) -> pd.DataFrame:
+    return table.drop(columns=["n", *dropped])
+
+
+STEER = Layout(
+    "steer",
+    private=("steering.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
+)
+
+
+def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
+    """Write the tables, the sample generations, `report.html` and `summary.json`, and return the summary."""
+    summary = _summarise(run)
+    files = {"report.html": render_page("Steering", summary, sections(run)).encode()}
+    tables = {
+        "steering.csv": run.steering.to_frame(),
+        "map.csv": run.steering.means(),
+        "dose.csv": run.steering.dose(),
+        "controls.csv": run.test.to_frame(),
+        **scan_table(run.study, run.direction.limit(run.settings.limit)),
+    }
+    if run.localisation is not None:
+        tables["patching.csv"] = run.localisation.to_frame()
+    if run.generations is not None:
+        files["generations.jsonl"] = b"".join(table_lines(run.generations))
+    STEER.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
+    return summary
+
+
+def _summarise(run: SteerRun) -> dict[str, Any]:
+    """Aggregates only."""
+    direction, located, condition = run.direction, run.localisation, run.steering.swept.condition
+    limit = direction.limit(run.settings.limit)
+    about = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
+    settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": about}
+    settings |= {"layers": run.steering.layers, "strengths": run.steering.dose()["strength"].tolist()}
+    return STEER.summary(
+        {
+            "layer": direction.layer,
+            "lens_layer": run.lens.layer,
+            "causal_layer": located and located.layer,
+            "prompts_computed": run.prompts_computed,
+            "prompts_cached": run.prompts_cached,
+            "cautions": cautions(run),
+            "findings": findings(run),
+            "effect": run.test.effect,
+            "sufficiency": run.test.sufficiency,
+            "necessity": run.test.necessity,
+            "baseline_coordinate": run.test.target,
+            "slope": run.steering.slope,
+            "last_layer_check": located and located.check,
+            "model": run.model,
+            **provenance(run.study, limit, [*direction.contrast, condition], settings),
+        }
+    )
