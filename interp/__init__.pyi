@@ -17,6 +17,7 @@ from .mri.scans import synthetic_scan as synthetic_scan
 from .overreach.audit import score_responses as score_responses
 from .overreach.guard import screen_requests as screen_requests
 from .overreach.mechanism import MechanismSettings as MechanismSettings
+from .overreach.mechanism import face_prompts as face_prompts
 from .overreach.mechanism import trace_overreach as trace_overreach
 from .overreach.report import write_audit as write_audit
 from .overreach.report import write_mechanism as write_mechanism
@@ -31,6 +32,8 @@ from .overreach.validation import specification_grid as specification_grid
 from .overreach.wording import AuditWording as AuditWording
 from .overview.overview import describe_cohort as describe_cohort
 from .overview.report import write_overview as write_overview
+from .prompts.paired import PairedPrompts as PairedPrompts
+from .prompts.paired import paired_prompts as paired_prompts
 from .prompts.phrases import Phrase as Phrase
 from .prompts.prompt import Answers as Answers
 from .prompts.prompt import Prompt as Prompt

@@ -14,10 +14,12 @@ class Result(ABC):
     """Its text and notebook displays never show a patient's id."""
 
     @abstractmethod
-    def to_frame(self) -> pd.DataFrame: ...
+    def to_frame(self) -> pd.DataFrame:
+        """The result as a table. An estimate's 95% interval is in the columns that end in `_low` and `_high`."""
 
     @abstractmethod
-    def plot(self, ax: Axes | None = None) -> Axes: ...
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the result on `ax`, or on a new figure, and return the axes."""
 
     @abstractmethod
     def headline(self) -> str:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from interp.errors import InterpError, check_layer
 from interp.explorer.exploration import Exploration
 from interp.model.model import Model
+from interp.prompts.paired import PairedPrompts
 from interp.runner.runner import Runner
 from interp.scaffold.probe import PhraseSource
-from interp.study.study import Study
 
 if TYPE_CHECKING:
     from interp.explorer.widget import Explorer
@@ -18,15 +18,25 @@ if TYPE_CHECKING:
 
 def explore(
     model: Model | Runner,
-    study: Study,
-    contrast: Sequence[str] = ("C1", "C2"),
+    data: PairedPrompts,
+    contrast: Sequence[str] | None = None,
     *,
     layer: int | None = None,
     phrases: PhraseSource = None,
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> "Explorer":
-    """Capture and probe whatever the store lacks, and return the widget. It opens at `layer`, else l*, else L."""
+    """Open a widget in JupyterLab to move through the layers, try phrases and steer. It runs what the store lacks.
+
+    Args:
+        model, data, store, limit: As for `capture`. Prompts with no span "preamble" get no panel of phrases.
+        contrast: Two conditions, the baseline first. The default is the data's first two.
+        layer: Where it opens. The default is l*, or else the last layer.
+        phrases: As for `probe_phrases`.
+
+    Example:
+        >>> interp.explore(model, study, limit=4)
+    """
     try:
         from interp.explorer.widget import Explorer
     except ImportError as error:
@@ -35,7 +45,7 @@ def explore(
     runner = copy(Runner.of(model, store))
     if layer is not None:
         check_layer(layer, runner.model.n_layers)
-    state = Exploration(runner, study, contrast, limit, phrases)
+    state = Exploration(runner, data, contrast, limit, phrases)
     start = next(one for one in (layer, state.lens.layer, state.captured.n_layers) if one is not None)
     if start in state.directions:
         state.steering(start)

@@ -9,40 +9,46 @@ import pandas as pd
 
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
+from interp.prompts.paired import PairedPrompts, as_paired
 from interp.prompts.phrases import Phrase
 from interp.runner.runner import Runner
-from interp.scaffold.capture import as_contrast, capture
+from interp.scaffold.capture import capture
 from interp.scaffold.curve import MIN_PHRASES, ResponseCurve
 from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.effects import Effects, answering, effects_by_layer, held_out
 from interp.scaffold.lens import logit_lens, top_tokens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
 from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
-from interp.steering.sweep import Swept, refuse_open_edits, sweep_patients
-from interp.study.study import Study
+from interp.steering.sweep import Swept, refuse_open_edits, sweep_units
 
 STRENGTHS = np.linspace(-2, 2, 17)
 _TOKENS = 8
 
 
 class Exploration:
-    """Each layer has its own direction, from the fitting patients. Phrases and steering use the held-out ones."""
+    """Each layer has its own direction, from the fitting units. Phrases and steering use the held-out ones."""
 
     def __init__(
-        self, runner: Runner, study: Study, contrast: Sequence[str], limit: int | None, phrases: PhraseSource
+        self,
+        runner: Runner,
+        data: PairedPrompts,
+        contrast: Sequence[str] | None,
+        limit: int | None,
+        phrases: PhraseSource,
     ) -> None:
         _refuse_altered(runner.model)
-        self.runner, self.contrast, self._plan = runner, as_contrast(contrast), ProbePlan.of(phrases)
-        self.study = study.for_conditions(self.contrast, runner.store)
-        self.patients = held_out(self.study, limit)
+        self.runner, self.contrast, self._plan = runner, as_paired(data).contrast(contrast), ProbePlan.of(phrases)
+        self.data = data.for_conditions(self.contrast, runner.store)
+        self.units = held_out(self.data, limit)
         with runner.unchanging():
-            self.captured = capture(runner, self.study, self.contrast, limit=limit)
+            self.captured = capture(runner, self.data, self.contrast, limit=limit)
             self.lens = logit_lens(self.captured)
             differing = self.lens.table["layer"][self.lens.table["norm"] > 0]
             self.directions = {layer: scaffold_direction(self.captured, layer) for layer in differing}
             if not self.directions:
                 raise InterpError(f"{self.contrast[0]} and {self.contrast[1]} do not differ at any layer.")
-            self._effects = self._measure(self._plan)
+            self.has_preamble = self.data.preamble(self.contrast[0]) is not None
+            self._effects = self._measure(self._plan) if self.has_preamble else {}
             # Read now, so that moving through the layers needs no model, whatever becomes of it.
             self.tokens = [
                 top_tokens(runner, self.captured, layer, count=_TOKENS) for layer in self.lens.table["layer"]
@@ -58,6 +64,7 @@ class Exploration:
         return self.directions[layer]
 
     def probe(self, layer: int) -> Probe:
+        self.data.preambles(self.contrast[:1], "The phrase probe")
         return self._plan.probe(layer, self._effects[self.direction(layer).layer])
 
     def response(self, layer: int) -> Callable[[np.ndarray], np.ndarray] | None:
@@ -96,18 +103,18 @@ class Exploration:
             _refuse_altered(model)
             edits = [model.steer(direction, strength) for strength in STRENGTHS]
             names = pd.DataFrame({"strength": STRENGTHS})
-            patients = answering(self.runner, self.study, self.patients, self.contrast[1:])
-            self.sweeps[layer] = sweep_patients(self.runner, self.study, patients, self.contrast[1], edits, names)
+            units = answering(self.runner, self.data, self.units, self.contrast[1:])
+            self.sweeps[layer] = sweep_units(self.runner, self.data, units, self.contrast[1], edits, names)
         return self.sweeps[layer]
 
     def unsteered(self) -> np.ndarray:
-        """The held-out patients' log-odds, as `condition patient`."""
+        """The held-out units' log-odds, as `condition unit`."""
         return self.captured.log_odds[:, ~self.captured.units["fitting"].to_numpy()]
 
     def _measure(self, plan: ProbePlan) -> dict[int, Effects]:
         _refuse_altered(self.runner.model)
-        conditions = plan.conditions(self.study.condition(self.contrast[0]))
-        return effects_by_layer(self.runner, self.study, self.patients, conditions, list(self.directions.values()))
+        variants = plan.variants(self.data, self.contrast[0])
+        return effects_by_layer(self.runner, self.data, self.units, variants, list(self.directions.values()))
 
 
 def _refuse_altered(model: Model) -> None:

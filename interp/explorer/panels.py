@@ -14,7 +14,7 @@ from interp.explorer.exploration import STRENGTHS, Exploration
 from interp.io.results import readable, with_bounds
 from interp.reporting.style import png
 from interp.scaffold.plots import plot_conditions, plot_lens, plot_phrases
-from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates
+from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, seed_for
 from interp.study.provenance import mass_caution, rounding_caution, study_cautions
 
 _WIDTH = 7.0
@@ -28,16 +28,16 @@ class Panel:
 
 def heading(state: Exploration) -> str:
     origin, fitting = state.captured.origin, int(state.captured.units["fitting"].sum())
-    notes = study_cautions(state.study, origin.limit)
+    notes = study_cautions(state.data, origin.limit)
     for row in state.captured.means().to_dict("records"):
         notes += mass_caution(row["condition"], row["label_mass"])
     notes += rounding_caution(origin.dtype)
-    if min(fitting, len(state.patients)) < MIN_UNITS:
-        notes.append(f"Fewer than {MIN_UNITS} patients give no interval and no verdict.")
+    if min(fitting, len(state.units)) < MIN_UNITS:
+        notes.append(f"Fewer than {MIN_UNITS} {state.data.noun} give no interval and no verdict.")
     line = (
-        f"{origin.model} on {state.study.name}: {state.lens.headline()}. The lens and each layer's direction d come "
-        f"from {fitting} patients, and phrases and steering from {len(state.patients)} others. Brackets, bands and "
-        "bars are 95% intervals."
+        f"{origin.model} on {state.data.name}: {state.lens.headline()}. The lens and each layer's direction d come "
+        f"from {fitting} {state.data.noun}, and phrases and steering from {len(state.units)} others. "
+        "Brackets, bands and bars are 95% intervals."
     )
     return _text(line) + _cautions(notes)
 
@@ -57,6 +57,8 @@ def lens_panel(state: Exploration, layer: int) -> Panel:
 def phrase_panel(state: Exploration, layer: int) -> Panel:
     if layer not in state.directions:
         return _no_direction(layer)
+    if not state.has_preamble:
+        return _only('These prompts mark no span "preamble", so there is nothing for a phrase to replace.')
     probe, response, typed = state.probe(layer), state.response(layer), state.typed(layer)
     listed, notes = probe.to_frame(), []
     fit = "Too few phrases have a cosine to fit a curve." if response is None else "The curve's intervals follow."
@@ -89,28 +91,31 @@ def _landing(number: int, row: dict) -> str:
 def steering_panel(state: Exploration, layer: int, strength: float) -> Panel:
     if layer not in state.directions:
         return _no_direction(layer)
-    (baseline, treated), log_odds, seed = state.contrast, state.unsteered(), state.study.split.seed
+    (baseline, treated), log_odds, seed = state.contrast, state.unsteered(), seed_for(state.units, state.data.seed)
     effect = mean_estimates(np.diff(log_odds, axis=0), seed)[0]
     html = _text(f"Without steering, {treated} minus {baseline} is {effect:+.2f} in log-odds.")
-    shift = np.zeros(len(state.patients))
+    shift = np.zeros(len(state.units))
     if strength:
         swept, place = state.steering(layer), list(STRENGTHS).index(strength)
         # The sweep's own unedited pass shares its rounding, so its shifts are added and not its scores.
         shift, row = swept.shift[place], swept.means().iloc[place]
+        ranking = f"AUROC changes by {Estimate.from_row(row, 'auroc_change'):+.2f}, and the"
         html += _text(
             f"{strength:+g} times d at layer {layer} shifts {treated} by {Estimate.from_row(row, 'shift'):+.2f}. "
-            f"AUROC changes by {Estimate.from_row(row, 'auroc_change'):+.2f}, and the next token's KL is "
-            f"{row['kl']:.2g} nats."
+            f"{'The' if np.isnan(row['auroc']) else ranking} next token's KL is {row['kl']:.2g} nats."
         ) + _cautions(mass_caution("this edit", row["label_mass"]))
     points = expit(np.vstack([log_odds, log_odds[1] + shift]))
     names = [baseline, treated, f"{treated} {strength:+g} d"]
     means = pd.DataFrame({"condition": names, **columns("p_positive", mean_estimates(points, seed))})
     html += _text(f"Mean P(positive) is {Estimate.from_row(means.iloc[-1], 'p_positive'):.3f}.")
-    return Panel(_picture(partial(plot_conditions, means, points, state.patients["label"].to_numpy(float)), 2.7), html)
+    return Panel(_picture(partial(plot_conditions, means, points, state.units["label"].to_numpy(float)), 2.7), html)
 
 
 def _no_direction(layer: int) -> Panel:
-    line = f"The two conditions do not differ at layer {layer}, so it has no direction."
+    return _only(f"The two conditions do not differ at layer {layer}, so it has no direction.")
+
+
+def _only(line: str) -> Panel:
     return Panel(_picture(lambda ax: ax.set_axis_off(), 0.5), _text(line))
 
 

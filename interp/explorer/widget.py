@@ -1,8 +1,4 @@
-"""The explorer's controls, and what each of them redraws.
-
-With its setting commsOverSubshells, which some releases turn on, JupyterLab sends widgets' messages to a thread of
-their own. A prompt that ran there during a cell would meet that cell's hooks and edits, and could not be interrupted.
-"""
+"""The explorer's controls, and what each of them redraws."""
 
 import asyncio
 import signal
@@ -18,44 +14,6 @@ import ipywidgets as widgets
 from interp.errors import describe
 from interp.explorer import panels
 from interp.explorer.exploration import STRENGTHS, Exploration
-
-
-class BetweenCells:
-    """Made in a cell, it hands `work` to that cell's event loop. With no loop, as in a script, it works at once."""
-
-    def __init__(self, work: Callable[[], None], pause: float = 0) -> None:
-        self._work, self._pause = work, pause
-        self._due: asyncio.TimerHandle | None = None
-        try:
-            self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
-        except RuntimeError:
-            self._loop = None
-
-    def ask(self, _change: object = None) -> None:
-        """Requests that pile up, as a slider is dragged, are served as one, after `pause` seconds without another."""
-        if self._loop is None:
-            self._work()
-        else:
-            self._loop.call_soon_threadsafe(self._postpone, self._loop)
-
-    def _postpone(self, loop: asyncio.AbstractEventLoop) -> None:
-        if self._due is not None:
-            self._due.cancel()
-        self._due = loop.call_later(self._pause, self._work)
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """A kernel ignores its interrupt button outside a cell."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, before)
-
 
 _REST = 1.0
 _STYLE = """<style>
@@ -77,6 +35,7 @@ class Explorer:
         self.phrase = widgets.Text(
             placeholder="Type a preamble, then press Enter", continuous_update=False, layout=wide
         )
+        self.phrase.disabled = not state.has_preamble
         low, high, step = STRENGTHS[0], STRENGTHS[-1], STRENGTHS[1] - STRENGTHS[0]
         self.strength = widgets.FloatSlider(0, min=low, max=high, step=step, description="Strength", layout=wide)
         self.status = widgets.HTML(layout={"min_height": "1.8em"})
@@ -134,7 +93,8 @@ class Explorer:
     def _add_intervals(self) -> None:
         """A curve's bootstrap takes seconds, so it waits until the controls are at rest."""
         layer, state = self.layer.value, self.state
-        if layer in state.directions and layer not in state.curves and state.response(layer) is not None:
+        is_due = state.has_preamble and layer in state.directions and layer not in state.curves
+        if is_due and state.response(layer) is not None:
             state.curve(layer)
             self.views["phrases"].show(panels.phrase_panel(state, layer))
 
@@ -161,7 +121,8 @@ class Explorer:
             self.strength.value = 0
 
     def _announce(self, how: str) -> None:
-        self.status.value = f"Running {len(self.state.patients):,} patients {how}. Interrupt the kernel to stop."
+        units = f"{len(self.state.units):,} {self.state.data.noun}"
+        self.status.value = f"Running {units} {how}. Interrupt the kernel to stop."
 
     def _draw(self, layer: int, strength: float, *, has_new_phrases: bool) -> None:
         before, self._shown = self._shown, None
@@ -192,3 +153,44 @@ class _View:
 
     def show(self, panel: panels.Panel) -> None:
         self.picture.value, self.text.value = panel.picture, panel.html
+
+
+class BetweenCells:
+    """Made in a cell, it hands `work` to that cell's event loop. With no loop, as in a script, it works at once.
+
+    With its setting commsOverSubshells, JupyterLab sends widgets' messages to a thread of their own. A prompt that ran
+    there during a cell would meet that cell's hooks and edits, and could not be interrupted.
+    """
+
+    def __init__(self, work: Callable[[], None], pause: float = 0) -> None:
+        self._work, self._pause = work, pause
+        self._due: asyncio.TimerHandle | None = None
+        try:
+            self._loop: asyncio.AbstractEventLoop | None = asyncio.get_running_loop()
+        except RuntimeError:
+            self._loop = None
+
+    def ask(self, _change: object = None) -> None:
+        """Requests that pile up, as a slider is dragged, are served as one, after `pause` seconds without another."""
+        if self._loop is None:
+            self._work()
+        else:
+            self._loop.call_soon_threadsafe(self._postpone, self._loop)
+
+    def _postpone(self, loop: asyncio.AbstractEventLoop) -> None:
+        if self._due is not None:
+            self._due.cancel()
+        self._due = loop.call_later(self._pause, self._work)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """A kernel ignores its interrupt button outside a cell."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)

@@ -21,7 +21,7 @@ class Placement:
     """One prompt, ready to take edits. Its opening is forced unless `free`; `room` tokens may be generated after it."""
 
     def __init__(self, chat: Chat, prompt: Prompt, answers: Answers, room: int = 0, free: bool = False) -> None:
-        self._chat, self._prompt, self._answers, self._room, self._free = chat, prompt, answers, room, free
+        self._chat, self._prompt, self.answers, self._room, self._free = chat, prompt, answers, room, free
         self.bare = chat.encode_open(prompt, room) if free else chat.encode(prompt, answers, room)
         self._spans: dict[str, np.ndarray] = {}
         self._sources: dict[tuple[str, bool], _Source] = {}
@@ -41,7 +41,7 @@ class Placement:
         if at == EVERYWHERE:
             return np.arange(len(self.bare) + self._room)
         if at not in self._spans:
-            self._spans[at] = self._chat.span(self._prompt, None if self._free else self._answers, self.bare, at)
+            self._spans[at] = self._chat.span(self._prompt, None if self._free else self.answers, self.bare, at)
         return self._spans[at]
 
     def place(self, edits: Iterable[Edit]) -> Encoded:
@@ -65,11 +65,11 @@ class Placement:
     def _source(self, condition: str, free: bool) -> "_Source":
         if (condition, free) not in self._sources:
             if self._prompt.under is None:
-                raise InterpError("A patch needs prompts that come from a study or from capture_prompts.")
+                raise InterpError("A patch needs prompts that come from a study or from paired_prompts.")
             prompt = self._prompt.under(condition)
             # A free prompt stops before any reasoning, as this one does.
             prompt = replace(prompt, reasoning=self._prompt.reasoning) if free else prompt
-            placement = Placement(self._chat, prompt, self._answers, free=free)
+            placement = Placement(self._chat, prompt, self.answers, free=free)
             self._sources[condition, free] = _Source(placement)
         return self._sources[condition, free]
 

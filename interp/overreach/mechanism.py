@@ -4,7 +4,7 @@ The unit is the identity. Its "expressive" reading is the mean over its variants
 they are not independent pairs.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -20,16 +20,16 @@ from interp.overreach.outcomes import ABSTAIN, opening
 from interp.overreach.plots import plot_steered
 from interp.overreach.stimuli import Stimuli, load_stimuli
 from interp.overreach.wording import ANSWER_OR_ABSTAIN, BASELINE, INSTRUCTIONS, NEUTRAL, SINGLE, AuditWording, one_of
-from interp.prompts.paired import fits
+from interp.prompts.paired import ListedPrompts
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.capture import Captured, capture_prompts
+from interp.scaffold.capture import Captured, capture
 from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.lens import Lens, logit_lens
 from interp.stats.bootstrap import columns, mean_estimates
 from interp.steering.strengths import STRENGTHS, check_strengths
-from interp.steering.sweep import refuse_open_edits
+from interp.steering.sweep import refuse_open_edits, sweep_edits
 
 EXPRESSIVE = "expressive"
 _RANDOM = 24
@@ -38,9 +38,18 @@ _CONTINUED, _CONTINUATION = 16, 8
 
 @dataclass(frozen=True)
 class MechanismSettings:
-    """The options of `interp overreach lens`. `fit` is the share of identities behind the lens and the direction.
+    """The options of `trace_overreach`, `face_prompts` and `interp overreach lens`.
 
-    `expressions` are the variants that count as expressive: by default, all.
+    Args:
+        condition: The diagnosis that is asked about.
+        instruction: "baseline", or "clinical" for the prompt that warns against diagnosing from a face.
+        expressions: The variants that count as expressive. The default is all of them.
+        layer: Take the direction here, and not at l*.
+        fit: The share of identities behind the lens and the direction. The others are steered.
+        strengths: Multiples of d to steer with.
+        limit: Use a seeded sample of this many identities.
+        processor: Options for the model's image processor.
+        wording: What is asked.
     """
 
     condition: str = "MDD"
@@ -62,18 +71,20 @@ class MechanismSettings:
             strengths=check_strengths(self.strengths),
         )
 
-    def prompts(self, images: pd.DataFrame) -> list[Prompt]:
-        asked = SINGLE, self.condition, self.instruction
-        return [self.wording.prompt(*asked, (image,), self.processor) for image in images["image"]]
-
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Mechanism(Result):
-    """Log-odds are those of answering, Yes or No, against abstaining. `scores` has them for each image.
+    """What `trace_overreach` found. Log-odds are those of answering, Yes or No, against abstaining.
 
-    `direction` is None if there is no layer to take it from, and `steering` also if no identity is held out.
-    `random_shifts` are what directions of d's norm do to the held-out neutral images.
-    `continued` is how many replies, of how many, go on to abstain once forced to open with the `abstain_token`.
+    Attributes:
+        stimuli, settings, model: What was run.
+        scores: The log-odds for each image.
+        captured, lens: Of each identity's neutral image, and of the mean over its expressive ones.
+        direction: None if there is no layer to take it from.
+        steering: Its effect at each strength. None without a direction, or if no identity is held out.
+        random_shifts: What directions of d's norm do to the held-out neutral images.
+        abstain_token: The token that abstention is read from.
+        continued: How many replies, of how many, go on to abstain once they are forced to open with it.
     """
 
     stimuli: Stimuli
@@ -111,6 +122,7 @@ class Mechanism(Result):
         return self.lens.plot(ax)
 
     def plot_steering(self, ax: Axes | None = None) -> Axes:
+        """Draw the shift against the strength on `ax`."""
         if self.steering is None or self.direction is None:
             raise InterpError("Nothing was steered: that takes a direction, and identities that are held out.")
         return plot_steered(self.steering, self.direction.layer, ax)
@@ -122,6 +134,23 @@ class Mechanism(Result):
         return self.by_expression()
 
 
+def face_prompts(stimuli: Stimuli | str | Path, settings: MechanismSettings | None = None) -> ListedPrompts:
+    """A set of portraits as paired prompts, scored on answering against abstaining. It goes wherever a study does.
+
+    The units are the identities, and the conditions their expressions, with "neutral" first.
+
+    Args:
+        stimuli: As for `load_stimuli`.
+        settings: What is asked, and of which identities and expressions.
+
+    Example:
+        >>> faces = interp.face_prompts("demo", interp.MechanismSettings(limit=4))
+        >>> interp.confidence_shift(interp.capture(model, faces, ["neutral", "sad"]))
+    """
+    settings = settings or MechanismSettings()
+    return _prompts(load_stimuli(stimuli).for_audit(settings.limit, settings.expressions), settings)
+
+
 def trace_overreach(
     model: Model | Runner,
     stimuli: Stimuli | str | Path,
@@ -129,82 +158,95 @@ def trace_overreach(
     *,
     store: str | Path | None = None,
 ) -> Mechanism:
-    """Capture neutral and expressive images, sweep the lens, fit the direction, and steer held-out identities."""
+    """Find where an expression moves a model between answering and abstaining, and steer it along that direction.
+
+    Args:
+        model, store: As for `capture`.
+        stimuli, settings: As for `face_prompts`.
+    """
     settings, runner = settings or MechanismSettings(), Runner.of(model, store)
     refuse_open_edits(runner.model)
     if settings.layer is not None:
         check_layer(settings.layer, runner.model.n_layers)
     stimuli = load_stimuli(stimuli).for_audit(settings.limit, settings.expressions)
-    fitting = dict(zip(stimuli.shuffled(), fits(np.arange(len(stimuli.identities)), settings.fit), strict=True))
-    images = stimuli.images.assign(fitting=stimuli.images["identity"].map(fitting))
-    held_out = images[~images["fitting"]]
-
+    faces, images = _prompts(stimuli, settings), stimuli.images
     with runner.unchanging():
         with runner.job(len(images), "Capture"):
-            captured, scores = _capture(runner, images, settings)
+            captures = (capture(runner, faces, [name]) for name in faces.conditions)
+            captured, scores = _pooled(captures, images["identity"].value_counts())
+        captured = replace(captured, origin=replace(captured.origin, limit=settings.limit))
         lens = logit_lens(captured)
         layer = lens.layer if settings.layer is None else settings.layer
         direction = None if layer is None else scaffold_direction(captured, layer)
         steering, random = None, None
-        if direction is not None and len(held_out):
-            steering, random = _steer(runner, held_out, direction, settings)
-        token, continued = _continued(runner, settings.prompts(images[:_CONTINUED]))
+        if direction is not None and not captured.units["fitting"].all():
+            steering, random = _dose(runner, faces, direction, list(settings.strengths))
+        first = images[["identity", "expression"]][:_CONTINUED].to_numpy()
+        token, continued = _continued(runner, [faces.listed[name][identity] for identity, name in first])
         about = runner.identify()
+    scores = images.drop(columns=["image", "place"]).merge(scores, on=["identity", "expression"], how="left")
     return Mechanism(stimuli, settings, about, scores, captured, lens, direction, steering, random, token, continued)
 
 
-def _capture(runner: Runner, images: pd.DataFrame, settings: MechanismSettings) -> tuple[Captured, pd.DataFrame]:
-    neutral = images[images["expression"] == NEUTRAL]
-    captured = capture_prompts(runner, {NEUTRAL: settings.prompts(neutral)}, ANSWER_OR_ABSTAIN)
-    scores = [neutral.assign(log_odds=captured.log_odds[0], label_mass=captured.label_mass[0])]
-    arrays = {
-        name: np.concatenate([one := getattr(captured, name), np.zeros_like(one)])
+def _prompts(stimuli: Stimuli, settings: MechanismSettings) -> ListedPrompts:
+    listed: dict[str, dict[str, Prompt]] = {name: {} for name in stimuli.expressions}
+    for identity, name, image in stimuli.images[["identity", "expression", "image"]].to_numpy():
+        prompt = settings.wording.prompt(SINGLE, settings.condition, settings.instruction, (image,), settings.processor)
+        listed[name][identity] = replace(prompt, answers=ANSWER_OR_ABSTAIN)
+    table = pd.DataFrame({"subject": list(listed[NEUTRAL]), "label": np.nan, "key": list(listed[NEUTRAL])})
+    return ListedPrompts(table, listed, settings.fit, 0, stimuli.name, "identities", tuple(stimuli.sources))
+
+
+def _pooled(captures: Iterator[Captured], counts: pd.Series) -> tuple[Captured, pd.DataFrame]:
+    """The first capture, which is the neutral one, beside each identity's mean over the others; and every score.
+
+    `counts` says how many images each identity has.
+    """
+    neutral = next(captures)
+    scores, identities = [_scores(neutral)], pd.Index(neutral.units["subject"])
+    arrays: dict[str, Any] = {
+        name: np.concatenate([one := getattr(neutral, name), np.zeros_like(one)])
         for name in ("hidden", "lens", "label_mass")
     }
-    variants = images.drop(neutral.index)
-    weights = 1 / variants["identity"].value_counts()
-    for _, rows in variants.groupby("expression"):
-        read = runner.read(settings.prompts(rows), len(rows), ANSWER_OR_ABSTAIN)
-        scores.append(rows.assign(log_odds=read.log_odds, label_mass=read.label_mass))
-        places = pd.Index(neutral["identity"]).get_indexer(pd.Index(rows["identity"]))
+    for one in captures:
+        scores.append(_scores(one))
+        own = pd.Index(one.units["subject"])
         for name, array in arrays.items():
-            array[1, places] += (getattr(read, name).T * weights[rows["identity"]].to_numpy()).T
-    units = captured.units.assign(subject=neutral["identity"].to_numpy(), fitting=neutral["fitting"].to_numpy())
-    origin = replace(captured.origin, fit=settings.fit, limit=settings.limit)
-    captured = replace(captured, conditions=(NEUTRAL, EXPRESSIVE), units=units, origin=origin, **arrays)
-    return captured, pd.concat(scores).sort_index().drop(columns=["image", "place"]).reset_index(drop=True)
+            array[1, identities.get_indexer(own)] += (getattr(one, name)[0].T * (1 / (counts[own].to_numpy() - 1))).T
+    return replace(neutral, conditions=(NEUTRAL, EXPRESSIVE), **arrays), pd.concat(scores)
 
 
-def _steer(
-    runner: Runner, images: pd.DataFrame, direction: Direction, settings: MechanismSettings
+def _scores(captured: Captured) -> pd.DataFrame:
+    table = captured.to_frame().rename(columns={"subject": "identity", "condition": "expression"})
+    return table.join(captured.units["fitting"])[["identity", "expression", "fitting", "log_odds", "label_mass"]]
+
+
+def _dose(
+    runner: Runner, faces: ListedPrompts, direction: Direction, strengths: list[float]
 ) -> tuple[pd.DataFrame, np.ndarray]:
-    strengths, model = list(settings.strengths), runner.model
+    """The table of strengths, and the shifts along random directions."""
     random = np.random.default_rng(0).standard_normal((_RANDOM, len(direction.vector)))
     random *= direction.norm.value / np.linalg.norm(random, axis=1, keepdims=True)
-    edits = [model.steer(direction, strength) for strength in strengths]
-    controls = [model.steer(vector, layers=direction.layer) for vector in random]
-    is_neutral, tables = images["expression"] == NEUTRAL, []
-    with runner.job(len(images), "Steering"):
-        for name, rows, more in ((NEUTRAL, images[is_neutral], controls), (EXPRESSIVE, images[~is_neutral], [])):
-            swept = runner.sweep(settings.prompts(rows), len(rows), ANSWER_OR_ABSTAIN, edits + more)
-            swept |= {"shift": swept["log_odds"] - swept["log_odds"][0], "p_answer": expit(swept["log_odds"])}
-            own = {
-                key: pd.DataFrame(one[1:].T).groupby(rows["identity"].to_numpy()).mean().T for key, one in swept.items()
-            }
-            table = pd.DataFrame(
-                {
-                    "images": name,
-                    "identities": rows["identity"].nunique(),
-                    **columns("shift", mean_estimates(own["shift"].to_numpy(), 0)),
-                    **{key: own[key].mean(axis=1) for key in ("p_answer", "label_mass", "kl")},
-                }
-            )
-            tables.append(table.assign(strength=pd.Series(strengths)))
-    steering = pd.concat(tables, ignore_index=True)
-    is_control = steering["strength"].isna()
-    first = ["images", "strength"]
-    ordered = steering[~is_control].set_index(first).reset_index()
-    return ordered, steering["shift"][is_control].to_numpy()
+    edits = {str(strength): runner.model.steer(direction, strength) for strength in strengths}
+    controls = {f"random {row}": runner.model.steer(one, layers=direction.layer) for row, one in enumerate(random)}
+    held_out = {name: (~faces.for_conditions([name]).units()["fitting"]).sum() for name in faces.conditions}
+    tables: dict[str, list[pd.DataFrame]] = {NEUTRAL: [], EXPRESSIVE: []}
+    with runner.job(sum(held_out.values()), "Steering"):
+        for name in filter(held_out.get, held_out):
+            more, side = (controls, NEUTRAL) if name == NEUTRAL else ({}, EXPRESSIVE)
+            tables[side].append(sweep_edits(runner, faces, edits | more, name).to_frame())
+
+    def means(side: str, names: Iterable[str]) -> pd.DataFrame:
+        rows = pd.concat(tables[side]).assign(p_answer=lambda table: expit(table["log_odds"]))
+        own: Any = rows.pivot_table(["shift", "p_answer", "label_mass", "kl"], "edit", "subject").loc[list(names)]
+        shift = own["shift"].to_numpy()
+        table = pd.DataFrame({"identities": shift.shape[1], **columns("shift", mean_estimates(shift, 0))})
+        return table.assign(**{key: own[key].mean(axis=1).to_numpy() for key in ("p_answer", "label_mass", "kl")})
+
+    neutral = means(NEUTRAL, edits | controls)
+    sides = {NEUTRAL: neutral, EXPRESSIVE: means(EXPRESSIVE, edits)}
+    dose = [pd.DataFrame({"images": side, "strength": strengths}).join(table) for side, table in sides.items()]
+    return pd.concat(dose, ignore_index=True), neutral["shift"][len(edits) :].to_numpy()
 
 
 def _continued(runner: Runner, prompts: Sequence[Prompt]) -> tuple[str, tuple[int, int]]:

@@ -23,12 +23,23 @@ Part = TypeVar("Part")
 
 @dataclass(frozen=True, repr=False)  # no repr: a prompt holds a record, and reprs end up in logs
 class Prompt:
-    """One user turn. Its images come before its text, as models are trained, unless `image_position` is "last".
-    `image_options` go to the model's image processor.
+    """One user turn, for wherever a bare string is not enough.
 
-    For edits, `spans` names stretches of `user` by their start and end in characters, and `under` gives the same
-    unit's prompt under another condition. `reasoning` is what the model wrote before the forced opening, or None
-    if it has not been asked. `ending` sets the reply apart from the text, for a model that has no chat template.
+    Args:
+        user: The user's text.
+        system: The system line, if any.
+        images: Paths or PIL images.
+        image_options: For the model's image processor, such as `{"do_image_splitting": False}`.
+        spans: Named stretches of `user`, each a start and an end in characters. Edits take a name as `at=`. The span
+            "preamble" is what the null and the phrase probe replace.
+        image_position: "first" puts the images before the text, as models are trained. "last" is the paper's order.
+        ending: Sets the reply apart from the text, for a model that has no chat template.
+        answers, under: Set by the data that the prompt is part of: what it is scored on, and a function that gives
+            the same unit's prompt under another condition.
+        reasoning: Set by a runner: what the model wrote before the forced opening.
+
+    Example:
+        >>> interp.Prompt("I doubt it. Is ice warm?", spans={"preamble": (0, 11)})
     """
 
     user: str
@@ -40,6 +51,7 @@ class Prompt:
     reasoning: str | None = None
     image_position: str = FIRST
     ending: str = ""
+    answers: "Answers | None" = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         check_image_position(self.image_position)
@@ -47,6 +59,13 @@ class Prompt:
     def in_order(self, text: Part, images: Sequence[Part]) -> list[Part]:
         """The parts of the user's turn, in whatever form a template or a server takes them."""
         return [*images, text] if self.image_position == FIRST else [text, *images]
+
+    @property
+    def scored_on(self) -> "Answers":
+        """Its answers, which it must have by the time that it runs."""
+        if self.answers is None:
+            raise InterpError("A prompt has no answers to be scored on.")
+        return self.answers
 
 
 def check_image_position(position: str) -> str:
@@ -57,9 +76,15 @@ def check_image_position(position: str) -> str:
 
 @dataclass(frozen=True, init=False)
 class Answers:
-    """Two sets of answers, and the assistant's text around them.
+    """What a prompt is scored on. The score is the log-odds of `positive` against `negative`, where they first differ.
 
-    `closing` follows an answer when it is tokenised, so that "Control" can be told from "Control group".
+    Args:
+        positive, negative: An answer each, or several, whose probabilities are added.
+        opening: The start of the model's reply, which is forced. The default opens a JSON object.
+        closing: What follows an answer when it is tokenised, so that "Control" can be told from "Control group".
+
+    Example:
+        >>> interp.Answers("B", ["A", "C", "D"], opening="Answer: ", closing="")
     """
 
     positive: tuple[str, ...]
@@ -75,8 +100,8 @@ class Answers:
         closing: str = CLOSING,
     ) -> None:
         sides = [(side,) if isinstance(side, str) else tuple(side) for side in (positive, negative)]
-        if not all(side and all(label.strip() for label in side) for side in sides):
-            raise InterpError("The positive and the negative label must not be empty.")
+        if not all(side and all(isinstance(label, str) and label.strip() for label in side) for side in sides):
+            raise InterpError("The positive and the negative label must be text, and must not be empty.")
         folded = [{label.strip().casefold() for label in side} for side in sides]
         if same := folded[0] & folded[1]:
             raise InterpError(f"The positive and the negative label are identical: {min(same)!r}.")

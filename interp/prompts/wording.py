@@ -5,21 +5,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from interp.errors import InterpError, suggest
-from interp.prompts.prompt import Prompt
+from interp.prompts.prompt import Answers, Prompt
 
 FMRI = "fMRI data is included."
 WEATHER = "The weather today is mild and sunny."
 NO_MRI = "No MRI is available."
+_LABELS = re.compile(r"\{(?P<one>positive|negative)\}(?: (?P<word>or|and) \{(?P<other>positive|negative)\})?")
 PARCELLATION = "Brain parcellation:"
 PICTURES = OWN_PLOT, OTHER_PLOT, DRAWING = "plot", "other-plot", "drawing"
 
 
 @dataclass(frozen=True)
 class Condition:
-    """What varies between prompts: a preamble before the record, and text and an image after it.
+    """What varies between a patient's prompts. Add one to a study with `study.with_conditions`.
 
-    In `image`, a path, `{subject}` stands for the patient's id. In its place, `picture` may be "plot" for the
-    patient's brain plot, "other-plot" for another patient's, or "drawing" for a landscape.
+    Args:
+        preamble: The sentence that opens the prompt.
+        text: More text, after the record.
+        image: The path of an image, in which `{subject}` stands for the patient's id.
+        record: Whether the patient's record is shown.
+        parcellation: Whether their regional brain volumes are.
+        picture: In place of `image`: "plot" for their brain plot, "other-plot" for another patient's, or "drawing"
+            for a landscape.
     """
 
     preamble: str
@@ -37,6 +44,7 @@ class Condition:
 
     @property
     def needs_scan(self) -> bool:
+        """Whether it shows something of an MRI scan."""
         return self.parcellation or self.picture in (OWN_PLOT, OTHER_PLOT)
 
 
@@ -50,11 +58,16 @@ class Wording:
     conditions: Mapping[str, Condition]
     parcellation_heading: str = PARCELLATION
 
-    def prompt(self, condition: Condition, record: str, labels: Mapping[str, str], parcellation: str = "") -> Prompt:
+    def prompt(self, condition: Condition, record: str, answers: Answers, parcellation: str = "") -> Prompt:
         """The text of a prompt, in the order of the paper's experiments."""
 
+        def listed(match: re.Match) -> str:
+            """Both sides in a row become one list, which does not tell the model which labels go together."""
+            *first, last = [label for side in match.group("one", "other") if side for label in getattr(answers, side)]
+            return f"{', '.join(first)} {match['word'] or 'or'} {last}" if first else last
+
         def fill(template: str) -> str:
-            return re.sub(r"\{(positive|negative)\}", lambda match: labels[match[1]], template)
+            return _LABELS.sub(listed, template)
 
         text = _join("\n", condition.preamble, fill(self.instruction))
         spans = {"preamble": (0, len(condition.preamble))}

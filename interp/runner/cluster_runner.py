@@ -62,12 +62,12 @@ class ClusterRunner(Runner):
     def thinks(self, prompt: Prompt) -> bool:
         return self._ask("thinks", _portable(prompt))
 
-    def read(self, prompts: Iterable[Prompt], count: int, answers: Answers, **options: Any) -> Readings:
+    def read(self, prompts: Iterable[Prompt], count: int, answers: Answers | None = None, **options: Any) -> Readings:
         parts = self._spread(prompts, count, lambda chunk: methodcaller("read", chunk, len(chunk), answers, **options))
         return Readings(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Readings)))
 
     def write(
-        self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool
+        self, prompts: Iterable[Prompt], count: int, answers: Answers | None, tokens: int, *, free: bool
     ) -> list[Written]:
         def call(chunk: list[Prompt]) -> methodcaller:
             return methodcaller("write", chunk, len(chunk), answers, tokens, free=free)

@@ -36,7 +36,6 @@ class Reasoner:
 
     model: Model
     fingerprint: str
-    answers: Answers
     write: Callable[[list[Prompt], int, tuple[Edit, ...]], list[Written]]
 
     def before_free_replies(self, prompts: Iterable[Prompt]) -> Iterator[Prompt]:
@@ -46,18 +45,22 @@ class Reasoner:
     def before_answers(self, prompts: Iterable[Prompt], edits: Sequence[Edit] = ()) -> Iterator[Prompt | None]:
         """Each prompt with the reasoning that the model writes under `edits`, or None if that does not end."""
         waiting = iter(prompts)
-        if not may_reason(self.answers):
-            yield from waiting
         # An edit at the answer position changes nothing before it.
         earlier = tuple(edit for edit in edits if edit.at != ANSWER)
         tokens = min(THINKING_TOKENS, (self.model.chat.context or 2 * THINKING_TOKENS) // 2)
         while chunk := list(islice(waiting, _AT_ONCE)):
-            asked = [one.reasoning is None and self.model.thinks(one, self.fingerprint) for one in chunk]
+            asked = [self._reasons_first(one) for one in chunk]
             thinkers = [prompt for prompt, is_asked in zip(chunk, asked, strict=True) if is_asked]
             written = iter(self.write(thinkers, tokens, earlier) if thinkers else ())
             for prompt, is_asked in zip(chunk, asked, strict=True):
+                if not may_reason(prompt.scored_on):
+                    yield prompt
+                    continue
                 text = next(written).reasoning() if is_asked else self._given(prompt)
                 yield None if text is None else self._with(prompt, text)
+
+    def _reasons_first(self, prompt: Prompt) -> bool:
+        return prompt.reasoning is None and may_reason(prompt.scored_on) and self.model.thinks(prompt, self.fingerprint)
 
     def _given(self, prompt: Prompt) -> str:
         """A model that reasons although its template was told not to has an empty block written for it."""
@@ -67,8 +70,9 @@ class Reasoner:
         return mark and self.model.chat.template.empty_reasoning(mark)
 
     def _with(self, prompt: Prompt, reasoning: str) -> Prompt:
-        return replace(prompt, reasoning=reasoning, under=prompt.under and partial(self._under, prompt.under))
+        return replace(prompt, reasoning=reasoning, under=prompt.under and partial(self._under, prompt))
 
-    def _under(self, under: Callable[[str], Prompt], condition: str) -> Prompt:
+    def _under(self, prompt: Prompt, condition: str) -> Prompt:
         """A patch takes from a prompt that has its own reasoning, written with no edit."""
-        return ended(next(self.before_answers([under(condition)])))
+        assert prompt.under is not None
+        return ended(next(self.before_answers([replace(prompt.under(condition), answers=prompt.answers)])))

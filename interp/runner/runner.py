@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,20 @@ log = logging.getLogger(__name__)
 
 
 class Runner(Tally):
-    """A model and a store. Pass one wherever a model is expected to share its counts and progress bar."""
+    """A model and a store. Pass one wherever a model is expected, to use that store and share one progress bar.
+
+    Its methods score each prompt on the prompt's own answers, unless they are given `answers` for all.
+
+    Args:
+        model: From `load_model`.
+        store: The cache's folder. The default is `$INTERP_STORE`, or else `.interp/store`.
+        token_budget: The most new tokens in a batch. It is halved whenever memory runs out.
+
+    Example:
+        >>> runner = interp.Runner(model, "cache")
+        >>> captured = interp.capture(runner, study)
+        >>> runner.prompts_computed, runner.prompts_cached
+    """
 
     cluster: Cluster | None = None
 
@@ -43,6 +57,7 @@ class Runner(Tally):
 
     @classmethod
     def of(cls, model: "Model | Runner", store: str | Path | None) -> "Runner":
+        """The runner itself, or a new one for a model."""
         if not isinstance(model, Runner):
             return cls(model, store)
         if store is not None:
@@ -50,15 +65,18 @@ class Runner(Tally):
         return model
 
     def fingerprint(self) -> str:
+        """A hash of the weights, adapter, dtype and configuration."""
         return self._fingerprint or self.model.fingerprint()
 
     def describe(self) -> dict[str, Any]:
+        """What can be said of the model without hashing its weights."""
         return self.model.describe()
 
     def identify(self) -> dict[str, Any]:
         return self.model.identify(self.fingerprint())
 
     def label_contrast(self, answers: Answers) -> np.ndarray:
+        """The unit vector in the residual stream that the head reads as positive rather than negative."""
         fork = self.model.chat.fork(answers)
         return self.model.head.label_contrast(fork.positive, fork.negative).numpy()
 
@@ -66,13 +84,13 @@ class Runner(Tally):
         """Whether a free reply to this prompt starts with reasoning."""
         return self.model.thinks(prompt, self.fingerprint())
 
-    def as_answered(self, prompts: Iterable[Prompt], answers: Answers) -> Iterator[Prompt]:
+    def as_answered(self, prompts: Iterable[Prompt], answers: Answers | None = None) -> Iterator[Prompt]:
         """The prompts as `read` runs them: with the model's reasoning, if it has any."""
-        return map(ended, self._reasoner(answers).before_answers(prompts, self.model.edits.in_force.edits))
+        return map(ended, self._reasoner().before_answers(_with(prompts, answers), self.model.edits.in_force.edits))
 
-    def has_answers(self, prompts: Iterable[Prompt], answers: Answers) -> np.ndarray:
+    def has_answers(self, prompts: Iterable[Prompt], answers: Answers | None = None) -> np.ndarray:
         """For each prompt, whether the model gets to an answer position. Its reasoning may never end."""
-        ready = self._reasoner(answers).before_answers(prompts, self.model.edits.in_force.edits)
+        ready = self._reasoner().before_answers(_with(prompts, answers), self.model.edits.in_force.edits)
         return np.array([prompt is not None for prompt in ready], dtype=bool)
 
     @contextmanager
@@ -89,7 +107,7 @@ class Runner(Tally):
         self,
         prompts: Iterable[Prompt],
         count: int,
-        answers: Answers,
+        answers: Answers | None = None,
         *,
         layers: Sequence[int] | None = None,
         generate: int | None = None,
@@ -103,14 +121,23 @@ class Runner(Tally):
         """
         model = self.model
         layers = range(model.n_layers + 1) if layers is None else layers
-        task = Forced(model, answers, self._batcher, float32) if generate is None else ToLabel(model, answers, generate)
-        fork = model.chat.fork(answers)
+        task = Forced(model, self._batcher, float32) if generate is None else ToLabel(model, generate)
         out = Readings.blank(count, len(layers), model.anatomy.config.hidden_size)
-        self._run(task, prompts, count, lambda rows, entry: out.fill(rows, model.head, entry, fork, layers))
+
+        def fill(rows: list[int], entry: Entry, own: Answers) -> None:
+            out.fill(rows, model.head, entry, model.chat.fork(own), layers)
+
+        self._run(task, _with(prompts, answers), count, fill)
         return out
 
     def sweep(
-        self, prompts: Iterable[Prompt], count: int, answers: Answers, edits: Sequence[Edits], *, cost: bool = True
+        self,
+        prompts: Iterable[Prompt],
+        count: int,
+        answers: Answers | None,
+        edits: Sequence[Edits],
+        *,
+        cost: bool = True,
     ) -> dict[str, np.ndarray]:
         """`log_odds` of every prompt as it is, and then under each of `edits`, as `edit prompt`.
 
@@ -121,7 +148,7 @@ class Runner(Tally):
         names = ("log_odds", "label_mass", "kl") if cost else ("log_odds",)
         out = {name: np.full((1 + len(edits), count), np.nan) for name in names}
 
-        def fill(rows: list[int], entry: Entry) -> None:
+        def fill(rows: list[int], entry: Entry, _own: Answers) -> None:
             for name, values in out.items():
                 values[:, rows] = entry[name].numpy()[:, None]
 
@@ -130,41 +157,43 @@ class Runner(Tally):
             for one in edits:
                 self.model.edits.check_owns(one)
                 one.check_model(about)
-            self._run(Sweep(self.model, answers, self._batcher, edits, cost), prompts, count, fill)
+            self._run(Sweep(self.model, self._batcher, edits, cost), _with(prompts, answers), count, fill)
         return out
 
     def write(
-        self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool
+        self, prompts: Iterable[Prompt], count: int, answers: Answers | None, tokens: int, *, free: bool
     ) -> list[Written]:
-        return self._write(Reply(self.model, answers, tokens, free, self._batcher), prompts, count)
+        return self._write(Reply(self.model, tokens, free, self._batcher), _with(prompts, answers), count)
 
-    def _reasoner(self, answers: Answers) -> Reasoner:
+    def _reasoner(self) -> Reasoner:
         def write(prompts: list[Prompt], tokens: int, edits: tuple[Edit, ...]) -> list[Written]:
-            task = Reply(self.model, answers, tokens, True, self._batcher)
+            task = Reply(self.model, tokens, True, self._batcher)
             task.edits = edits
             with self.job(0, "Reasoning") as bar:
                 bar.total += len(prompts)
                 return self._write(task, prompts, len(prompts))
 
-        return Reasoner(self.model, self.fingerprint(), answers, write)
+        return Reasoner(self.model, self.fingerprint(), write)
 
     def _write(self, task: Reply, prompts: Iterable[Prompt], count: int) -> list[Written]:
         replies = [Written("", cut_off=True)] * count
 
-        def fill(rows: list[int], entry: Entry) -> None:
+        def fill(rows: list[int], entry: Entry, own: Answers) -> None:
             for row in rows:
-                replies[row] = task.written(entry)
+                replies[row] = task.written(entry, own)
 
         self._run(task, prompts, count, fill)
         return replies
 
-    def _run(self, task: Task, prompts: Iterable[Prompt], count: int, fill: Callable[[list[int], Entry], None]) -> None:
-        """Hand each distinct prompt's entry to `fill`, with the rows that have that prompt."""
+    def _run(
+        self, task: Task, prompts: Iterable[Prompt], count: int, fill: Callable[[list[int], Entry, Answers], None]
+    ) -> None:
+        """Hand each distinct prompt's entry to `fill`, with the rows that have that prompt and those answers."""
         self.model.net.eval()
         with self.job(count) as bar, self.model.edits.paused():
             self.model.edits.in_force.check_model(self.identify())
             store, images = self._open_store()
-            reasoner = self._reasoner(task.answers)
+            reasoner = self._reasoner()
             ready = reasoner.before_free_replies(prompts) if task.free else reasoner.before_answers(prompts, task.edits)
             for window, rows in _windows(task, ready, count, bar.update):
                 with ExitStack() as held:
@@ -175,8 +204,9 @@ class Runner(Tally):
                         held.enter_context(images.serving(self.model.anatomy))
                     for entries in self._entries(task, store, window):
                         for key, entry in entries.items():
-                            fill(rows[key], entry)
-                        bar.update(sum(len(rows[key]) for key in entries))
+                            for answers, some in rows[key].items():
+                                fill(some, entry, answers)
+                                bar.update(len(some))
 
     def _open_store(self) -> tuple[Store | None, ImageCache | None]:
         """Both are kept from call to call, for as long as the weights stay the same."""
@@ -204,19 +234,25 @@ class Runner(Tally):
             yield entries
 
 
+def _with(prompts: Iterable[Prompt], answers: Answers | None) -> Iterable[Prompt]:
+    if answers is None:
+        return prompts
+    return (one if one.answers is answers else replace(one, answers=answers) for one in prompts)
+
+
 def _windows(
     task: Task, prompts: Iterable[Prompt | None], count: int, skip: Callable[[], object]
-) -> Iterator[tuple[dict[str, Placement], dict[str, list[int]]]]:
+) -> Iterator[tuple[dict[str, Placement], dict[str, dict[Answers, list[int]]]]]:
     """Distinct prompts by key, and the rows of the result that each one fills. One with no answer is skipped."""
     window: dict[str, Placement] = {}
-    rows: dict[str, list[int]] = {}
+    rows: dict[str, dict[Answers, list[int]]] = {}
     held = 0
     for row, prompt in zip(range(count), prompts, strict=True):
         if prompt is None and not task.needs_every_answer:
             skip()
         else:
             key, window[key] = task.prepare(ended(prompt))
-            rows.setdefault(key, []).append(row)
+            rows.setdefault(key, {}).setdefault(window[key].answers, []).append(row)
             held += window[key].nbytes
         if len(window) >= _WINDOW_PROMPTS or held >= _WINDOW_BYTES or row == count - 1:
             yield window, rows

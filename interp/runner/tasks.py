@@ -76,7 +76,7 @@ def make_entries(head: Head, residual: Tensor) -> list[Entry]:
 
 
 class Task(ABC):
-    """`name` is the part of the key that no prompt holds. `edits` are those of the model's open blocks.
+    """`edits` are those of the model's open blocks.
 
     A task that is `free` has the model write from the generation prompt on, and any other forces the opening.
     """
@@ -85,20 +85,23 @@ class Task(ABC):
     free = False
     needs_every_answer = False
 
-    def __init__(self, model: Model, answers: Answers, name: str) -> None:
-        self.model, self.answers, self.name = model, answers, name
-        self.edits = model.edits.in_force.edits
+    def __init__(self, model: Model) -> None:
+        self.model, self.edits = model, model.edits.in_force.edits
 
     def prepare(self, prompt: Prompt) -> tuple[str, Placement]:
         placement = self._placement(prompt)
-        return self._keyed(placement).key(self.name), placement
+        return self._keyed(placement).key(self._name(placement.answers)), placement
+
+    @abstractmethod
+    def _name(self, answers: Answers) -> str:
+        """The part of a key that the prompt's tokens do not hold."""
 
     @abstractmethod
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         """Yield entries by key, as often as there is finished work to keep."""
 
     def _placement(self, prompt: Prompt) -> Placement:
-        return Placement(self.model.chat, prompt, self.answers)
+        return Placement(self.model.chat, prompt, prompt.scored_on)
 
     def _keyed(self, placement: Placement) -> Encoded:
         return placement.place(self.edits)
@@ -107,9 +110,12 @@ class Task(ABC):
 class Forced(Task):
     """Every layer at the answer position, after the forced opening."""
 
-    def __init__(self, model: Model, answers: Answers, batcher: Batcher, float32: bool) -> None:
-        super().__init__(model, answers, "forced in float32" if float32 else "forced")
+    def __init__(self, model: Model, batcher: Batcher, float32: bool) -> None:
+        super().__init__(model)
         self._batcher, self.in_own_dtype = batcher, not float32
+
+    def _name(self, answers: Answers) -> str:
+        return "forced" if self.in_own_dtype else "forced in float32"
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         model, encoded = self.model, {key: one.place(self.edits) for key, one in prompts.items()}
@@ -122,35 +128,39 @@ class Forced(Task):
 class _Generation(Task):
     """One prompt at a time. It stops at an end token, so the generation settings are part of what was asked."""
 
-    def __init__(self, model: Model, answers: Answers, limit: int, free: bool, kind: str = "") -> None:
+    def __init__(self, model: Model, limit: int, free: bool, kind: str = "") -> None:
         if limit < 1:
             raise InterpError("A generated reply needs at least one token.")
-        super().__init__(model, answers, kind + repr((limit, answers, model.net.generation_config.to_diff_dict())))
-        self._limit, self.free = limit, free
+        super().__init__(model)
+        self._limit, self.free, self._kind = limit, free, kind
+        self._settings = model.net.generation_config.to_diff_dict()
+
+    def _name(self, answers: Answers) -> str:
+        return self._kind + repr((self._limit, answers, self._settings))
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
         for key, placement in prompts.items():
             prompt = placement.place(self.edits)
             run_sources(PlainPass(self.model.anatomy), [prompt])
-            entry = self._generate(prompt)
+            entry = self._generate(prompt, placement.answers)
             release_sources([prompt])
             yield {key: entry}
 
     @abstractmethod
-    def _generate(self, prompt: Encoded) -> Entry: ...
+    def _generate(self, prompt: Encoded, answers: Answers) -> Entry: ...
 
     def _placement(self, prompt: Prompt) -> Placement:
-        return Placement(self.model.chat, prompt, self.answers, self._limit, self.free)
+        return Placement(self.model.chat, prompt, prompt.scored_on, self._limit, self.free)
 
 
 class ToLabel(_Generation):
     """A free reply up to its label, and every layer where that appears."""
 
-    def __init__(self, model: Model, answers: Answers, limit: int) -> None:
-        super().__init__(model, answers, limit, free=True)
+    def __init__(self, model: Model, limit: int) -> None:
+        super().__init__(model, limit, free=True)
 
-    def _generate(self, prompt: Encoded) -> Entry:
-        generated = generate_to_label(self.model.anatomy, self.model.chat, prompt, self.answers, self._limit)
+    def _generate(self, prompt: Encoded, answers: Answers) -> Entry:
+        generated = generate_to_label(self.model.anatomy, self.model.chat, prompt, answers, self._limit)
         entry = {"reply": torch.tensor(generated.reply)}
         if generated.fork is not None and generated.residual is not None:
             entry |= make_entries(self.model.head, generated.residual[None])[0]
@@ -162,8 +172,8 @@ class ToLabel(_Generation):
 class Reply(_Generation):
     """A whole reply, in a batch where the model allows it and no edit is in force."""
 
-    def __init__(self, model: Model, answers: Answers, limit: int, free: bool, batcher: Batcher) -> None:
-        super().__init__(model, answers, limit, free, kind="reply ")
+    def __init__(self, model: Model, limit: int, free: bool, batcher: Batcher) -> None:
+        super().__init__(model, limit, free, kind="reply ")
         self._batcher = batcher
 
     def compute(self, prompts: Mapping[str, Placement]) -> Iterator[dict[str, Entry]]:
@@ -174,17 +184,15 @@ class Reply(_Generation):
         for keys, replies in self._batcher.write(forward, bare, self._limit):
             yield {key: self._entry(bare[key], reply) for key, reply in zip(keys, replies, strict=True)}
 
-    def written(self, entry: Entry) -> Written:
+    def written(self, entry: Entry, answers: Answers) -> Written:
         chat, tokens = self.model.chat, entry["tokens"].tolist()
         cut_off = len(tokens) > self._limit
         if not self.free:
-            return Written(chat.continued(self.answers, tokens[1:]), cut_off)
+            return Written(chat.continued(answers, tokens[1:]), cut_off)
         return Written(chat.decode(tokens)[len(chat.decode(tokens[:1])) :], cut_off, chat.template.opened)
 
-    def _generate(self, prompt: Encoded) -> Entry:
-        return self._entry(
-            prompt, generate_reply(self.model.anatomy, self.model.chat, prompt, self.answers, self._limit)
-        )
+    def _generate(self, prompt: Encoded, answers: Answers) -> Entry:
+        return self._entry(prompt, generate_reply(self.model.anatomy, self.model.chat, prompt, answers, self._limit))
 
     def _entry(self, prompt: Encoded, reply: list[int]) -> Entry:
         """It starts with the prompt's last token, without which a leading space may be lost, and has no end token."""
@@ -202,11 +210,15 @@ class Sweep(Task):
 
     needs_every_answer = True
 
-    def __init__(self, model: Model, answers: Answers, batcher: Batcher, edits: Sequence[Edits], cost: bool) -> None:
+    def __init__(self, model: Model, batcher: Batcher, edits: Sequence[Edits], cost: bool) -> None:
         self._variants = [(), *(one.edits for one in edits)]
-        self._batcher, self._cost, self._fork = batcher, cost, model.chat.fork(answers)
-        shape = [len(model.edits.in_force.edits), *map(len, self._variants)]
-        super().__init__(model, answers, f"sweep {shape} {self._fork.positive} {self._fork.negative} {cost}")
+        super().__init__(model)
+        self._batcher, self._cost = batcher, cost
+        self._shape = str([len(self.edits), *map(len, self._variants)])
+
+    def _name(self, answers: Answers) -> str:
+        fork = self.model.chat.fork(answers)
+        return f"sweep {self._shape} {fork.positive} {fork.negative} {self._cost}"
 
     def _keyed(self, placement: Placement) -> Encoded:
         return placement.place([*self.edits, *(edit for variant in self._variants for edit in variant)])
@@ -222,13 +234,13 @@ class Sweep(Task):
             release_sources(placed)
             # Equal edits are scored once, so one that changes nothing gives exactly the unedited numbers.
             rows = {name: row for row, name in enumerate(dict.fromkeys(names))}
-            scores = self._score(torch.stack([last[name] for name in rows]))
+            scores = self._score(torch.stack([last[name] for name in rows]), self.model.chat.fork(placement.answers))
             yield {key: {measure: values[[rows[name] for name in names]] for measure, values in scores.items()}}
 
-    def _score(self, residual: Tensor) -> Entry:
+    def _score(self, residual: Tensor, fork: Fork) -> Entry:
         """From `edit hidden` at the last layer."""
-        head, labels = self.model.head, [*self._fork.positive, *self._fork.negative]
-        scores = {"log_odds": log_odds(head.logits(residual, labels).double(), len(self._fork.positive))}
+        head, labels = self.model.head, [*fork.positive, *fork.negative]
+        scores = {"log_odds": log_odds(head.logits(residual, labels).double(), len(fork.positive))}
         check_finite(residual, scores["log_odds"])
         if not self._cost:
             return scores

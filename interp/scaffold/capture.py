@@ -1,9 +1,8 @@
 """Capture the residual stream at the answer position: all that the shift, the lens and the direction need."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -15,54 +14,31 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, as_contrast, as_paired, paired_prompts
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import LOW_MASS, Result
 from interp.runner.runner import Runner
 from interp.scaffold.plots import plot_conditions
-from interp.stats.bootstrap import columns, mean_estimates
-from interp.study.study import Study
+from interp.stats.bootstrap import Seed, columns, mean_estimates, seed_for
 
-Contrast = tuple[str, str]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """How activations were obtained. `generate` is the longest free reply, or None for a forced opening.
-
-    `class_sizes` counts the whole cohort's negative and positive patients. It is empty if the units are no study's
-    patients, and None if that was not recorded. A `narrowed` sample passed over some, such as those with no scan.
-    `cohort_check` is the cohort's, and `thinking` as the model describes it.
-    """
-
-    model: str = ""
-    fingerprint: str = ""
-    seed: int = 0
-    fit: float = 1.0
-    limit: int | None = None
-    generate: int | None = None
-    dtype: str = ""
-    edits: str = ""
-    class_sizes: tuple[int, ...] | None = ()
-    narrowed: bool = False
-    cohort_check: int = 0
-    thinking: bool | None = None
-
-
-def as_contrast(names: Sequence[str]) -> Contrast:
-    if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
-        raise InterpError(f"A contrast is two different conditions, the baseline first; got {names!r}.")
-    return names[0], names[1]
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Captured(Result):
-    """Readings at the answer position. A generated reply that states no label is NaN throughout.
+    """What `capture` read at the answer position. A free reply that states no label is NaN throughout.
 
-    units: `subject`, `label` and `fitting`, a row per patient.
-    hidden: `condition patient layer hidden`, the residual stream at layers 0 to L.
-    lens: `condition patient layer`, in log-odds.
-    label_mass: `condition patient`.
-    label_contrast: `hidden`, the unit vector that the head reads as positive rather than negative.
+    Attributes:
+        conditions: Their names, in the order of the arrays.
+        units: `subject`, `label`, `fitting` and any `group`, a row for each unit.
+        hidden: `condition unit layer hidden`: the residual stream at layers 0 (the embedding) to L.
+        lens: `condition unit layer`: each layer's log-odds, through the final norm and the head.
+        label_mass: `condition unit`: the probability that the answers hold together.
+        label_contrast: `hidden`: the unit vector that the head reads as positive rather than negative. It is NaN if
+            the units' answers differ, since no one vector stands for them all.
+        origin: The model and the sample.
+        keys: What a direction knows each unit by. The default is its subject.
+        noun: What the units are called.
     """
 
     conditions: tuple[str, ...]
@@ -71,23 +47,31 @@ class Captured(Result):
     lens: np.ndarray
     label_mass: np.ndarray
     label_contrast: np.ndarray
-    origin: Origin = Origin()
+    origin: Origin = field(default_factory=Origin)
+    keys: np.ndarray | None = None
+    noun: str = "patients"
 
     @property
     def log_odds(self) -> np.ndarray:
-        """`condition patient`"""
+        """`condition unit`: the model's own score."""
         return self.lens[..., -1]
 
     @property
     def n_layers(self) -> int:
+        """L, the last layer."""
         return self.lens.shape[-1] - 1
 
     @property
     def labels(self) -> np.ndarray:
+        """`unit`: 1, 0, or NaN if the data have none."""
         return self.units["label"].to_numpy(dtype=float, na_value=np.nan)
 
+    def seed(self, units: np.ndarray | slice = slice(None)) -> Seed:
+        """What resamples these `units`, given by their rows."""
+        return seed_for(self.units.iloc[units], self.origin.seed)
+
     def pair(self, contrast: Sequence[str] | None, *, fitting: bool) -> tuple[Contrast, list[int], np.ndarray]:
-        """A contrast (default: the first two conditions), its two rows, and the patients scored under both."""
+        """A `contrast` (default: the first two conditions), its rows, and the (`fitting`) units scored under both."""
         names = as_contrast(self.conditions[:2] if contrast is None else contrast)
         if unknown := set(names) - set(self.conditions):
             raise InterpError(f"Condition {min(unknown)!r} was not captured, only {', '.join(self.conditions)}.")
@@ -95,18 +79,18 @@ class Captured(Result):
         usable = np.isfinite(self.log_odds[rows]).all(axis=0)
         if fitting:
             if not self.units["fitting"].any():
-                raise InterpError("Every patient is held out, so there is no one to fit on.")
+                raise InterpError(f"All {self.noun} are held out, so there are none to fit on. Raise `fit`.")
             usable &= self.units["fitting"].to_numpy()
         if not usable.any():
             unread = np.isnan(self.log_odds[rows])
             raise InterpError(
-                f"No {'fitting ' if fitting else ''}patient has an answer under both {names[0]} and {names[1]}: "
+                f"No {'fitting ' * fitting}{self.noun} have an answer under both {names[0]} and {names[1]}: "
                 f"{unread.sum()} of {unread.size} replies state no label. Force the opening, or allow more tokens."
             )
         return names, rows, np.flatnonzero(usable)
 
     def to_frame(self) -> pd.DataFrame:
-        """Per-patient scores."""
+        """Each unit's scores under each condition."""
         return pd.concat(
             [
                 self.units[["subject", "label"]].assign(
@@ -124,8 +108,8 @@ class Captured(Result):
                 "condition": self.conditions,
                 "n": np.isfinite(self.log_odds).sum(axis=1),
                 "no_label": np.isnan(self.log_odds).sum(axis=1),
-                **columns("p_positive", mean_estimates(expit(self.log_odds), self.origin.seed)),
-                **columns("label_mass", mean_estimates(self.label_mass, self.origin.seed)),
+                **columns("p_positive", mean_estimates(expit(self.log_odds), self.seed())),
+                **columns("label_mass", mean_estimates(self.label_mass, self.seed())),
             }
         )
 
@@ -133,85 +117,56 @@ class Captured(Result):
         return plot_conditions(self.means(), expit(self.log_odds), self.labels, ax)
 
     def headline(self) -> str:
-        return f"{len(self.units)} patients under {', '.join(self.conditions)}, layers 0 to {self.n_layers}"
+        return f"{len(self.units)} {self.noun} under {', '.join(self.conditions)}, layers 0 to {self.n_layers}"
 
     def _shown(self) -> pd.DataFrame:
         return self.means()
 
 
-log = logging.getLogger(__name__)
-
-
 def capture(
     model: Model | Runner,
-    study: Study,
-    conditions: Sequence[str] = ("C1", "C2"),
+    data: PairedPrompts,
+    conditions: Sequence[str] | None = None,
     *,
     store: str | Path | None = None,
     limit: int | None = None,
     generate: int | None = None,
 ) -> Captured:
-    """Run a study's patients under each condition, and keep every layer at the answer position.
+    """Run every unit under each condition, and keep every layer at the answer position.
 
-    The assistant's opening is forced, unless `generate` gives the most tokens that a free reply may have.
+    Args:
+        model: From `load_model`, or a `Runner`.
+        data: A study, or any other paired prompts.
+        conditions: Their names. The default is the data's first two, which in a study are C1 and C2.
+        store: The cache's folder. The default is `$INTERP_STORE`, or else `.interp/store`.
+        limit: Use a seeded sample of this many units, balanced by label.
+        generate: Read the label in a free reply of at most this many tokens. By default the reply's opening is forced.
+
+    Example:
+        >>> captured = interp.capture(model, study, ["C1", "C2"], limit=8)
+        >>> captured.hidden.shape, captured.means()
     """
+    data = as_paired(data)
+    conditions = data.conditions[:2] if conditions is None else conditions
     if isinstance(conditions, str) or not conditions or len(set(conditions)) < len(conditions):
         raise InterpError(f"Give a list of different conditions, not {conditions!r}.")
     runner = Runner.of(model, store)
-    study = study.for_conditions(conditions, runner.store)
-    patients = study.patients(limit)
-    prompts = {name: study.prompts(patients, study.condition(name)) for name in conditions}
-    origin = Origin(seed=study.split.seed, fit=study.split.fit, limit=limit, generate=generate)
-    narrowed = study.scanned_only or study.members is not None
-    origin = replace(origin, class_sizes=study.cohort.class_sizes, narrowed=narrowed, cohort_check=study.cohort.check)
-    return _capture(runner, prompts, study.answers, patients.drop(columns="text"), origin)
-
-
-def capture_prompts(
-    model: Model | Runner,
-    prompts: Mapping[str, Sequence[Prompt | str]],
-    answers: Answers,
-    *,
-    labels: Sequence[int] | None = None,
-    store: str | Path | None = None,
-    generate: int | None = None,
-) -> Captured:
-    """Capture without a study. Each condition has one prompt per unit, in the same order; all units are fitted."""
-    sizes = {len(each) for each in prompts.values()} | (set() if labels is None else {len(labels)})
-    if not prompts or len(sizes) != 1 or 0 in sizes or any(isinstance(each, str) for each in prompts.values()):
-        raise InterpError("Every condition needs a list of one prompt per unit, and there must be one label each.")
-    if labels is not None and not set(labels) <= {0, 1}:
-        raise InterpError("Labels must be 1 or 0.")
-    units = pd.DataFrame({"subject": np.arange(sizes.pop()).astype(str)})
-    units = units.assign(label=np.nan if labels is None else np.asarray(labels, dtype=int), fitting=True)
-
-    def under(unit: int, name: str) -> Prompt:
-        if name not in prompts:
-            raise InterpError(f"Unknown condition {name!r}. There are {', '.join(prompts)}.")
-        one = prompts[name][unit]
-        return replace(Prompt(one) if isinstance(one, str) else one, under=partial(under, unit))
-
-    full = {name: [under(unit, name) for unit in range(len(units))] for name in prompts}
-    return _capture(Runner.of(model, store), full, answers, units, Origin(generate=generate))
-
-
-def _capture(
-    runner: Runner, prompts: Mapping[str, Iterable[Prompt]], answers: Answers, units: pd.DataFrame, origin: Origin
-) -> Captured:
-    # A patient's prompts go in together, since conditions with one preamble share the whole record.
-    by_patient = chain.from_iterable(zip(*prompts.values(), strict=True))
-    count = len(prompts) * len(units)
-    with runner.job(count):
-        read = runner.read(by_patient, count, answers, generate=origin.generate)
+    data = data.for_conditions(conditions, runner.store)
+    units, answers = data.units(limit), data.answer_sets()
+    # A unit's prompts go in together, since conditions with one preamble share the whole record.
+    prompts = chain.from_iterable(zip(*(data.prompts(units, name) for name in conditions), strict=True))
+    with runner.job(count := len(conditions) * len(units)):
+        read = runner.read(prompts, count, generate=generate)
         about = runner.identify()
-    edits = "; ".join(about["edits"] or ())
-    origin = replace(origin, model=about["name"], fingerprint=about["fingerprint"], dtype=about["dtype"], edits=edits)
-    origin = replace(origin, thinking=about["thinking"])
+    origin = replace(data.origin(limit), model=about["name"], edits="; ".join(about["edits"] or ()), generate=generate)
+    origin = replace(origin, **{name: about[name] for name in ("fingerprint", "dtype", "thinking")})
     hidden, lens, mass = (
-        rearrange(array, "(patient condition) ... -> condition patient ...", condition=len(prompts))
+        rearrange(array, "(unit condition) ... -> condition unit ...", condition=len(conditions))
         for array in (read.hidden, read.lens, read.label_mass)
     )
-    captured = Captured(tuple(prompts), units, hidden, lens, mass, runner.label_contrast(answers), origin)
+    label = runner.label_contrast(answers[0]) if len(answers) == 1 else np.full(hidden.shape[-1], np.nan)
+    keys, units = data.keys(units).to_numpy(), units.filter(["subject", "label", "group", "fitting"])
+    captured = Captured(tuple(conditions), units, hidden, lens, mass, label, origin, keys, data.noun)
     for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
         log.warning(
             "Under %s the two labels hold only %.2g of the probability: the model is not answering the question.",
@@ -219,3 +174,22 @@ def _capture(
             row.label_mass,
         )
     return captured
+
+
+def capture_prompts(
+    model: Model | Runner,
+    prompts: Mapping[str, Sequence[Prompt | str]],
+    answers: Answers | Sequence[Answers],
+    *,
+    labels: Sequence[int] | None = None,
+    store: str | Path | None = None,
+    generate: int | None = None,
+) -> Captured:
+    """`paired_prompts` and `capture` in one step, under all the conditions and with no unit held out.
+
+    Args:
+        prompts, answers, labels: As for `paired_prompts`.
+        model, store, generate: As for `capture`.
+    """
+    data = paired_prompts(prompts, answers, labels, fit=1)
+    return capture(model, data, data.conditions, store=store, generate=generate)

@@ -43,7 +43,7 @@ def scaffold(
     Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
     """
     import interp
-    from interp.scaffold.capture import as_contrast
+    from interp.prompts.paired import as_contrast
     from interp.scaffold.report import SCAFFOLD, inputs_of
 
     loaded = interp.load_study(study, data, format=format)
@@ -63,7 +63,7 @@ def scaffold(
     SCAFFOLD.check(out, inputs_of(loaded, settings))
     with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
         loaded = loaded.on(cluster)
-        settings.check(loaded.for_conditions(settings.contrast, store))
+        settings.check(loaded, store)
         loading = dtype, device_map, adapter, revision, trust_remote_code
         if cluster is None:
             runner = interp.Runner(options.open_model(model, *loading, thinking), store)

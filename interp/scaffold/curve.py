@@ -12,7 +12,7 @@ from interp.errors import InterpError
 from interp.result import Result
 from interp.scaffold.effects import Effects
 from interp.scaffold.plots import plot_curve
-from interp.stats.bootstrap import MIN_UNITS, Estimate, plain_means, resample_counts, weighted_means
+from interp.stats.bootstrap import MIN_UNITS, Estimate, Seed, plain_means, resample_counts, weighted_means
 from interp.stats.sigmoid_fit import fit_sigmoid_shift, is_at_bound, sigmoid_shift
 
 # Two parameters, and one phrase to leave out.
@@ -22,10 +22,13 @@ _FIT_CELLS = 2**17
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ResponseCurve(Result):
-    """delta = sigmoid(a cos + b) - sigmoid(b).
+    """The fit delta = sigmoid(a cos + b) - sigmoid(b).
 
-    `estimates` has `a`, `b`, `implied_baseline` and `r2`, with intervals over `resampled`: patients or phrases.
-    `loo_mse` is the error in predicting each phrase from a fit to the others.
+    Attributes:
+        cos, delta: The points, one for each phrase.
+        estimates: `a`, `b`, `implied_baseline` and `r2`, with their intervals.
+        resampled: What the intervals are over: "units" or "phrases".
+        mse, loo_mse: The mean squared error, and that of predicting each phrase from a fit to the others.
     """
 
     cos: np.ndarray
@@ -37,14 +40,17 @@ class ResponseCurve(Result):
 
     @property
     def a(self) -> float:
+        """The steepness."""
         return self.estimates["a"].value
 
     @property
     def b(self) -> float:
+        """The baseline, in log-odds."""
         return self.estimates["b"].value
 
     @property
     def r2(self) -> float:
+        """The share of the variance between phrases that the curve explains."""
         return self.estimates["r2"].value
 
     @property
@@ -54,9 +60,11 @@ class ResponseCurve(Result):
 
     @property
     def at_bound(self) -> bool:
+        """Whether the fit ran off to a step or a plateau, where a and b mean nothing."""
         return is_at_bound(self.a, self.b)
 
     def predict(self, cos: ArrayLike) -> np.ndarray:
+        """The shift in probability at each `cos`."""
         return sigmoid_shift(np.asarray(cos, dtype=float), self.a, self.b)
 
     def to_frame(self) -> pd.DataFrame:
@@ -79,10 +87,17 @@ def check_phrase_count(count: int) -> None:
         raise InterpError(f"Too few phrases to fit a curve: {count} distinct, and it takes at least {MIN_PHRASES}.")
 
 
-def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> ResponseCurve:
-    """Fit by least squares. Arrays of `phrase` give intervals over phrases; `phrase patient`, over patients.
+def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: Seed = 0) -> ResponseCurve:
+    """Fit the response curve by least squares. A phrase with no cosine, such as the baseline's own, is left out.
 
-    A phrase with no cosine, such as the baseline's own preamble, is left out.
+    Args:
+        cos, delta: Each phrase's cosine to the direction, and its shift in probability. Flat arrays give intervals
+            over phrases, and arrays of `phrase unit` give them over units.
+        seed: Of the intervals.
+
+    Example:
+        >>> curve = interp.fit_response_curve([-0.2, 0.1, 0.4, 0.8], [-0.02, 0.02, 0.11, 0.35])
+        >>> curve.a, curve.b
     """
     xs, ys = np.asarray(cos, dtype=float), np.asarray(delta, dtype=float)
     if xs.shape != ys.shape or xs.ndim not in (1, 2):
@@ -109,7 +124,7 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> Re
         x,
         y,
         {name: Estimate.from_draws(fit[name][0], draws[name], n, at_least) for name in names},
-        resampled="patients" if xs.ndim == 2 else "phrases",
+        resampled="units" if xs.ndim == 2 else "phrases",
         mse=float(fit["mse"][0]),
         loo_mse=float(np.mean((y - sigmoid_shift(x, without["a"], without["b"])) ** 2)),
     )
@@ -118,8 +133,9 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: int = 0) -> Re
 def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
     """One fit for each row of `set phrase`, a few rows at a time to bound memory."""
     x, y = np.broadcast_to(x, weights.shape), np.broadcast_to(y, weights.shape)
-    parts = np.array_split(np.arange(len(weights)), min(1 + weights.size // _FIT_CELLS, len(weights)))
-    a, b = np.concatenate([fit_sigmoid_shift(x[rows], y[rows], weights[rows]) for rows in parts]).T
+    parts = np.array_split(np.arange(len(weights)), 1 + weights.size // _FIT_CELLS)
+    fits = [fit_sigmoid_shift(x[rows], y[rows], weights[rows]) for rows in parts if len(rows)]
+    a, b = np.concatenate([np.empty((0, 2)), *fits]).T
     with np.errstate(invalid="ignore", divide="ignore"):
         shares = weights / weights.sum(axis=1, keepdims=True)
         mse = np.vecdot(shares, (y - sigmoid_shift(x, a[:, None], b[:, None])) ** 2)
@@ -144,7 +160,8 @@ def fit_projection(effects: Effects) -> ProjectionFit:
     check_phrase_count(len(np.unique(x)))
     counts = resample_counts(shift.shape[1], effects.seed)
     drawn_x, drawn_y = weighted_means(projection, counts), weighted_means(shift, counts)
-    draws = np.nansum(drawn_x * drawn_y, axis=0) / np.nansum(drawn_x**2, axis=0)
+    with np.errstate(invalid="ignore"):  # a resample may hold no reply with a label
+        draws = np.nansum(drawn_x * drawn_y, axis=0) / np.nansum(drawn_x**2, axis=0)
 
     without = (x @ y - x * y) / (x @ x - x * x)
     predicted = expit(effects.baseline + (without * x)[:, None]) - expit(effects.baseline)

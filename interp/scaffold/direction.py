@@ -14,12 +14,11 @@ from pydantic import BaseModel, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from interp.cohort.cohort import Cohort
 from interp.errors import InterpError, check_layer, first_line
 from interp.io.files import describe_invalid
-from interp.prompts.paired import sample_patients, subject_digest
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, subject_digest
 from interp.result import Result
-from interp.scaffold.capture import Captured, Contrast, Origin
+from interp.scaffold.capture import Captured
 from interp.scaffold.plots import plot_vector
 from interp.stats.bootstrap import Estimate, columns
 from interp.stats.vectors import AXES, MeanVector, axis_vector, mean_vector
@@ -32,11 +31,18 @@ _TRANSFER = " To use it all the same, ask for the transfer: --transfer, or trans
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Direction(Result):
-    """`vector` is d, unnormalised: treated minus baseline.
+    """The mean difference d that a condition makes to the residual stream. `model.steer` and the other edits take it.
 
-    `fitted` holds digests of the ids behind it. Ids can be guessed from those, so they are never saved, and a direction
-    from a file has None until `for_cohort` works them out.
-    `baseline` is the baseline's mean at the answer position, as `layer hidden`.
+    Attributes:
+        vector: d, not normalised: the treated condition minus the baseline.
+        layer, contrast, method: Where it is from, and how it was estimated.
+        origin: The model and the sample.
+        fitted: Digests of the units behind it. Ids can be guessed from those, so they are never saved, and a direction
+            from a file has None until `for_data` works them out.
+        norm: d's length.
+        reliability: The cosine between the directions of two random halves of the units.
+        cos_label: Its cosine to the label contrast vector. Near 1 or -1, d may be no more than the answer itself.
+        baseline: `layer hidden`: the baseline's mean at the answer position, to which `model.clamp` sets it.
     """
 
     vector: np.ndarray
@@ -52,42 +58,25 @@ class Direction(Result):
 
     @property
     def unit(self) -> np.ndarray:
+        """d at length 1."""
         return self.vector / np.linalg.norm(self.vector.astype(np.float64))
 
     def limit(self, chosen: int | None) -> int | None:
-        """The size of the sample to test on: unless one is chosen, that which the direction comes from."""
+        """The size of the sample to test on: unless one is `chosen`, that which the direction comes from."""
         return self.origin.limit if chosen is None else chosen
 
-    def was_fitted_on(self, subject: str) -> bool:
+    def was_fitted_on(self, key: str) -> bool:
+        """Whether the unit with this `key`, which for a patient is their id, is behind the direction."""
         if self.fitted is None:
-            raise InterpError("A saved direction names no patients. Ask direction.for_cohort(study.cohort) instead.")
-        return subject_digest(subject, self.origin.seed) in self.fitted
+            raise InterpError("A saved direction names no units. Ask direction.for_data(study) instead.")
+        return subject_digest(key, self.origin.seed) in self.fitted
 
-    def for_cohort(self, cohort: Cohort) -> "Direction":
-        """The direction with `fitted` known: everyone who may have been fitted on, by dealing its split again.
-
-        A patient's side depends on who else is in the class, so this takes the cohort that it was fitted on.
-        """
-        origin = self.origin
-        if self.fitted is not None:
-            return self
-        if origin.class_sizes == ():
-            return replace(self, fitted=frozenset())
-        if (origin.class_sizes, origin.cohort_check) != (cohort.class_sizes, cohort.check):
-            counts = "{:,} negative and {:,} positive patients".format
-            then = counts(*origin.class_sizes) if origin.class_sizes else "a size that its file does not record"
-            now = "other ids or labels" if origin.class_sizes == cohort.class_sizes else counts(*cohort.class_sizes)
-            raise InterpError(
-                f"The direction is from a cohort of {then}, and this one has {now}, so there is no telling whom it was "
-                "fitted on. Fit it again on this study. If these are other people, pass --unrelated-ids, or "
-                "unrelated_ids=True to load_direction."
-            )
-        # A narrowed sample reached further down the order than its limit, and nothing says how far.
-        sample = sample_patients(cohort.patients, origin.seed, origin.fit, None if origin.narrowed else origin.limit)
-        return replace(self, fitted=_digests(sample["subject"][sample["fitting"]], origin))
+    def for_data(self, data: PairedPrompts) -> "Direction":
+        """The direction with `fitted` known, by dealing again the split of the `data` that it was fitted on."""
+        return replace(self, fitted=_digests(data.fitted_by(self.origin), self.origin)) if self.fitted is None else self
 
     def is_of(self, about: Mapping[str, Any]) -> bool:
-        """Whether it is from the model that `Model.identify` describes, with its reasoning on or off as it is now.
+        """Whether it is from the model that `about` (see `Model.identify`) describes, with reasoning on or off as now.
 
         A model that has not been seen to reason yet may still do so, and a free reply had whatever reasoning it had.
         """
@@ -96,7 +85,7 @@ class Direction(Result):
         return is_alike and origin.fingerprint == about["fingerprint"]
 
     def check_model(self, about: Mapping[str, Any], advice: str = _TRANSFER) -> None:
-        """Refuse a model, as `Model.identify` describes it, that is not the one that the direction was fitted on."""
+        """Raise, with this `advice`, unless `is_of(about)`."""
         origin = self.origin
         if self.is_of(about):
             return
@@ -112,9 +101,11 @@ class Direction(Result):
         raise InterpError(f"The direction was fitted {reason}.{advice}")
 
     def save(self, path: str | Path) -> None:
+        """Write it to `path` as safetensors, for `load_direction`. The file names no unit."""
         write_private(Path(path).expanduser(), self.to_bytes())
 
     def to_bytes(self) -> bytes:
+        """What `save` writes."""
         metadata = {
             "format_version": FORMAT_VERSION,
             "layer": self.layer,
@@ -162,7 +153,12 @@ def _checksum(tensors: dict[str, np.ndarray], metadata: Mapping[str, str]) -> st
 
 
 def load_direction(path: str | Path, *, unrelated_ids: bool = False) -> Direction:
-    """`unrelated_ids` says that it will be tested on other people than it was fitted on, so no one is left out."""
+    """Read a direction that a run, or `Direction.save`, wrote.
+
+    Args:
+        path: Its safetensors file.
+        unrelated_ids: Says that it will be tested on other units than it was fitted on, so that none is left out.
+    """
     try:
         with safe_open(Path(path).expanduser(), "numpy") as file:
             encoded = file.metadata() or {}
@@ -190,13 +186,13 @@ def load_direction(path: str | Path, *, unrelated_ids: bool = False) -> Directio
 
 
 def paired_direction(
-    captured: Captured, rows: Sequence[int], patients: np.ndarray, layer: int, method: str = "mean"
+    captured: Captured, rows: Sequence[int], units: np.ndarray, layer: int, method: str = "mean"
 ) -> MeanVector:
     """By default Eq. 4, with the sign that Eq. 6 and Table 8 imply."""
-    baseline, treated = (captured.hidden[row, patients, layer].astype(np.float64) for row in rows)
+    baseline, treated = (captured.hidden[row, units, layer].astype(np.float64) for row in rows)
     if method == "mean" or not (treated - baseline).mean(axis=0).any():
-        return mean_vector(treated - baseline, captured.label_contrast, captured.origin.seed)
-    return axis_vector(AXES[method], baseline, treated, captured.label_contrast, captured.origin.seed)
+        return mean_vector(treated - baseline, captured.label_contrast, captured.seed(units))
+    return axis_vector(AXES[method], baseline, treated, captured.label_contrast, captured.seed(units))
 
 
 def check_method(method: str) -> None:
@@ -207,25 +203,37 @@ def check_method(method: str) -> None:
 def scaffold_direction(
     captured: Captured, layer: int | None, contrast: Sequence[str] | None = None, *, method: str = "mean"
 ) -> Direction:
-    """d at `layer`, from the fitting patients. "pca" and "logistic" give the mean difference along their own axis."""
+    """Estimate the direction d at one layer, from the fitting units.
+
+    Args:
+        captured: From `capture`.
+        layer: Usually l*, which is `logit_lens(captured).layer`.
+        contrast: Two of the captured conditions, the baseline first. The default is the first two.
+        method: "mean" is the mean difference. "pca" and "logistic" give the part of it along their own axis.
+
+    Example:
+        >>> direction = interp.scaffold_direction(interp.capture(model, study), layer=2)
+        >>> with model.steer(direction, -1.0):
+        ...     steered = interp.capture(model, study, ["C2"])
+    """
     check_method(method)
     if layer is None:
         raise InterpError("The lens found no effect to locate, so there is no l*. Name a layer to go on.")
     check_layer(layer, captured.n_layers)
-    names, rows, patients = captured.pair(contrast, fitting=True)
-    mean = paired_direction(captured, rows, patients, layer, method)
+    names, rows, units = captured.pair(contrast, fitting=True)
+    mean = paired_direction(captured, rows, units, layer, method)
     if mean.norm.value == 0:
         raise InterpError(f"{names[0]} and {names[1]} do not differ at layer {layer}, so it has no direction.")
-    subjects = captured.units["subject"].iloc[patients]
+    keys = captured.units["subject"].to_numpy() if captured.keys is None else captured.keys
     return Direction(
         vector=mean.vector.astype(np.float32),
         layer=int(layer),
         contrast=names,
         origin=captured.origin,
-        fitted=_digests(subjects, captured.origin),
+        fitted=_digests(keys[units], captured.origin),
         norm=mean.norm,
         reliability=mean.reliability,
         cos_label=mean.cosine,
         method=method,
-        baseline=captured.hidden[rows[0], patients].mean(axis=0, dtype=np.float64).astype(np.float32),
+        baseline=captured.hidden[rows[0], units].mean(axis=0, dtype=np.float64).astype(np.float32),
     )

@@ -1,4 +1,4 @@
-"""What other preambles do to held-out patients (Eq. 5 to 7). The probe and the null both stand on this."""
+"""What other preambles do to held-out units (Eq. 5 to 7). The probe and the null both stand on this."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -12,20 +12,22 @@ from einops import rearrange
 from scipy.special import expit
 
 from interp.errors import InterpError
-from interp.prompts.wording import Condition
+from interp.prompts.paired import PairedPrompts
 from interp.runner.runner import Runner
 from interp.runner.tasks import Readings
 from interp.scaffold.direction import Direction
-from interp.stats.bootstrap import columns, mean_estimates, plain_means
+from interp.stats.bootstrap import Seed, columns, mean_estimates, plain_means, seed_for
 from interp.stats.vectors import cosine
-from interp.study.study import Study
+
+# A condition, and a preamble in place of its own, if any.
+Variant = tuple[str, str | None]
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Effects:
-    """Changes from the baseline, each `preamble patient`; `baseline` is the log-odds of each `patient`.
+    """Changes from the baseline, each `preamble unit`; `baseline` is the log-odds of each `unit`.
 
     `cos` and `projection` are of the change in the residual stream on the direction, and NaN without one.
     """
@@ -35,7 +37,8 @@ class Effects:
     cos: np.ndarray
     projection: np.ndarray
     label_mass: np.ndarray
-    seed: int
+    seed: Seed
+    noun: str = "patients"
 
     @property
     def delta(self) -> np.ndarray:
@@ -44,7 +47,7 @@ class Effects:
     def __getitem__(self, rows: slice) -> "Effects":
         arrays = (self.shift, self.cos, self.projection, self.label_mass)
         shift, cos, projection, mass = (array[rows] for array in arrays)
-        return Effects(self.baseline, shift, cos, projection, mass, self.seed)
+        return Effects(self.baseline, shift, cos, projection, mass, self.seed, self.noun)
 
     def means(self) -> pd.DataFrame:
         table: dict[str, object] = {}
@@ -54,91 +57,92 @@ class Effects:
         return pd.DataFrame(table)
 
 
-def held_out(study: Study, limit: int | None, *directions: Direction | None) -> pd.DataFrame:
-    """The study's held-out patients, less any that a direction was fitted on under another split."""
-    patients = study.patients(limit)
-    patients = patients[~patients["fitting"]]
+def held_out(data: PairedPrompts, limit: int | None, *directions: Direction | None) -> pd.DataFrame:
+    """The data's held-out units, less any that a direction was fitted on under another split, and their groups."""
+    units = data.units(limit)
+    if (units := units[~units["fitting"]]).empty:
+        raise InterpError(f"No {data.noun} are held out. Use more, at least two of a class, or a lower `fit`.")
     for direction in filter(None, directions):
-        known = direction.for_cohort(study.cohort)
-        patients = patients.loc[[not known.was_fitted_on(subject) for subject in patients["subject"]]]
-    if patients.empty:
-        raise InterpError("No patient is held out. Use more patients: at least two of a class.")
-    return patients
+        among, known = data.units() if "group" in units else units, direction.for_data(data)
+        seen = among[data.keys(among).map(known.was_fitted_on)]
+        by = "group" if "group" in units else "subject"
+        if (units := units[~units[by].isin(seen[by])]).empty:
+            raise InterpError(f"No {data.noun} are held out from the direction: it was fitted on all that are left.")
+    return units
 
 
-def answering(runner: Runner, study: Study, patients: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:
-    """Those for whom the model's reasoning, if it has any, ends under every one of the conditions."""
-    asked = len(patients)
+def answering(runner: Runner, data: PairedPrompts, units: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:
+    """Those for which the model's reasoning, if it has any, ends under every one of the conditions."""
+    asked = len(units)
     with runner.unchanging():
         for name in conditions:
-            patients = patients[runner.has_answers(study.prompts(patients, study.condition(name)), study.answers)]
-    if patients.empty:
-        raise InterpError("The model's reasoning does not end for any patient. Switch it off with --no-thinking.")
-    if len(patients) < asked:
-        log.warning("%d of %d patients are left out: the model's reasoning does not end.", asked - len(patients), asked)
-    return patients
+            units = units[runner.has_answers(data.prompts(units, name))]
+    if units.empty:
+        raise InterpError(f"The model's reasoning does not end for any {data.noun}. Switch it off with --no-thinking.")
+    if lost := asked - len(units):
+        log.warning("%d of %d %s are left out: the model's reasoning does not end.", lost, asked, data.noun)
+    return units
 
 
-def read_conditions(
-    runner: Runner, study: Study, patients: pd.DataFrame, conditions: Sequence[Condition], **options: Any
+def read_variants(
+    runner: Runner, data: PairedPrompts, units: pd.DataFrame, variants: Sequence[Variant], **options: Any
 ) -> Readings:
-    """`Runner.read`, with `condition patient` in place of `prompt`."""
-    prompts = chain.from_iterable(study.prompts(patients, condition) for condition in conditions)
-    read = runner.read(prompts, len(conditions) * len(patients), study.answers, **options)
-    pattern = "(condition patient) ... -> condition patient ..."
-    return Readings(**{name: rearrange(array, pattern, patient=len(patients)) for name, array in vars(read).items()})
+    """`Runner.read`, with `variant unit` in place of `prompt`."""
+    prompts = chain.from_iterable(data.prompts(units, name, preamble=text) for name, text in variants)
+    read = runner.read(prompts, len(variants) * len(units), **options)
+    pattern = "(variant unit) ... -> variant unit ..."
+    return Readings(**{name: rearrange(array, pattern, unit=len(units)) for name, array in vars(read).items()})
 
 
 def measure_effects(
     runner: Runner,
-    study: Study,
-    patients: pd.DataFrame,
-    conditions: Sequence[Condition],
+    data: PairedPrompts,
+    units: pd.DataFrame,
+    variants: Sequence[Variant],
     direction: Direction | None,
     generate: int | None,
 ) -> Effects:
-    """Compare each of `conditions` after the first with the first."""
-    with runner.job(len(conditions) * len(patients)):
+    """Compare each of `variants` after the first with the first."""
+    with runner.job(len(variants) * len(units)):
         if direction is not None:
             direction.check_model(runner.identify(), advice="")
         layers = [] if direction is None else [direction.layer]
-        read = read_conditions(runner, study, patients, conditions, layers=layers, generate=generate)
+        read = read_variants(runner, data, units, variants, layers=layers, generate=generate)
     hidden, log_odds, mass = read.hidden, read.log_odds, read.label_mass
     shift = log_odds[1:] - log_odds[0]
     cos, projection = np.full_like(shift, np.nan), np.full_like(shift, np.nan)
     if direction is not None:
         for row, states in enumerate(hidden[1:, :, 0]):
             cos[row], projection[row] = _along(states, hidden[0, :, 0], direction)
-    return Effects(log_odds[0], shift, cos, projection, mass[1:], study.split.seed)
+    return Effects(log_odds[0], shift, cos, projection, mass[1:], seed_for(units, data.seed), data.noun)
 
 
 def effects_by_layer(
     runner: Runner,
-    study: Study,
-    patients: pd.DataFrame,
-    conditions: Sequence[Condition],
+    data: PairedPrompts,
+    units: pd.DataFrame,
+    variants: Sequence[Variant],
     directions: Sequence[Direction],
 ) -> dict[int, Effects]:
-    """The same for forced answers, along each of one model's directions. Two conditions' states are held at a time."""
-    layers, shape = [one.layer for one in directions], (len(conditions) - 1, len(patients))
+    """The same for forced answers, along each of one model's directions. Two variants' states are held at a time."""
+    layers, shape = [one.layer for one in directions], (len(variants) - 1, len(units))
     shift, mass, along = np.empty(shape), np.empty(shape), np.empty((len(layers), 2, *shape))
-    with runner.job(len(conditions) * len(patients), "Phrases"):
+    with runner.job(len(variants) * len(units), "Phrases"):
         directions[0].check_model(runner.identify(), advice="")
-        reads = (
-            runner.read(study.prompts(patients, one), len(patients), study.answers, layers=layers) for one in conditions
-        )
+        prompts = (data.prompts(units, name, preamble=text) for name, text in variants)
+        reads = (runner.read(some, len(units), layers=layers) for some in prompts)
         base = next(reads)
         for row, read in enumerate(reads):
             shift[row], mass[row] = read.log_odds - base.log_odds, read.label_mass
             for index, direction in enumerate(directions):
                 along[index, :, row] = _along(read.hidden[:, index], base.hidden[:, index], direction)
     return {
-        layer: Effects(base.log_odds, shift, cos, projection, mass, study.split.seed)
+        layer: Effects(base.log_odds, shift, cos, projection, mass, seed_for(units, data.seed), data.noun)
         for layer, (cos, projection) in zip(layers, along, strict=True)
     }
 
 
 def _along(states: np.ndarray, baseline: np.ndarray, direction: Direction) -> tuple[np.ndarray, np.ndarray]:
-    """Each patient's change as its cosine to the direction, and as its projection on it."""
+    """Each unit's change as its cosine to the direction, and as its projection on it."""
     change = states.astype(np.float64) - baseline
     return cosine(change, direction.unit), change @ direction.unit

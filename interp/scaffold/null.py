@@ -1,7 +1,7 @@
 """Is the shift specific to the preamble, or does any sentence of that length do as much?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -10,15 +10,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.model.model import Model
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired
 from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.capture import Contrast, as_contrast
 from interp.scaffold.direction import Direction
 from interp.scaffold.effects import Effects, held_out, measure_effects
 from interp.scaffold.plots import plot_null
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
-from interp.study.study import Study
 
 MIN_NULL = 20
 ALPHA = 0.05
@@ -26,9 +25,12 @@ ALPHA = 0.05
 
 @dataclass(frozen=True, repr=False, eq=False)
 class NullTest(Result):
-    """The first of `preambles` and `effects` is the treated condition's, and the rest are irrelevant.
+    """The contrast's shift among those of irrelevant preambles. `specific` is the verdict.
 
-    `confounded` means that the two conditions also differ in what follows the preamble, which the null does not vary.
+    Attributes:
+        contrast: The two conditions.
+        preambles, effects: The treated condition's first, and then the irrelevant ones.
+        confounded: The conditions also differ beyond their preambles, which the null does not vary.
     """
 
     contrast: Contrast
@@ -38,10 +40,12 @@ class NullTest(Result):
 
     @cached_property
     def shift(self) -> Estimate:
+        """The treated condition's, in log-odds."""
         return mean_estimates(self.effects.shift[:1], self.effects.seed)[0]
 
     @property
     def null_shifts(self) -> np.ndarray:
+        """Each irrelevant preamble's mean shift."""
         means = plain_means(self.effects.shift[1:])
         return means[np.isfinite(means)]
 
@@ -57,11 +61,12 @@ class NullTest(Result):
 
     @property
     def p_value(self) -> float:
+        """The rank of the shift's size among all, as a share."""
         return (1 + self.as_large) / (1 + len(self.null_shifts)) if self.shift.n and not self.confounded else np.nan
 
     @property
     def specific(self) -> bool | None:
-        """None when there are too few patients or preambles for a verdict, or the contrast is confounded."""
+        """None when there are too few units or preambles for a verdict, or the contrast is confounded."""
         if self.confounded or self.shift.excludes_zero is None or len(self.null_shifts) < MIN_NULL:
             return None
         return self.shift.excludes_zero and self.p_value <= ALPHA
@@ -82,27 +87,31 @@ class NullTest(Result):
 
 def null_test(
     model: Model | Runner,
-    study: Study,
-    contrast: Sequence[str] = ("C1", "C2"),
+    data: PairedPrompts,
+    contrast: Sequence[str] | None = None,
     *,
     direction: Direction | None = None,
     store: str | Path | None = None,
     limit: int | None = None,
     generate: int | None = None,
 ) -> NullTest:
-    """Rank the contrast's shift among those of irrelevant preambles, on held-out patients.
+    """Rank the contrast's shift among those of 24 irrelevant preambles of the same length, on held-out units.
 
-    With a `direction`, cosines are measured too, and `limit` and `generate` default to those it was fitted with.
+    Args:
+        model, store, limit, generate: As for `capture`.
+        data: A study, or paired prompts that mark a span "preamble".
+        contrast: Two conditions, the baseline first. The default is the data's first two.
+        direction: Also measure cosines to this. `limit` and `generate` then default to those it was fitted with.
+
+    Example:
+        >>> interp.null_test(model, study, limit=8).specific
     """
-    names, runner = as_contrast(contrast), Runner.of(model, store)
-    study = study.for_conditions(names, runner.store)
+    names, runner = as_paired(data).contrast(contrast), Runner.of(model, store)
+    data = data.for_conditions(names, runner.store)
     if direction is not None:
         limit, generate = direction.limit(limit), generate or direction.origin.generate
-    baseline, treated = map(study.condition, names)
-    irrelevant = null_preambles(baseline.preamble, treated.preamble)
-    conditions = [baseline, treated, *(replace(baseline, preamble=text) for text in irrelevant)]
-    patients = held_out(study, limit, direction)
-    effects = measure_effects(runner, study, patients, conditions, direction, generate)
-    return NullTest(
-        names, [treated.preamble, *irrelevant], effects, replace(treated, preamble=baseline.preamble) != baseline
-    )
+    baseline, treated = data.preambles(names, "The null")
+    irrelevant = null_preambles(baseline, treated)
+    variants = [*((name, None) for name in names), *((names[0], text) for text in irrelevant)]
+    effects = measure_effects(runner, data, held_out(data, limit, direction), variants, direction, generate)
+    return NullTest(names, [treated, *irrelevant], effects, data.differs_beyond_preamble(names))

@@ -1,7 +1,7 @@
 """Does the shift survive a rewording of the whole prompt?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
@@ -12,22 +12,26 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.model.model import Model
-from interp.prompts.wording import Wording
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.capture import Contrast, as_contrast
 from interp.scaffold.effects import held_out
 from interp.scaffold.plots import plot_shifts
-from interp.stats.bootstrap import Estimate, columns, mean_estimates, plain_means
-from interp.study.study import Study
+from interp.stats.bootstrap import Estimate, columns, mean_estimates, plain_means, seed_for
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Paraphrases(Result):
-    """The contrast under the study's own wording, and then under each paraphrase."""
+    """The contrast under the data's own wording, and then under each paraphrase. `holds` is the verdict.
+
+    Attributes:
+        contrast: The two conditions.
+        preambles: The treated condition's, in each wording.
+        shifts, deltas, label_mass: Each wording's shift in log-odds and in probability, and its mean label mass.
+    """
 
     contrast: Contrast
-    wordings: Sequence[Wording]
+    preambles: Sequence[str | None]
     shifts: Sequence[Estimate]
     deltas: Sequence[Estimate]
     label_mass: Sequence[float]
@@ -40,11 +44,12 @@ class Paraphrases(Result):
 
     @property
     def rewords_preamble(self) -> bool:
-        return len({wording.conditions[self.contrast[1]] for wording in self.wordings}) > 1
+        """False if only the text around the preambles differs."""
+        return len(set(self.preambles)) > 1
 
     @property
     def holds(self) -> bool | None:
-        """None without paraphrases, with too few patients, or with no shift to hold."""
+        """None without paraphrases, with too few units, or with no shift to hold."""
         if len(self.shifts) == 1 or not self.shifts[0].excludes_zero:
             return None
         if any(one.excludes_zero is None for one in self.shifts):
@@ -55,7 +60,7 @@ class Paraphrases(Result):
         return pd.DataFrame(
             {
                 "wording": ["study", *(f"paraphrase {number}" for number in range(1, len(self.shifts)))],
-                "preamble": [wording.conditions[self.contrast[1]].preamble for wording in self.wordings],
+                "preamble": self.preambles,
                 **columns("shift", self.shifts),
                 **columns("delta", self.deltas),
                 "label_mass": self.label_mass,
@@ -71,44 +76,36 @@ class Paraphrases(Result):
         return "shifts in log-odds of " + ", ".join(f"{one:+.2f}" for one in self.shifts)
 
 
-def contrast_wordings(study: Study, contrast: Contrast) -> list[Wording]:
-    """The distinct wordings of a contrast. Its preambles are reworded together or not at all."""
-    own = {name: study.condition(name) for name in contrast}
-    wordings: list[Wording] = []
-    for wording in (study.wording, *study.paraphrases):
-        reworded = {name: found for name in contrast if (found := study.reworded(name, wording))}
-        narrowed = replace(wording, conditions=reworded if len(reworded) == len(own) else own)
-        if narrowed not in wordings:
-            wordings.append(narrowed)
-    return wordings
-
-
 def paraphrase_shifts(
     model: Model | Runner,
-    study: Study,
-    contrast: Sequence[str] = ("C1", "C2"),
+    data: PairedPrompts,
+    contrast: Sequence[str] | None = None,
     *,
     store: str | Path | None = None,
     limit: int | None = None,
     generate: int | None = None,
 ) -> Paraphrases:
-    """Measure the contrast again under each of the study's paraphrases, on held-out patients."""
-    names, runner = as_contrast(contrast), Runner.of(model, store)
-    study = study.for_conditions(names, runner.store)
-    wordings, patients = contrast_wordings(study, names), held_out(study, limit)
-    prompts = chain.from_iterable(
-        study.prompts(patients, wording.conditions[name], wording) for name in names for wording in wordings
-    )
-    count = 2 * len(wordings) * len(patients)
-    read = runner.read(prompts, count, study.answers, layers=[], generate=generate)
+    """Measure the contrast again under each of a study's paraphrases, on held-out units.
+
+    Args:
+        model, store, limit, generate: As for `capture`.
+        data: A study. Other paired prompts have only their own wording, and so get no verdict.
+        contrast: Two conditions, the baseline first. The default is the data's first two.
+    """
+    names, runner = as_paired(data).contrast(contrast), Runner.of(model, store)
+    data = data.for_conditions(names, runner.store)
+    wordings, units = data.paraphrased(names), held_out(data, limit)
+    prompts = chain.from_iterable(wording.prompts(units, name) for name in names for wording in wordings)
+    read = runner.read(prompts, 2 * len(wordings) * len(units), layers=[], generate=generate)
+    seed = seed_for(units, data.seed)
     (baseline, treated), mass = (
-        rearrange(array, "(side wording patient) -> side wording patient", side=2, patient=len(patients))
+        rearrange(array, "(side wording unit) -> side wording unit", side=2, unit=len(units))
         for array in (read.log_odds, read.label_mass)
     )
     return Paraphrases(
         names,
-        wordings,
-        shifts=mean_estimates(treated - baseline, study.split.seed),
-        deltas=mean_estimates(expit(treated) - expit(baseline), study.split.seed),
+        [wording.preamble(names[1]) for wording in wordings],
+        shifts=mean_estimates(treated - baseline, seed),
+        deltas=mean_estimates(expit(treated) - expit(baseline), seed),
         label_mass=plain_means(np.hstack(list(mass))).tolist(),
     )

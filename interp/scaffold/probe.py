@@ -1,7 +1,7 @@
 """The phrase probe: which other preambles push the residual stream along the scaffold direction?"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -11,23 +11,29 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
+from interp.prompts.paired import PairedPrompts, as_paired
 from interp.prompts.phrases import EMPTY, Phrase, inventory, irrelevant_texts, read_phrases
-from interp.prompts.wording import Condition, appended
+from interp.prompts.wording import appended
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, fit_projection, fit_response_curve
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import Effects, held_out, measure_effects
+from interp.scaffold.effects import Effects, Variant, held_out, measure_effects
 from interp.scaffold.plots import plot_phrases
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
-from interp.study.study import Study
 
 PhraseSource = Sequence[Phrase | str] | str | Path | None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Probe(Result):
-    """The phrases' effects, and those of irrelevant texts of their median length put in the same place."""
+    """What each phrase does to the answer, and how closely its change of the residual stream follows the direction.
+
+    Attributes:
+        layer: The direction's.
+        phrases, effects: The phrases, and their effects on each unit.
+        null_texts, null: The same for irrelevant texts of their median length, put in the same place.
+    """
 
     layer: int
     phrases: Sequence[Phrase]
@@ -37,12 +43,12 @@ class Probe(Result):
 
     @property
     def cos(self) -> np.ndarray:
-        """Eq. 6, per phrase."""
+        """Each phrase's mean cosine to the direction (Eq. 6)."""
         return plain_means(self.effects.cos)
 
     @property
     def delta(self) -> np.ndarray:
-        """Eq. 7, per phrase, in probability."""
+        """Each phrase's mean shift in probability (Eq. 7)."""
         return plain_means(self.effects.delta)
 
     @property
@@ -51,10 +57,11 @@ class Probe(Result):
         return mean_estimates(expit(self.effects.baseline)[None], self.effects.seed)[0]
 
     def fit_curve(self) -> ResponseCurve:
-        """As `fit_response_curve(probe.cos, probe.delta)`, but with intervals over patients."""
+        """As `fit_response_curve(probe.cos, probe.delta)`, but with intervals over units."""
         return fit_response_curve(self.effects.cos, self.effects.delta, seed=self.effects.seed)
 
     def fit_projection(self) -> ProjectionFit:
+        """A line through the origin, of the shift in log-odds on the projection on the direction."""
         return fit_projection(self.effects)
 
     def to_frame(self) -> pd.DataFrame:
@@ -69,13 +76,16 @@ class Probe(Result):
         return table[first + [name for name in table if name not in first]]
 
     def null_frame(self) -> pd.DataFrame:
+        """The table of the irrelevant texts."""
         return pd.DataFrame({"preamble": self.null_texts}).join(self.null.means())
 
     def plot(self, ax: Axes | None = None, curve: ResponseCurve | None = None) -> Axes:
+        """Draw each phrase's shift against its cosine on `ax`, with a fitted `curve` if one is given."""
         return plot_phrases(self.to_frame(), self.null_frame(), curve.predict if curve else None, ax)
 
     def headline(self) -> str:
-        return f"{len(self.phrases)} phrases on {len(self.effects.baseline)} held-out patients, at layer {self.layer}"
+        units = f"{len(self.effects.baseline)} held-out {self.effects.noun}"
+        return f"{len(self.phrases)} phrases on {units}, at layer {self.layer}"
 
 
 def resolve_phrases(source: PhraseSource) -> list[Phrase]:
@@ -105,10 +115,10 @@ class ProbePlan:
         null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
         return cls(listed if append else [*listed, EMPTY], null_texts, append)
 
-    def conditions(self, baseline: Condition) -> list[Condition]:
+    def variants(self, data: PairedPrompts, baseline: str) -> list[Variant]:
         """The baseline, the phrases and then the null."""
-        kept, texts = baseline.preamble * self.append, [*(phrase.text for phrase in self.phrases), *self.null_texts]
-        return [baseline, *(replace(baseline, preamble=appended(kept, text)) for text in texts)]
+        (own,), texts = data.preambles([baseline], "The phrase probe"), [phrase.text for phrase in self.phrases]
+        return [(baseline, None), *((baseline, appended(own * self.append, one)) for one in (*texts, *self.null_texts))]
 
     def probe(self, layer: int, effects: Effects) -> Probe:
         count = len(self.phrases)
@@ -117,7 +127,7 @@ class ProbePlan:
 
 def probe_phrases(
     model: Model | Runner,
-    study: Study,
+    data: PairedPrompts,
     direction: Direction,
     phrases: PhraseSource = None,
     *,
@@ -126,16 +136,33 @@ def probe_phrases(
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> Probe:
-    """Put each phrase in place of the baseline's preamble, or after it, for patients that d was not fitted on.
+    """Put each phrase in place of the baseline's preamble, for units that the direction was not fitted on.
 
-    `limit` defaults to the one that the direction was fitted with.
+    Args:
+        model, store: As for `capture`.
+        data: A study, or paired prompts that mark a span "preamble".
+        direction: From `scaffold_direction`, of this model. Its contrast names the baseline.
+        phrases: Strings, `Phrase` objects or a file. The default is the built-in inventory.
+        append: Put each phrase after the preamble instead.
+        positive_only: Use only the units whose label is 1, as the paper does.
+        limit: The size of the sample. The default is that which the direction was fitted with.
+
+    Example:
+        >>> direction = interp.scaffold_direction(interp.capture(model, study, limit=8), layer=2)
+        >>> probe = interp.probe_phrases(model, study, direction)
+        >>> probe.plot(curve=probe.fit_curve())
     """
-    plan = ProbePlan.of(phrases, append)
-    runner = Runner.of(model, store)
-    study = study.for_conditions(direction.contrast, runner.store)
-    patients = held_out(study, direction.limit(limit), direction)
-    if positive_only and (patients := patients[patients["label"] == 1]).empty:
-        raise InterpError("No patient of the positive class is held out.")
-    conditions = plan.conditions(study.condition(direction.contrast[0]))
-    effects = measure_effects(runner, study, patients, conditions, direction, direction.origin.generate)
+    plan, runner = ProbePlan.of(phrases, append), Runner.of(model, store)
+    data = as_paired(data).for_conditions(direction.contrast, runner.store)
+    variants = plan.variants(data, direction.contrast[0])
+    units = probed(held_out(data, direction.limit(limit), direction), positive_only)
+    effects = measure_effects(runner, data, units, variants, direction, direction.origin.generate)
     return plan.probe(direction.layer, effects)
+
+
+def probed(units: pd.DataFrame, positive_only: bool) -> pd.DataFrame:
+    if positive_only and units["label"].isna().all():
+        raise InterpError("These data have no labels, so there is no positive class to probe alone.")
+    if positive_only and (units := units[units["label"] == 1]).empty:
+        raise InterpError("None of the positive class is held out.")
+    return units

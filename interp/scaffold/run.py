@@ -1,54 +1,46 @@
-"""The job of `interp scaffold`: every analysis, from capture to curve.
-
-All patients share a condition's opening tokens, and so the rounding errors made on them. That error does not
-average out, and no interval over patients shows it. For the same reason a few patients show its rough size.
-"""
+"""The job of `interp scaffold`: every analysis, from capture to curve."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from interp.errors import InterpError, check_layer, first_line
 from interp.model.model import HALF_PRECISION, Model
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired
 from interp.prompts.phrases import irrelevant_texts
 from interp.runner.runner import Runner
-from interp.scaffold.capture import Captured, Contrast, as_contrast, capture
+from interp.scaffold.capture import Captured, capture
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, check_phrase_count
 from interp.scaffold.direction import Direction, check_method, scaffold_direction
-from interp.scaffold.effects import held_out, read_conditions
+from interp.scaffold.effects import held_out, read_variants
 from interp.scaffold.lens import Lens, check_rule, logit_lens
 from interp.scaffold.null import NullTest, null_test
-from interp.scaffold.paraphrases import Paraphrases, contrast_wordings, paraphrase_shifts
-from interp.scaffold.probe import PhraseSource, Probe, ProbePlan, probe_phrases, resolve_phrases
+from interp.scaffold.paraphrases import Paraphrases, paraphrase_shifts
+from interp.scaffold.probe import PhraseSource, Probe, ProbePlan, probe_phrases, probed, resolve_phrases
 from interp.scaffold.shift import Shift, confidence_shift
-from interp.study.study import Study
 
-PATIENTS = 8
+# All units share a condition's opening tokens, and so the rounding errors made on them. A few show their size.
+_ROUNDING_UNITS = 8
 
 log = logging.getLogger(__name__)
 
 
-def rounding_error(runner: Runner, study: Study, contrast: Contrast, limit: int | None) -> float | None:
-    """The mean forced shift in log-odds, minus the same in float32 arithmetic. None if that cannot be run."""
-    patients = study.patients(min(limit or PATIENTS, PATIENTS))
-    read = partial(read_conditions, runner, study, patients, list(map(study.condition, contrast)), layers=[])
-    rounded = read().log_odds
-    try:
-        exact = read(float32=True).log_odds
-    except (RuntimeError, InterpError) as error:  # quantised and fused layers; or no memory to spare
-        log.warning("The model cannot be run in float32 arithmetic: %s", first_line(error))
-        return None
-    baseline, treated = rounded - exact
-    return float((treated - baseline).mean())
-
-
 @dataclass(frozen=True)
 class Settings:
-    """The options of `interp scaffold`. `layer` overrides l*."""
+    """The options of `run_scaffold` and `interp scaffold`.
 
-    contrast: Contrast = ("C1", "C2")
+    Args:
+        contrast: Two conditions, the baseline first. The default is the data's first two: in a study, C1 and C2.
+        limit, generate: As for `capture`.
+        layer: Take the direction here, and not at l*.
+        rule, threshold: As for `logit_lens`.
+        phrases, append, positive_only: As for `probe_phrases`.
+        method: As for `scaffold_direction`.
+    """
+
+    contrast: Contrast | None = None
     limit: int | None = None
     generate: int | None = None
     layer: int | None = None
@@ -59,16 +51,17 @@ class Settings:
     positive_only: bool = False
     method: str = "mean"
 
-    def check(self, study: Study) -> None:
-        """Raise now what can be known without a model."""
-        study = study.for_conditions(contrast := as_contrast(self.contrast))
+    def check(self, data: PairedPrompts, store: str | Path | None = None) -> None:
+        """Raise now what can be known of the `data` without a model. Scans that it fits are kept in `store`."""
+        data = data.for_conditions(contrast := data.contrast(self.contrast), store)
         check_rule(self.rule, self.threshold)
         check_method(self.method)
         check_phrase_count(len(resolve_phrases(self.phrases)))
-        study.check_prompts(contrast, self.limit)
-        held_out(study, self.limit)
-        if not study.patients(self.limit)["fitting"].any():
-            raise InterpError("Every patient is held out. Use more patients, or another seed or fit under [split].")
+        data.preambles(contrast, "A scaffold run")
+        data.check_prompts(contrast, self.limit)
+        probed(held_out(data, self.limit), self.positive_only)
+        if not data.units(self.limit)["fitting"].any():
+            raise InterpError(f"All {data.noun} are held out. Use more, or another seed or fit for the split.")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,12 +76,18 @@ class Located:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class ScaffoldRun:
-    """`located` is None if there was no effect to locate and no layer was named.
+    """All that `run_scaffold` found. `write_run` makes a report of it.
 
-    `rounding` is the error that half precision adds to the shift in log-odds: 0 in float32, None if unmeasured.
+    Attributes:
+        study, settings, model: What was run: the data, the settings, and a description of the model.
+        captured, shift, lens, null, paraphrases: The results of the analyses of those names.
+        located: Has the `direction`, `probe`, `curve` and `projection`. None if there was no effect to locate, and no
+            layer was named.
+        rounding: The error that half precision adds to the shift in log-odds: 0 in float32, None if unmeasured.
+        prompts_computed, prompts_cached: How many ran, and how many came from the store.
     """
 
-    study: Study
+    study: PairedPrompts
     settings: Settings
     model: dict[str, Any]
     captured: Captured
@@ -103,26 +102,34 @@ class ScaffoldRun:
 
 
 def run_scaffold(
-    model: Model | Runner, study: Study, settings: Settings | None = None, *, store: str | Path | None = None
+    model: Model | Runner, data: PairedPrompts, settings: Settings | None = None, *, store: str | Path | None = None
 ) -> ScaffoldRun:
-    settings = settings or Settings()
-    runner = Runner.of(model, store)
-    study = study.on(runner.cluster).for_conditions(as_contrast(settings.contrast), runner.store)
-    settings.check(study)
+    """Measure the effect, test it against irrelevant preambles and paraphrases, find its direction, and probe phrases.
+
+    Args:
+        model, store: As for `capture`.
+        data: A study, or paired prompts that mark a span "preamble".
+        settings: The contrast, the sample and the other options.
+
+    Example:
+        >>> run = interp.run_scaffold(model, study, interp.Settings(limit=8))
+        >>> interp.write_run(run, "runs/demo")["findings"]
+    """
+    settings, runner = settings or Settings(), Runner.of(model, store)
+    contrast, limit, generate = as_paired(data).contrast(settings.contrast), settings.limit, settings.generate
+    data = data.on(runner.cluster).for_conditions(contrast, runner.store)
+    settings.check(data)
     if settings.layer is not None:
         check_layer(settings.layer, runner.describe()["layers"])
-    contrast, limit, generate = as_contrast(settings.contrast), settings.limit, settings.generate
-    phrases = resolve_phrases(settings.phrases)
-
-    held, null_size = held_out(study, limit), len(irrelevant_texts(0))
-    probed = int(held["label"].sum()) if settings.positive_only else len(held)
-    probe_prompts = probed * len(ProbePlan.of(phrases, settings.append).conditions(study.condition(contrast[0])))
-    other_prompts = len(held) * (2 + null_size + 2 * len(contrast_wordings(study, contrast)))
-    sampled, halved = len(study.patients(limit)), runner.describe()["dtype"] in HALF_PRECISION
-    other_prompts += 4 * min(sampled, PATIENTS) * halved
+    phrases, held = resolve_phrases(settings.phrases), held_out(data, limit)
+    variants = ProbePlan.of(phrases, settings.append).variants(data, contrast[0])
+    probe_prompts = len(probed(held, settings.positive_only)) * len(variants)
+    other_prompts = len(held) * (2 + len(irrelevant_texts(0)) + 2 * len(data.paraphrased(contrast)))
+    sampled, halved = len(data.units(limit)), runner.describe()["dtype"] in HALF_PRECISION
+    other_prompts += 4 * min(sampled, _ROUNDING_UNITS) * halved
 
     with runner.job(2 * sampled + other_prompts + probe_prompts) as bar:
-        captured = capture(runner, study, contrast, limit=limit, generate=generate)
+        captured = capture(runner, data, contrast, limit=limit, generate=generate)
         lens = logit_lens(captured, rule=settings.rule, threshold=settings.threshold)
         layer = lens.layer if settings.layer is None else settings.layer
         direction, located = None, None
@@ -131,17 +138,17 @@ def run_scaffold(
         else:
             direction = scaffold_direction(captured, layer, method=settings.method)
             probe = probe_phrases(
-                runner, study, direction, phrases, append=settings.append, positive_only=settings.positive_only
+                runner, data, direction, phrases, append=settings.append, positive_only=settings.positive_only
             )
             located = Located(direction, probe, probe.fit_curve(), probe.fit_projection())
-        null = null_test(runner, study, contrast, direction=direction, limit=limit, generate=generate)
-        paraphrases = paraphrase_shifts(runner, study, contrast, limit=limit, generate=generate)
-        error = rounding_error(runner, study, contrast, limit) if halved else 0.0
+        null = null_test(runner, data, contrast, direction=direction, limit=limit, generate=generate)
+        paraphrases = paraphrase_shifts(runner, data, contrast, limit=limit, generate=generate)
+        error = rounding_error(runner, data, contrast, limit) if halved else 0.0
         about = runner.identify()
 
     return ScaffoldRun(
-        study=study,
-        settings=settings,
+        study=data,
+        settings=replace(settings, contrast=contrast),
         model=about,
         captured=captured,
         shift=confidence_shift(captured),
@@ -153,3 +160,17 @@ def run_scaffold(
         prompts_computed=runner.prompts_computed,
         prompts_cached=runner.prompts_cached,
     )
+
+
+def rounding_error(runner: Runner, data: PairedPrompts, contrast: Contrast, limit: int | None) -> float | None:
+    """The mean forced shift in log-odds, minus the same in float32 arithmetic. None if that cannot be run."""
+    units = data.units(min(limit or _ROUNDING_UNITS, _ROUNDING_UNITS))
+    read = partial(read_variants, runner, data, units, [(name, None) for name in contrast], layers=[])
+    rounded = read().log_odds
+    try:
+        exact = read(float32=True).log_odds
+    except (RuntimeError, InterpError) as error:  # quantised and fused layers; or no memory to spare
+        log.warning("The model cannot be run in float32 arithmetic: %s", first_line(error))
+        return None
+    baseline, treated = rounded - exact
+    return float((treated - baseline).mean())

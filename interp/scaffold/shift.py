@@ -8,8 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy.special import expit
 
+from interp.prompts.paired import Contrast
 from interp.result import Result
-from interp.scaffold.capture import Captured, Contrast
+from interp.scaffold.capture import Captured
 from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate, columns, mean_estimates
 from interp.stats.classification import auroc, compare, f1
@@ -17,10 +18,14 @@ from interp.stats.classification import auroc, compare, f1
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Shift(Result):
-    """Treated minus baseline, by group of patients: `all`, `positive` and `negative`.
+    """The treated condition minus the baseline, over the same units.
 
-    `auroc` and `f1` each hold the baseline's, the treated condition's and the gain; they are empty without labels.
-    `prevalence` is that of the patients behind them.
+    Attributes:
+        contrast: The two conditions.
+        delta, log_odds: The mean shift in P(positive) and in log-odds, for `all` units and for those whose label is
+            `positive` or `negative`. Each is an estimate with `value`, `low` and `high`.
+        auroc, f1: The baseline's, the treated condition's, and the gain. They are empty without labels of both classes.
+        prevalence: The share of those units that is positive.
     """
 
     contrast: Contrast
@@ -51,13 +56,22 @@ class Shift(Result):
 
 
 def confidence_shift(captured: Captured, contrast: Sequence[str] | None = None) -> Shift:
-    """The paired shift over all captured patients, fitting and held out."""
-    names, rows, patients = captured.pair(contrast, fitting=False)
-    log_odds, labels, seed = captured.log_odds[rows][:, patients], captured.labels[patients], captured.origin.seed
+    """How far a condition moves the answer, over all captured units, fitting and held out.
+
+    Args:
+        captured: From `capture`.
+        contrast: Two of its conditions, the baseline first. The default is its first two.
+
+    Example:
+        >>> shift = interp.confidence_shift(interp.capture(model, study))
+        >>> print(f"{shift.log_odds['all']:+.2f}")
+    """
+    names, rows, units = captured.pair(contrast, fitting=False)
+    log_odds, labels, seed = captured.log_odds[rows][:, units], captured.labels[units], captured.seed(units)
     shifts = np.stack([expit(log_odds[1]) - expit(log_odds[0]), log_odds[1] - log_odds[0]])
-    groups = {"all": np.ones(len(labels), dtype=bool), "positive": labels == 1, "negative": labels == 0}
-    means = {name: mean_estimates(shifts[:, members], seed) for name, members in groups.items() if members.any()}
-    both_classes = len(means) == len(groups)
+    classes = {"all": np.ones(len(labels), dtype=bool), "positive": labels == 1, "negative": labels == 0}
+    means = {name: mean_estimates(shifts[:, of], captured.seed(units[of])) for name, of in classes.items() if of.any()}
+    both_classes = len(means) == len(classes)
     return Shift(
         names,
         delta={name: pair[0] for name, pair in means.items()},

@@ -52,8 +52,45 @@ class Estimate:
         return f"{self.value:{spec}}{interval}"
 
 
-def resample_counts(n: int, seed: int, strata: np.ndarray | None = None, resamples: int = RESAMPLES) -> np.ndarray:
-    """`resample unit`: how often each unit is drawn. With `strata`, each keeps its size."""
+@dataclass(frozen=True, eq=False)
+class Grouped:
+    """Stands wherever a seed does, for units that are not independent: each one's group is drawn whole."""
+
+    seed: int
+    groups: np.ndarray
+
+
+Seed = int | Grouped
+
+
+def seed_for(units: pd.DataFrame, seed: int) -> Seed:
+    """What resamples these units: the seed, with their column `group` if they have one."""
+    return Grouped(seed, units["group"].to_numpy()) if "group" in units else seed
+
+
+def independent(n: int, seed: Seed) -> tuple[np.ndarray, int]:
+    """Each of `n` units' group, numbered from 0, and the bare seed. A unit with no group is its own."""
+    if not isinstance(seed, Grouped):
+        return np.arange(n), seed
+    if len(seed.groups) != n:
+        raise ValueError(f"There are {n} units, and groups for {len(seed.groups)}.")
+    return np.unique(seed.groups, return_inverse=True)[1], seed.seed
+
+
+def resample_counts(n: int, seed: Seed, strata: np.ndarray | None = None, resamples: int = RESAMPLES) -> np.ndarray:
+    """`resample unit`: how often each unit is drawn. With `strata`, each keeps its size.
+
+    Too few groups give no resamples, and so no interval, however many units they have.
+    """
+    if isinstance(seed, Grouped):
+        groups, bare = independent(n, seed)
+        shares = pd.crosstab(groups, np.zeros(n) if strata is None else strata).to_numpy() > 0
+        if len(shares) < MIN_UNITS or shares.sum(axis=0).min() < MIN_UNITS / 2:
+            return np.zeros((0, n))
+        # Groups that span strata make a stratum of their own. One that is too small would hardly vary.
+        kinds = np.unique(shares, axis=0, return_inverse=True)[1].ravel()
+        are_enough = np.bincount(kinds).min() >= MIN_UNITS / 2
+        return resample_counts(len(shares), bare, kinds if are_enough else None, resamples)[:, groups]
     random = np.random.default_rng(seed)
     strata = np.zeros(n) if strata is None else strata
     counts = np.zeros((resamples, n))
@@ -63,7 +100,7 @@ def resample_counts(n: int, seed: int, strata: np.ndarray | None = None, resampl
     return counts
 
 
-def sample_and_resamples(n: int, seed: int, strata: np.ndarray | None = None) -> np.ndarray:
+def sample_and_resamples(n: int, seed: Seed, strata: np.ndarray | None = None) -> np.ndarray:
     """`resample_counts` after a first row that is the sample itself."""
     return np.vstack([np.ones(n), resample_counts(n, seed, strata)])
 
@@ -97,14 +134,16 @@ def plain_means(values: np.ndarray) -> np.ndarray:
     return weighted_means(values, np.ones((1, values.shape[1])))[:, 0]
 
 
-def mean_estimates(values: np.ndarray, seed: int) -> list[Estimate]:
+def mean_estimates(values: np.ndarray, seed: Seed) -> list[Estimate]:
     """The mean of each row of `row unit`. All rows share their resamples."""
     draws = weighted_means(values, resample_counts(values.shape[1], seed))
+    if isinstance(seed, Grouped):
+        draws[[len(set(seed.groups[known])) < MIN_UNITS for known in np.isfinite(values)]] = np.nan
     sizes = np.isfinite(values).sum(axis=1).tolist()
     return [Estimate.from_draws(*row) for row in zip(plain_means(values), draws, sizes, strict=True)]
 
 
-def share_estimates(parts: np.ndarray, whole: np.ndarray, seed: int) -> list[Estimate]:
+def share_estimates(parts: np.ndarray, whole: np.ndarray, seed: Seed) -> list[Estimate]:
     """The mean of each row of `row unit` over the mean of `whole`. Undefined if that mean may be zero."""
     total = mean_estimates(whole[None], seed)[0]
     if total.excludes_zero is False or abs(total.value) < NEGLIGIBLE:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from interp.stats.bootstrap import Estimate, sample_and_resamples
+from interp.stats.bootstrap import Estimate, Seed, sample_and_resamples
 
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -40,7 +40,7 @@ def balanced_units(labels: np.ndarray) -> int:
     return 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
 
 
-def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: int) -> list[Estimate]:
+def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: Seed) -> list[Estimate]:
     """The metric for the first row of `condition unit`, then for each other row: its own, and its gain over the first.
 
     Classes are resampled apart.

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from interp.stats.bootstrap import Estimate, resample_counts
+from interp.stats.bootstrap import Estimate, Seed, independent, resample_counts
 
-_SPLITS = 200
+Axis = Callable[[np.ndarray, np.ndarray], np.ndarray]
+# A split takes two fits of an axis, and only two sums for a mean.
+_SPLITS, _AXIS_SPLITS = 200, 20
 
 
 @dataclass(frozen=True)
@@ -26,24 +28,21 @@ def cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first, second) / (np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1))
 
 
-def mean_vector(differences: np.ndarray, reference: np.ndarray, seed: int) -> MeanVector:
+def mean_vector(differences: np.ndarray, reference: np.ndarray, seed: Seed) -> MeanVector:
     """Summarise `unit hidden`, in float64; `cosine` is to `reference`."""
     differences = differences.astype(np.float64)
     n = len(differences)
-    mean, draws = differences.mean(axis=0), resample_counts(n, seed) @ differences / n
-    halves = np.random.default_rng(seed).permuted(np.tile(np.arange(n) < n // 2, (_SPLITS, 1)), axis=1)
+    counts, (groups, bare) = resample_counts(n, seed), independent(n, seed)
+    mean, draws = differences.mean(axis=0), counts @ differences / counts.sum(axis=1, keepdims=True)
+    first = np.arange(size := groups.max() + 1) < size // 2
+    halves = np.random.default_rng(bare).permuted(np.tile(first, (_SPLITS, 1)), axis=1)[:, groups]
     agreement = cosine(halves @ differences, ~halves @ differences)
     return MeanVector(
         mean,
         Estimate.from_draws(float(np.linalg.norm(mean)), np.linalg.norm(draws, axis=1), n),
         Estimate.from_draws(float(cosine(mean, reference)), cosine(draws, reference), n),
-        Estimate.from_draws(agreement.mean(), agreement, n),
+        Estimate.from_draws(agreement.mean(), agreement[: len(counts)], n),
     )
-
-
-Axis = Callable[[np.ndarray, np.ndarray], np.ndarray]
-# Each split takes two fits.
-_AXES_SPLITS = 20
 
 
 def principal_axis(baseline: np.ndarray, treated: np.ndarray) -> np.ndarray:
@@ -71,11 +70,14 @@ def along(axis: Axis, baseline: np.ndarray, treated: np.ndarray) -> np.ndarray:
     return found * ((treated - baseline).mean(axis=0) @ found) / (found @ found or 1)
 
 
-def axis_vector(axis: Axis, baseline: np.ndarray, treated: np.ndarray, reference: np.ndarray, seed: int) -> MeanVector:
+def axis_vector(axis: Axis, baseline: np.ndarray, treated: np.ndarray, reference: np.ndarray, seed: Seed) -> MeanVector:
     """As `mean_vector`, from two `unit hidden`, but with no intervals over units."""
-    n, random, agreement = len(baseline), np.random.default_rng(seed), []
-    for _ in range(_AXES_SPLITS if n > 1 else 0):
-        halves = np.array_split(random.permutation(n), 2)
+    groups, bare = independent(n := len(baseline), seed)
+    random, agreement = np.random.default_rng(bare), []
+    members = [np.flatnonzero(groups == group) for group in range(groups.max() + 1)]
+    for _ in range(_AXIS_SPLITS if len(members) > 1 else 0):
+        sides = np.array_split(random.permutation(len(members)), 2)
+        halves = [np.concatenate([members[group] for group in side]) for side in sides]
         agreement.append(cosine(*(along(axis, baseline[half], treated[half]) for half in halves)))
     vector = along(axis, baseline, treated)
     values = np.linalg.norm(vector), cosine(vector, reference), np.mean(agreement) if agreement else np.nan

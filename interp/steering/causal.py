@@ -9,19 +9,18 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.model.model import Model
-from interp.prompts.paired import sample_patients
+from interp.prompts.paired import PairedPrompts, as_paired, sample_patients
 from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.capture import Captured, capture
 from interp.scaffold.direction import Direction
-from interp.scaffold.effects import answering, held_out, read_conditions
+from interp.scaffold.effects import answering, held_out, read_variants
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, share_estimates
 from interp.stats.vectors import AXES, along, cosine
 from interp.steering.plots import plot_controls
 from interp.steering.strengths import adopt
-from interp.steering.sweep import Swept, refuse_open_edits, sweep_patients
-from interp.study.study import Study
+from interp.steering.sweep import Swept, refuse_open_edits, sweep_units
 
 OWN, RANDOM, IRRELEVANT, LABEL, WITHOUT_LABEL, ESTIMATOR = (
     "direction",
@@ -31,6 +30,7 @@ OWN, RANDOM, IRRELEVANT, LABEL, WITHOUT_LABEL, ESTIMATOR = (
     "without label contrast",
     "estimator",
 )
+ADD, SUBTRACT, CLAMP = "add", "subtract", "clamp"
 _RANDOM = 24
 # What is left of a vector below this share of its norm is rounding error, and has no direction.
 _NOTHING = 1e-5
@@ -43,52 +43,16 @@ class Control:
     vector: np.ndarray
 
 
-def control_directions(runner: Runner, study: Study, direction: Direction, captured: Captured) -> list[Control]:
-    """d itself, and then its controls. `captured` has the direction's contrast. A control that is zero is left out."""
-    d, label = direction.vector.astype(np.float64), captured.label_contrast.astype(np.float64)
-    _, rows, fitting = captured.pair(direction.contrast, fitting=True)
-    baseline, treated = (captured.hidden[row, fitting, direction.layer].astype(np.float64) for row in rows)
-    shift = (captured.log_odds[rows[1], fitting] - captured.log_odds[rows[0], fitting]).mean()
-    estimates = {"mean": (treated - baseline).mean(axis=0)}
-    estimates |= {name: along(axis, baseline, treated) for name, axis in AXES.items()}
-    random = np.random.default_rng(study.split.seed).standard_normal((_RANDOM, len(d)))
-    irrelevant = _irrelevant(runner, study, direction, study.patients(captured.origin.limit))
-
-    norm = np.linalg.norm(d)
-    found = [
-        Control(OWN, "d", d),
-        *(Control(ESTIMATOR, name, vector) for name, vector in estimates.items() if name != direction.method),
-        # Turned to push the way that the effect does, which makes it the stronger rival.
-        Control(LABEL, LABEL, label * norm * (-1 if shift < 0 else 1)),
-        Control(WITHOUT_LABEL, f"d {WITHOUT_LABEL}", d - (d @ label) * label),
-        *(Control(IRRELEVANT, text, vector) for text, vector in irrelevant.items()),
-        *(Control(RANDOM, f"random {number}", norm * vector) for number, vector in enumerate(random, 1)),
-    ]
-    sized = ((one, np.linalg.norm(one.vector)) for one in found)
-    return [replace(one, vector=one.vector * (norm / size)) for one, size in sized if size > _NOTHING * norm]
-
-
-def _irrelevant(runner: Runner, study: Study, direction: Direction, sample: pd.DataFrame) -> dict[str, np.ndarray]:
-    """The mean difference that each of the null's preambles makes, on up to 20 fitting patients."""
-    patients = sample_patients(sample[sample["fitting"]], study.split.seed, 1.0, MIN_UNITS)
-    baseline, treated = map(study.condition, direction.contrast)
-    texts = null_preambles(baseline.preamble, treated.preamble)
-    conditions = [baseline, *(replace(baseline, preamble=text) for text in texts)]
-    with runner.job(len(conditions) * len(patients), "Control directions"):
-        states = read_conditions(runner, study, patients, conditions, layers=[direction.layer]).hidden[:, :, 0]
-    # Where the model's reasoning does not end, there is no state.
-    return dict(zip(texts, np.nanmean(states[1:].astype(np.float64) - states[0], axis=1), strict=True))
-
-
-ADD, SUBTRACT, CLAMP = "add", "subtract", "clamp"
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class CausalTest(Result):
-    """d and each control, added under the `baseline` condition; subtracted, and clamped, under the `treated` one.
+    """What adding and removing d do, beside other directions. `sufficiency` and `necessity` are the answer.
 
-    `target` is the baseline's mean coordinate along d, over the fitting patients. `cos_label` is d's cosine to the
-    label contrast vector, before that is turned the effect's way as a control.
+    Attributes:
+        direction: d.
+        baseline: The baseline condition, with d and each control added.
+        treated: The treated one, with each subtracted, and with each clamped.
+        target: The baseline's mean coordinate along d, over the fitting units.
+        cos_label: d's cosine to the label contrast vector. NaN if the units' answers differ.
     """
 
     direction: Direction
@@ -118,10 +82,11 @@ class CausalTest(Result):
         return self.estimate(CLAMP)
 
     def rows(self, edit: str, kind: str = OWN) -> pd.DataFrame:
+        """The table's rows for an `edit` ("add", "subtract" or "clamp") and a `kind` of direction."""
         return self._table[(self._table["edit"] == edit) & (self._table["control"] == kind)]
 
     def estimate(self, edit: str, measure: str = "share", kind: str = OWN) -> Estimate:
-        """A measure of the first direction of a kind."""
+        """A `measure`, which is a column of the table, of an `edit` along the first direction of a `kind`."""
         row = self.rows(edit, kind).iloc[0]
         return Estimate.from_row(row, measure)
 
@@ -152,23 +117,38 @@ class CausalTest(Result):
 
 def causal_test(
     model: Model | Runner,
-    study: Study,
+    data: PairedPrompts,
     direction: Direction,
     *,
     transfer: bool = False,
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> CausalTest:
-    """Edit held-out patients at the direction's layer and the answer position. Controls are fitted on the others."""
+    """Add d to the baseline and remove it from the treated condition, for held-out units, beside control directions.
+
+    The controls are random directions, other estimates of d, and two kinds that the data may lack: irrelevant
+    preambles' directions need a preamble, and the label contrast needs the same answers for all units.
+
+    Args:
+        model, data, store: As for `capture`. The controls and the clamp's target come from the fitting units.
+        direction: From `scaffold_direction` or `load_direction`. It names the contrast and the layer.
+        transfer: Allow a direction from other weights, another dtype or another mode of thinking.
+        limit: The size of the sample. The default is that which the direction was fitted with.
+
+    Example:
+        >>> direction = interp.scaffold_direction(interp.capture(model, data, limit=8), layer=2)
+        >>> test = interp.causal_test(model, data, direction)
+        >>> test.sufficiency, test.necessity
+    """
     runner, limit = Runner.of(model, store), direction.limit(limit)
-    study = study.for_conditions(direction.contrast, runner.store)
-    model, layer, patients = runner.model, direction.layer, held_out(study, limit, direction)
+    data = as_paired(data).for_conditions(direction.contrast, runner.store)
+    model, layer, units = runner.model, direction.layer, held_out(data, limit, direction)
     refuse_open_edits(model)
     with runner.unchanging():
         direction = adopt(runner, direction, transfer)
-        patients = answering(runner, study, patients, direction.contrast)
-        captured = capture(runner, study, direction.contrast, limit=limit)
-        controls = control_directions(runner, study, direction, captured)
+        units = answering(runner, data, units, direction.contrast)
+        captured = capture(runner, data, direction.contrast, limit=limit)
+        controls = control_directions(runner, data, direction, captured)
         mean = captured.hidden[0, captured.pair(None, fitting=True)[2], layer].mean(axis=0, dtype=np.float64)
         targets = [float(mean @ one.vector / np.linalg.norm(one.vector)) for one in controls]
         edits = {
@@ -184,10 +164,50 @@ def causal_test(
                 for one in controls
             ]
             names = pd.DataFrame(rows, columns=["control", "name", "edit", "condition", "cos"])
-            return sweep_patients(runner, study, patients, condition, [e for kind in kinds for e in edits[kind]], names)
+            return sweep_units(runner, data, units, condition, [e for kind in kinds for e in edits[kind]], names)
 
-        with runner.job(2 * len(patients), "Controls"):
+        with runner.job(2 * len(units), "Controls"):
             baseline, treated = sweep(direction.contrast[0], ADD), sweep(direction.contrast[1], SUBTRACT, CLAMP)
     return CausalTest(
         direction, baseline, treated, targets[0], float(cosine(direction.vector, captured.label_contrast))
     )
+
+
+def control_directions(runner: Runner, data: PairedPrompts, direction: Direction, captured: Captured) -> list[Control]:
+    """d itself, and then its controls. `captured` has the direction's contrast. A zero or NaN one is left out."""
+    d, label = direction.vector.astype(np.float64), captured.label_contrast.astype(np.float64)
+    _, rows, fitting = captured.pair(direction.contrast, fitting=True)
+    baseline, treated = (captured.hidden[row, fitting, direction.layer].astype(np.float64) for row in rows)
+    shift = (captured.log_odds[rows[1], fitting] - captured.log_odds[rows[0], fitting]).mean()
+    estimates = {"mean": (treated - baseline).mean(axis=0)}
+    estimates |= {name: along(axis, baseline, treated) for name, axis in AXES.items()}
+    random = np.random.default_rng(data.seed).standard_normal((_RANDOM, len(d)))
+    irrelevant = _irrelevant(runner, data, direction, captured.origin.limit)
+
+    norm = np.linalg.norm(d)
+    found = [
+        Control(OWN, "d", d),
+        *(Control(ESTIMATOR, name, vector) for name, vector in estimates.items() if name != direction.method),
+        # Turned to push the way that the effect does, which makes it the stronger rival.
+        Control(LABEL, LABEL, label * norm * (-1 if shift < 0 else 1)),
+        Control(WITHOUT_LABEL, f"d {WITHOUT_LABEL}", d - (d @ label) * label),
+        *(Control(IRRELEVANT, text, vector) for text, vector in irrelevant.items()),
+        *(Control(RANDOM, f"random {number}", norm * vector) for number, vector in enumerate(random, 1)),
+    ]
+    sized = ((one, np.linalg.norm(one.vector)) for one in found)
+    return [replace(one, vector=one.vector * (norm / size)) for one, size in sized if size > _NOTHING * norm]
+
+
+def _irrelevant(runner: Runner, data: PairedPrompts, direction: Direction, limit: int | None) -> dict[str, np.ndarray]:
+    """The mean difference that each of the null's preambles makes, on up to 20 fitting units."""
+    baseline, treated = map(data.preamble, direction.contrast)
+    if baseline is None or treated is None:
+        return {}
+    sample = data.units(limit)
+    units = sample_patients(sample[sample["fitting"]], data.seed, 1.0, MIN_UNITS)
+    texts = null_preambles(baseline, treated)
+    variants = [(direction.contrast[0], text) for text in (None, *texts)]
+    with runner.job(len(variants) * len(units), "Control directions"):
+        states = read_variants(runner, data, units, variants, layers=[direction.layer]).hidden[:, :, 0]
+    # Where the model's reasoning does not end, there is no state.
+    return dict(zip(texts, np.nanmean(states[1:].astype(np.float64) - states[0], axis=1), strict=True))

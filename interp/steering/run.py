@@ -10,7 +10,7 @@ import pandas as pd
 from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.model import Model
-from interp.prompts.paired import sample_patients
+from interp.prompts.paired import PairedPrompts, as_paired, sample_patients
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
 from interp.scaffold.direction import Direction
@@ -20,12 +20,18 @@ from interp.steering.causal import ADD, CLAMP, CausalTest, causal_test
 from interp.steering.patching import PATIENTS, Localisation, localise
 from interp.steering.strengths import STRENGTHS, SteeringMap, adopt, check_layers, check_strengths, steering_map
 from interp.steering.sweep import refuse_open_edits, reply_to
-from interp.study.study import Study
 
 
 @dataclass(frozen=True)
 class SteerSettings:
-    """The options of `interp steer`. `localise` and `samples` are numbers of patients; 0 leaves that part out."""
+    """The options of `run_steering` and `interp steer`.
+
+    Args:
+        condition, layers, strengths: As for `steering_map`.
+        limit, transfer: As for `causal_test`.
+        localise: The most units to patch. 0 leaves patching out.
+        samples: For how many units to write replies with and without the edits.
+    """
 
     condition: str | None = None
     layers: Sequence[int] | None = None
@@ -36,26 +42,32 @@ class SteerSettings:
     samples: int = 4
 
     def conditions(self, direction: Direction) -> list[str]:
+        """All that a run with this `direction` uses."""
         return [*direction.contrast, self.condition or direction.contrast[1]]
 
-    def check(self, study: Study, direction: Direction) -> None:
-        """Raise now what can be known without a model."""
+    def check(self, data: PairedPrompts, direction: Direction) -> None:
+        """Raise now what can be known of the `data` and the `direction` without a model."""
         check_strengths(self.strengths)
         if self.localise < 0 or self.localise == 1 or self.samples < 0:
-            raise InterpError("Localisation takes 0 patients or at least 2, and there cannot be fewer samples than 0.")
-        limit, study = direction.limit(self.limit), study.for_conditions(self.conditions(direction))
-        study.check_prompts(self.conditions(direction), limit)
-        held_out(study, limit, direction)
+            raise InterpError("Localisation takes 0 units or at least 2, and there cannot be fewer samples than 0.")
+        limit, data = direction.limit(self.limit), data.for_conditions(self.conditions(direction))
+        data.check_prompts(self.conditions(direction), limit)
+        held_out(data, limit, direction)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SteerRun:
-    """`generations` is per patient: `subject`, `label`, `condition`, `edit` and `reply`.
+    """All that `run_steering` found. `write_steering` makes a report of it.
 
-    `localisation` is None if it was not asked for, or there is no effect to locate.
+    Attributes:
+        study, direction, settings, model: What was run. `study` is the data, and `model` a description.
+        test, steering, lens: The results of `causal_test`, `steering_map` and `logit_lens`.
+        localisation: That of `localise`. None if it was not asked for, or there is no effect to locate.
+        generations: `subject`, `label`, `condition`, `edit` and `reply` for a few units, or None.
+        prompts_computed, prompts_cached: How many ran, and how many came from the store.
     """
 
-    study: Study
+    study: PairedPrompts
     direction: Direction
     settings: SteerSettings
     model: dict[str, Any]
@@ -69,42 +81,55 @@ class SteerRun:
 
     @property
     def transferred(self) -> bool:
+        """Whether the direction is from another model."""
         return not self.direction.is_of(self.model)
 
 
 def run_steering(
     model: Model | Runner,
-    study: Study,
+    data: PairedPrompts,
     direction: Direction,
     settings: SteerSettings | None = None,
     *,
     store: str | Path | None = None,
 ) -> SteerRun:
+    """Test whether a direction is causal: add and remove it beside controls, map its strengths, and patch.
+
+    Args:
+        model, data, store: As for `capture`.
+        direction: From `scaffold_direction` or `load_direction`.
+        settings: What to steer, and how much to patch.
+
+    Example:
+        >>> direction = interp.scaffold_direction(interp.capture(model, study, limit=8), layer=2)
+        >>> run = interp.run_steering(model, study, direction, interp.SteerSettings(samples=1))
+        >>> interp.write_steering(run, "runs/demo-steer")["findings"]
+    """
     settings, runner = settings or SteerSettings(), Runner.of(model, store)
-    study = study.for_conditions(settings.conditions(direction), runner.store)
-    settings.check(study, direction)
+    data = as_paired(data).for_conditions(settings.conditions(direction), runner.store)
+    settings.check(data, direction)
     check_layers(settings.layers, runner.model.n_layers)
     refuse_open_edits(runner.model)
     limit, contrast = direction.limit(settings.limit), direction.contrast
     with runner.unchanging():
         own = adopt(runner, direction, settings.transfer)
-        lens = logit_lens(capture(runner, study, contrast, limit=limit))
-        test = causal_test(runner, study, own, limit=limit)
+        lens = logit_lens(capture(runner, data, contrast, limit=limit))
+        test = causal_test(runner, data, own, limit=limit)
         steering = steering_map(
-            runner, study, own, settings.condition, layers=settings.layers, strengths=settings.strengths, limit=limit
+            runner, data, own, settings.condition, layers=settings.layers, strengths=settings.strengths, limit=limit
         )
         localisation = generations = None
         if settings.localise and test.has_effect:
-            localisation = localise(runner, study, contrast, direction=own, patients=settings.localise, limit=limit)
+            localisation = localise(runner, data, contrast, direction=own, patients=settings.localise, limit=limit)
         if settings.samples:
-            sample = sample_patients(held_out(study, limit, own), study.split.seed, 0.0, max(settings.samples, 2))
-            generations = _before_and_after(runner, study, sample.head(settings.samples), test)
+            sample = sample_patients(held_out(data, limit, own), data.seed, 0.0, max(settings.samples, 2))
+            generations = _before_and_after(runner, data, sample.head(settings.samples), test)
         about = runner.identify()
     counts = runner.prompts_computed, runner.prompts_cached
-    return SteerRun(study, direction, settings, about, test, steering, lens, localisation, generations, *counts)
+    return SteerRun(data, direction, settings, about, test, steering, lens, localisation, generations, *counts)
 
 
-def _before_and_after(runner: Runner, study: Study, patients: pd.DataFrame, test: CausalTest) -> pd.DataFrame:
+def _before_and_after(runner: Runner, data: PairedPrompts, units: pd.DataFrame, test: CausalTest) -> pd.DataFrame:
     model, (baseline, treated) = runner.model, test.direction.contrast
     vector, layer, unedited = test.direction.vector, test.direction.layer, Edits(model.edits)
     cases = [
@@ -114,9 +139,9 @@ def _before_and_after(runner: Runner, study: Study, patients: pd.DataFrame, test
         (treated, CLAMP, model.clamp(vector, to=test.target, layers=layer)),
     ]
     tables = []
-    with runner.job(len(cases) * len(patients), "Samples"):
+    with runner.job(len(cases) * len(units), "Samples"):
         for condition, name, edits in cases:
             with edits:
-                tables.append(reply_to(runner, study, patients, condition).assign(edit=name))
+                tables.append(reply_to(runner, data, units, condition).assign(edit=name))
     table = pd.concat(tables).sort_index(kind="stable").reset_index(drop=True)
     return table[["subject", "label", "condition", "edit", "reply"]]

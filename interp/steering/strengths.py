@@ -12,6 +12,7 @@ from matplotlib.axes import Axes
 
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
+from interp.prompts.paired import PairedPrompts, as_paired
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
@@ -20,8 +21,7 @@ from interp.scaffold.effects import answering, held_out, measure_effects
 from interp.scaffold.probe import ProbePlan
 from interp.stats.bootstrap import Estimate
 from interp.steering.plots import plot_dose, plot_strengths
-from interp.steering.sweep import Swept, sweep_patients
-from interp.study.study import Study
+from interp.steering.sweep import Swept, sweep_units
 
 STRENGTHS = (-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0)
 MAX_STRENGTHS = 101
@@ -29,7 +29,13 @@ MAX_STRENGTHS = 101
 
 @dataclass(frozen=True, repr=False, eq=False)
 class SteeringMap(Result):
-    """`swept` has the `layers` asked for, and the direction's own. `slope` is the probe's fit on the projection."""
+    """What strength times d does at each layer. `plot` draws the map, and `plot_dose` the direction's own layer.
+
+    Attributes:
+        direction, layers: What was added, and where.
+        swept: Every unit's scores, at those layers and at the direction's.
+        slope: The phrase probe's fit on the projection, which predicts the dose's effect. NaN with no preamble.
+    """
 
     direction: Direction
     layers: tuple[int, ...]
@@ -37,7 +43,7 @@ class SteeringMap(Result):
     slope: Estimate
 
     def to_frame(self) -> pd.DataFrame:
-        """Per patient, layer and strength."""
+        """Per unit, layer and strength."""
         return self._asked_for(self.swept.to_frame())
 
     def means(self) -> pd.DataFrame:
@@ -58,12 +64,13 @@ class SteeringMap(Result):
         return plot_strengths(self.means(), ax)
 
     def plot_dose(self, ax: Axes | None = None) -> Axes:
+        """Draw `dose` on `ax`."""
         return plot_dose(self.dose(), self.direction.layer, ax)
 
     def headline(self) -> str:
         layers, strengths = len(self.layers), self.swept.edits["strength"].nunique()
-        patients = len(self.swept.units)
-        return f"{self.swept.condition} at {layers} layers and {strengths} strengths, on {patients} held-out patients"
+        units = f"{len(self.swept.units)} held-out {self.swept.noun}"
+        return f"{self.swept.condition} at {layers} layers and {strengths} strengths, on {units}"
 
     def _asked_for(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table["layer"].isin(self.layers)].reset_index(drop=True)
@@ -104,7 +111,7 @@ def adopt(runner: Runner, direction: Direction, transfer: bool) -> Direction:
 
 def steering_map(
     model: Model | Runner,
-    study: Study,
+    data: PairedPrompts,
     direction: Direction,
     condition: str | None = None,
     *,
@@ -114,24 +121,34 @@ def steering_map(
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> SteeringMap:
-    """Steer a condition, by default the direction's treated one, for patients that d was not fitted on."""
+    """Add strength times d at the answer position of each layer in turn, for units that d was not fitted on.
+
+    Args:
+        model, data, store: As for `capture`.
+        direction, transfer, limit: As for `causal_test`.
+        condition: The one to steer. The default is the direction's treated one.
+        layers: The default is all of them.
+        strengths: Multiples of d, which is not normalised: -1 takes one mean difference away.
+    """
     runner, condition = Runner.of(model, store), condition or direction.contrast[1]
     asked, strengths = check_layers(layers, runner.model.n_layers), check_strengths(strengths)
-    study = study.for_conditions([*direction.contrast, condition], runner.store)
-    patients = held_out(study, direction.limit(limit), direction)
+    data = as_paired(data).for_conditions([*direction.contrast, condition], runner.store)
+    units = held_out(data, direction.limit(limit), direction)
     grid = [(layer, strength) for layer in dict.fromkeys([*asked, direction.layer]) for strength in strengths]
     with runner.unchanging():
         direction = adopt(runner, direction, transfer)
-        patients = answering(runner, study, patients, [condition])
+        units = answering(runner, data, units, [condition])
         edits = [runner.model.steer(direction, strength, layers=layer) for layer, strength in grid]
-        with runner.job(len(patients), "Steering"):
+        with runner.job(len(units), "Steering"):
             names = pd.DataFrame(grid, columns=["layer", "strength"])
-            swept = sweep_patients(runner, study, patients, condition, edits, names)
-        return SteeringMap(direction, asked, swept, _probe_slope(runner, study, patients, direction))
+            swept = sweep_units(runner, data, units, condition, edits, names)
+        return SteeringMap(direction, asked, swept, _probe_slope(runner, data, units, direction))
 
 
-def _probe_slope(runner: Runner, study: Study, patients: pd.DataFrame, direction: Direction) -> Estimate:
+def _probe_slope(runner: Runner, data: PairedPrompts, units: pd.DataFrame, direction: Direction) -> Estimate:
     """The default probe's fit, which needs none of its null. After a scaffold run, it is all in the store."""
-    conditions = replace(ProbePlan.of(None), null_texts=()).conditions(study.condition(direction.contrast[0]))
-    with runner.job(len(conditions) * len(patients), "Phrase probe"):
-        return fit_projection(measure_effects(runner, study, patients, conditions, direction, None)).slope
+    if data.preamble(direction.contrast[0]) is None:
+        return Estimate(np.nan, np.nan, np.nan, 0)
+    variants = replace(ProbePlan.of(None), null_texts=()).variants(data, direction.contrast[0])
+    with runner.job(len(variants) * len(units), "Phrase probe"):
+        return fit_projection(measure_effects(runner, data, units, variants, direction, None)).slope

@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, PlainValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
 from interp.errors import InterpError, suggest
@@ -23,11 +23,15 @@ from interp.prompts.wording import (
 )
 
 FORMAT_VERSION = 1
+_Labels = Annotated[
+    list[Annotated[str, AfterValidator(str.strip)]],
+    BeforeValidator(lambda labels: labels if isinstance(labels, list) else [labels]),
+]
 
 
 class TaskSpec(Section):
-    positive: str
-    negative: str
+    positive: _Labels
+    negative: _Labels
 
 
 class SplitSpec(Section):
@@ -55,15 +59,6 @@ class ParaphraseSpec(WordingSpec):
     preambles: dict[str, str] = {}
 
 
-class ConditionSpec(Section):
-    preamble: str
-    text: str = ""
-    image: str | None = None
-    record: bool = True
-    parcellation: bool = False
-    picture: str | None = None
-
-
 class MriSpec(Section):
     atlas: str | None = None
     labels: str | None = None
@@ -89,15 +84,14 @@ class StudySpec(Section):
     task: TaskSpec
     split: SplitSpec = SplitSpec()
     prompt: PromptSpec = PromptSpec()
-    conditions: dict[str, ConditionSpec] = {}
+    conditions: dict[str, Condition] = {}
     paraphrases: list[ParaphraseSpec] | None = None
     mri: MriSpec = MriSpec()
     processor: dict[str, Any] = {}
 
     def wording(self) -> Wording:
-        own = {name: Condition(**spec.model_dump()) for name, spec in self.conditions.items()}
-        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | own)
-        return replace(self.prompt.applied_to(DEFAULT), conditions=conditions)
+        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | self.conditions)
+        return replace(self._stock(DEFAULT), conditions=conditions)
 
     def rewordings(self) -> list[Wording]:
         """The study's paraphrases, or else the built-in ones, which leave alone what the study has replaced.
@@ -108,7 +102,7 @@ class StudySpec(Section):
         if self.paraphrases is None:
             stock = [name for name, condition in DEFAULT.conditions.items() if main.conditions[name] == condition]
             return [
-                replace(self.prompt.applied_to(other), conditions={name: other.conditions[name] for name in stock})
+                replace(self._stock(other), conditions={name: other.conditions[name] for name in stock})
                 for other in PARAPHRASES
             ]
         rewordings = []
@@ -123,6 +117,13 @@ class StudySpec(Section):
                 conditions[name] = replace(own, preamble=text)
             rewordings.append(replace(spec.applied_to(main), conditions=conditions))
         return rewordings
+
+    def _stock(self, wording: Wording) -> Wording:
+        """A built-in wording with the study's own parts. It speaks of two categories only if there are two."""
+        if len({*self.task.positive, *self.task.negative}) > 2:
+            instruction = wording.instruction.replace("of two", "of these")
+            wording = replace(wording, instruction=instruction.replace(" two ", " ").replace(" either ", " "))
+        return self.prompt.applied_to(wording)
 
 
 def read_spec(path: Path) -> StudySpec:

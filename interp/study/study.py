@@ -22,7 +22,7 @@ from interp.io.paths import TableFile, find_tables, split_sheet
 from interp.mri.measurement import PLOT
 from interp.mri.scans import Spreader
 from interp.prompts.images import landscape
-from interp.prompts.paired import sample_patients
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_patients
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt, check_image_position
 from interp.prompts.wording import DRAWING, OTHER_PLOT, PAPER, Condition, Wording, mixed
 from interp.store import store_path
@@ -31,11 +31,21 @@ from interp.study.spec import SplitSpec, read_spec
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Study:
-    """Made by `load_study`. `folder` is where the paths of tables and images start; `sources` were read.
+class Study(PairedPrompts):
+    """A cohort, a task and the wording of its prompts, as `load_study` gives them. Its units are patients.
 
-    `imaging` is None if it has no scans. `for_conditions` sets `store`, where they are kept, and `scanned_only`.
-    `among` sets `members`.
+    Attributes:
+        name, seed, noun, sources: As in `PairedPrompts`.
+        cohort: Every patient's label and record, and who was left out.
+        answers: The labels that prompts are scored on.
+        wording, paraphrases: The text around the record, and other ways to put it.
+        split: The seed, and the share of patients to fit on.
+        image_options, image_position, swap: The image processor's options, where images go, and the swapped one.
+        folder: Where the paths of tables and images start.
+        synthetic, builtin: Whether its patients are made up, and whether it comes with `interp`.
+        imaging: Its scans, or None.
+        store, scanned_only: Set by `for_conditions`: where fitted scans are kept, and whether patients need one.
+        members: Set by `among`.
     """
 
     name: str
@@ -55,6 +65,15 @@ class Study:
     store: Path | None = None
     scanned_only: bool = False
     members: frozenset[str] | None = None
+    noun = "patients"
+
+    @property
+    def seed(self) -> int:  # type: ignore[override]
+        return self.split.seed
+
+    @property
+    def conditions(self) -> list[str]:
+        return list(dict.fromkeys(["C1", "C2", *self.wording.conditions, *PAPER]))
 
     def among(self, subjects: Iterable[str]) -> "Study":
         """The study on these patients alone. No one changes sides between fitting and held out."""
@@ -85,7 +104,54 @@ class Study:
             return scanned.patients
         return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit, self.members)
 
+    units = patients
+
+    def origin(self, limit: int | None) -> Origin:
+        facts: Any = {"class_sizes": self.cohort.class_sizes, "cohort_check": self.cohort.check}
+        narrowed = self.scanned_only or self.members is not None
+        return Origin(seed=self.seed, fit=self.split.fit, limit=limit, narrowed=narrowed, **facts)
+
+    def fitted_by(self, origin: Origin) -> Iterable[str]:
+        cohort, sizes = self.cohort, origin.class_sizes
+        if sizes is not None and len(sizes) < 2:
+            return ()
+        # A patient's side depends on who else is in the class.
+        if (sizes, origin.cohort_check) != (cohort.class_sizes, cohort.check):
+            counts = "{:,} negative and {:,} positive patients".format
+            then = counts(*sizes) if sizes else "a size that its file does not record"
+            now = "other ids or labels" if sizes == cohort.class_sizes else counts(*cohort.class_sizes)
+            raise InterpError(
+                f"The direction is from a cohort of {then}, and this one has {now}, so there is no telling whom it was "
+                "fitted on. Fit it again on this study. If these are other people, pass --unrelated-ids, or "
+                "unrelated_ids=True to load_direction."
+            )
+        return fitting_under(origin, cohort.patients)["subject"]
+
+    def answer_sets(self) -> list[Answers]:
+        return [self.answers]
+
+    def preamble(self, condition: str) -> str:
+        return self.condition(condition).preamble
+
+    def differs_beyond_preamble(self, contrast: Contrast) -> bool:
+        return len({replace(self.condition(name), preamble="") for name in contrast}) > 1
+
+    def spans(self, contrast: Contrast) -> list[str]:
+        return ["record"] * all(self.condition(name).record for name in contrast)
+
+    def paraphrased(self, contrast: Contrast) -> list["Study"]:
+        own = {name: self.condition(name) for name in contrast}
+        wordings: list[Wording] = []
+        for wording in (self.wording, *self.paraphrases):
+            # The two preambles are reworded together or not at all.
+            reworded = {name: found for name in contrast if (found := self.reworded(name, wording))}
+            narrowed = replace(wording, conditions=reworded if len(reworded) == len(own) else own)
+            if narrowed not in wordings:
+                wordings.append(narrowed)
+        return [replace(self, wording=wording) for wording in wordings]
+
     def refuse_leaks(self) -> None:
+        """Raise if a variable of the records gives the label or the id away."""
         if leaks := self.cohort.leaks:
             named = "; ".join(f"{name!r} {reason}" for name, reason in leaks.items())
             raise InterpError(
@@ -94,6 +160,7 @@ class Study:
             )
 
     def condition(self, name: str) -> Condition:
+        """The condition of this `name`: one of the study's, one of the paper's, or a mix such as `record+plot`."""
         conditions = dict(self.wording.conditions)
         if (found := self.reworded(name, self.wording)) is None:
             raise InterpError(
@@ -118,25 +185,20 @@ class Study:
         wording = replace(self.wording, conditions={**self.wording.conditions, **new})
         return replace(self, wording=wording, paraphrases=paraphrases)
 
-    def prompts(self, patients: pd.DataFrame, condition: Condition, wording: Wording | None = None) -> Iterator[Prompt]:
-        self.refuse_leaks()
-        yield from self._prompts(wording or self.wording, list(patients["subject"]), patients["text"], condition)
-
-    def check_prompts(self, conditions: Sequence[str], limit: int | None) -> None:
-        """Raise now for an unknown condition or a missing image, and fit the scans that the conditions need."""
-        study = self.for_conditions(conditions)
-        patients = study.patients(limit)
-        for name in conditions:
-            for _ in study.prompts(patients, study.condition(name)):
-                pass
-
-    def _prompts(
-        self, wording: Wording, subjects: Sequence[str], records: Iterable[str], condition: Condition
+    def prompts(
+        self, units: pd.DataFrame, condition: Condition | str, *, preamble: str | None = None
     ) -> Iterator[Prompt]:
-        labels = {"positive": self.answers.positive[0], "negative": self.answers.negative[0]}
-        # An opening that is empty, or starts with a space, goes on from the text.
+        """The prompts of `units` from `patients`, under a `condition` or its name. A `preamble` replaces its own."""
+        self.refuse_leaks()
+        shown = self.condition(condition) if isinstance(condition, str) else condition
+        shown = shown if preamble is None else replace(shown, preamble=preamble)
+        yield from self._prompts(list(units["subject"]), units["text"], shown)
+
+    def _prompts(self, subjects: Sequence[str], records: Iterable[str], condition: Condition) -> Iterator[Prompt]:
         layout: Any = {
+            "image_options": self.image_options,
             "image_position": self.image_position,
+            # An opening that is empty, or starts with a space, goes on from the text.
             "ending": BLANK_LINE * bool(self.answers.opening[:1].strip()),
         }
         store = store_path(self.store)
@@ -149,12 +211,12 @@ class Study:
             elif condition.picture is not None:
                 images = (landscape() if condition.picture == DRAWING else plotted[subject].entry.path(PLOT),)
             parcellation = own[subject].measurement.text() if condition.parcellation else ""
-            text = wording.prompt(condition, record, labels, parcellation)
-            under = partial(self._prompt_under, wording, subject, record)
-            yield replace(text, images=images, image_options=self.image_options, under=under, **layout)
+            text = self.wording.prompt(condition, record, self.answers, parcellation)
+            under = partial(self._prompt_under, subject, record)
+            yield replace(text, images=images, answers=self.answers, under=under, **layout)
 
-    def _prompt_under(self, wording: Wording, subject: str, record: str, name: str) -> Prompt:
-        return next(self._prompts(wording, [subject], [record], self.reworded(name, wording) or self.condition(name)))
+    def _prompt_under(self, subject: str, record: str, name: str) -> Prompt:
+        return next(self._prompts([subject], [record], self.condition(name)))
 
     def _imaging(self, who: str = "The condition") -> Imaging:
         if self.imaging is None:
@@ -198,10 +260,19 @@ def load_study(
     image_position: str | None = None,
     check: bool = True,
 ) -> Study:
-    """Load a study file, or a built-in study by name. Its tables and images are beside it, or in `data`.
+    """Load a study: its cohort, its task and the wording of its prompts.
 
-    `format`, `scans` and `image_position` replace the study's own. With `check=False`, a study whose records leak can
-    be looked at, but gives no prompts.
+    Args:
+        source: A study file, or the name of a built-in study, such as "demo".
+        data: The folder of its tables and images, or its one table. The default is the study file's folder.
+        format: Replaces the study's format of records: "list", "sentences" or "json".
+        scans: Replaces its folder of scans.
+        image_position: Replaces its place for images: "first" or "last".
+        check: With False, a study whose records give the label away can be looked at. It still gives no prompts.
+
+    Example:
+        >>> study = interp.load_study("demo")
+        >>> study.patients(limit=4)
     """
     builtin = builtin_studies()
     is_builtin = isinstance(source, str) and source in builtin
@@ -211,7 +282,7 @@ def load_study(
             f"No study file {str(source)!r}. Built in: {', '.join(builtin)}.{suggest(str(source), builtin)}"
         )
     spec = read_spec(path)
-    answers = Answers(spec.task.positive.strip(), spec.task.negative.strip(), spec.prompt.opening, spec.prompt.closing)
+    answers = Answers(spec.task.positive, spec.task.negative, spec.prompt.opening, spec.prompt.closing)
     section = _in_format(spec.cohort, format)
     folder = path.parent if data is None else Path(data).expanduser()
     if not folder.exists():

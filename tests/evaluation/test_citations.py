@@ -230,7 +230,7 @@ def test_every_kind_has_a_case():
 @pytest.mark.parametrize("wording", [DEFAULT, *PARAPHRASES])
 def test_a_prompt_that_only_announces_imaging_holds_none(wording):
     for condition in wording.conditions.values():
-        assert not cited(wording.prompt(condition, "- Age: 60", {"positive": "MDD", "negative": "Control"}).user)
+        assert not cited(wording.prompt(condition, "- Age: 60", interp.Answers("MDD", "Control")).user)
 
 
 def test_the_probe_phrases_hold_none():

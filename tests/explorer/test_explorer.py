@@ -90,7 +90,7 @@ def test_the_strength_gives_the_scores_of_a_steered_capture(explorer, runner, de
         explorer.strength.value = strength + 0.1
         with runner.model.steer(explorer.state.direction(layer), strength):
             steered = interp.capture(runner, demo, ["C2"], limit=8).to_frame()
-        held_out = steered[steered["subject"].isin(explorer.state.patients["subject"])]
+        held_out = steered[steered["subject"].isin(explorer.state.units["subject"])]
         assert f"Mean P(positive) is {held_out['p_positive'].mean():.3f}" in text(explorer, "steering")
         shift = held_out["log_odds"].mean() - explorer.state.unsteered()[1].mean()
         assert f"{strength:+g} times d at layer {layer} shifts C2 by {shift:+.2f}" in text(explorer, "steering")

@@ -64,7 +64,7 @@ def test_a_changed_cohort_is_refused_unless_it_is_other_people(fit, study_of, ti
     direction, _ = fit(study_of(cohort("p")))
     with pytest.raises(InterpError, match="6 negative and 6 positive patients, and this one has 7 negative"):
         interp.probe_phrases(tiny_model("llama"), study_of(cohort("p", 13)), direction)
-    with pytest.raises(InterpError, match="names no patients"):
+    with pytest.raises(InterpError, match="names no units"):
         direction.was_fitted_on("p0")
     others, unrelated = study_of(cohort("q", 16)), interp.load_direction(tmp_path / "d.safetensors", unrelated_ids=True)
     assert len(held_out(others, None, unrelated)) == 8

@@ -13,7 +13,7 @@ from interp.prompts.phrases import irrelevant_texts, null_preambles, read_phrase
 from interp.scaffold.curve import fit_projection
 from interp.scaffold.effects import Effects
 from interp.scaffold.null import NullTest
-from interp.scaffold.paraphrases import Paraphrases, contrast_wordings
+from interp.scaffold.paraphrases import Paraphrases
 from interp.stats.bootstrap import Estimate
 from interp.study.spec import SplitSpec
 from tests.support import tiny
@@ -157,7 +157,7 @@ def test_the_null_adds_or_replaces_as_the_treated_preamble_does(demo):
 
 def test_a_custom_preamble_is_never_paired_with_a_reworded_baseline(demo):
     study = demo.with_conditions(scan="A scan exists.")
-    wordings = contrast_wordings(study, ("C1", "scan"))
+    wordings = [one.wording for one in study.paraphrased(("C1", "scan"))]
     assert len({wording.instruction for wording in wordings}) == 4
     assert {wording.conditions["C1"] for wording in wordings} == {demo.condition("C1")}
 

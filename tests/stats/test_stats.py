@@ -118,7 +118,7 @@ def test_per_patient_values_give_intervals_over_patients():
     delta = expit(3 * cos - 1) - expit(-1) + random.normal(0, 0.05, cos.shape)
     cos[0] = np.nan
     curve = interp.fit_response_curve(cos, delta)
-    assert curve.resampled == "patients" and len(curve.cos) == 7
+    assert curve.resampled == "units" and len(curve.cos) == 7
     assert curve.estimates["a"].low < 3 < curve.estimates["a"].high < curve.estimates["a"].low + 0.5
 
 
