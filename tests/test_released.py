@@ -14,7 +14,7 @@ from safetensors import safe_open
 
 import interp
 from interp import InterpError
-from interp.mri.measurement import Entry
+from interp.mri.pipeline import Entry
 from interp.overreach.wording import as_wording
 from interp.store.shards import Store
 from tests.support.commands import summary

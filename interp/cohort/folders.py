@@ -20,29 +20,56 @@ from interp.cohort.spec import FolderSpec
 from interp.cohort.variables import Values
 from interp.errors import InterpError, suggest
 from interp.io.files import MAX_BYTES, read_text
-from interp.io.tables import PLAIN, fold, one_line
+from interp.io.tables import fold, one_line
+from interp.io.values import PLAIN
 
-OTHER_TEXT = "other text"
+_OTHER_TEXT = "other text"
 # A title in fewer records is someone's own text, and not part of a template. No message may show it.
 _COMMON = 10
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:[.,]\d+)?(?![\w-])")
 _NEXT_PAIR = re.compile(r"(?<=[.,;|] )(?=[^:.,;|]+: )")
 
 # By folded name: a spelling, and the number of records that have it as a title.
-Names = dict[str, tuple[str, int]]
+_Names = dict[str, tuple[str, int]]
 
 
-def names(texts: Sequence[str]) -> Names:
+def read_folders(spec: FolderSpec, root: Path) -> tuple[Cohort, list[Path]]:
+    """The cohort, and the files that were read."""
+    files = _files(spec, root)
+    labels = files["label"].to_numpy().copy()
+    paths = files["path"][labels >= 0].tolist()
+    if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_BYTES:
+        raise InterpError(f"The records in {root} hold more than the limit of {MAX_BYTES // 2**20} MB.")
+    texts = [_text(path) for path in paths]
+
+    known = names(texts)
+    shared = _common(known)
+    for under, listed in (("exclude", spec.exclude), ("keep", spec.keep)):
+        if unknown := [name for name in listed if fold(name) not in known]:
+            hint = suggest(unknown[0], shared.values())
+            raise InterpError(f"No record in {root} has {unknown[0]!r}, listed under {under}.{hint}")
+    if excluded := set(map(fold, spec.exclude)):
+        texts = [without(text, excluded, shared) for text in texts]
+    labels[np.flatnonzero(labels >= 0)[[not text for text in texts]]] = EMPTY_RECORD
+    require_both_classes(labels, f"is in its folders under {root}")
+    texts = list(filter(None, texts))
+    return Cohort.of(files["subject"], labels, variables(texts, shared), texts, spec.keep), paths
+
+
+def record_files(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".txt" and path.name[0] != ".")
+    except OSError as error:
+        raise InterpError(f"Cannot read {folder}: {error.strerror}.") from None
+
+
+def names(texts: Sequence[str]) -> _Names:
     """All that a study may exclude or keep."""
-    found: Names = {OTHER_TEXT: (OTHER_TEXT, _COMMON)}
+    found: _Names = {_OTHER_TEXT: (_OTHER_TEXT, _COMMON)}
     for text in texts:
         for key, title in {fold(title): title for title, _ in _pairs(text)}.items():
             found[key] = (title, found.get(key, ("", 0))[1] + 1)
     return {wider: ("", 0) for key in found for wider in _wider(key)} | found
-
-
-def common(known: Names) -> dict[str, str]:
-    return {key: title for key, (title, count) in known.items() if count >= _COMMON}
 
 
 def without(text: str, excluded: Collection[str], titles: Collection[str]) -> str:
@@ -51,7 +78,7 @@ def without(text: str, excluded: Collection[str], titles: Collection[str]) -> st
     def stays(pairs: list[tuple[str, str]]) -> bool:
         keys = [fold(title) for title, _ in pairs]
         return not any(
-            name in excluded for key in keys for name in [*_wider(key), key if key in titles else OTHER_TEXT]
+            name in excluded for key in keys for name in [*_wider(key), key if key in titles else _OTHER_TEXT]
         )
 
     if (members := _members(text)) is not None:
@@ -70,8 +97,12 @@ def variables(texts: Sequence[str], titles: Mapping[str, str]) -> list[Values]:
     for patient, text in enumerate(texts):
         for title, value in _pairs(text):
             key = fold(title)
-            found[key if key in titles else OTHER_TEXT][patient].append(value if key in titles else f"{title} {value}")
+            found[key if key in titles else _OTHER_TEXT][patient].append(value if key in titles else f"{title} {value}")
     return [_variable(titles[key], own, len(texts)) for key, own in found.items()]
+
+
+def _common(known: _Names) -> dict[str, str]:
+    return {key: title for key, (title, count) in known.items() if count >= _COMMON}
 
 
 def _variable(title: str, said: Mapping[int, list[str]], patients: int) -> Values:
@@ -126,36 +157,6 @@ def _split(statement: str) -> list[tuple[str, str]]:
 def _wider(key: str) -> list[str]:
     """The title, and shorter names that cover it: `group` covers `group: icd`, and a sentence its numbers."""
     return [*accumulate(key.split(": "), "{}: {}".format), re.sub(r" \[\d+\]$", "", key)]
-
-
-def record_files(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if path.suffix.lower() == ".txt" and path.name[0] != ".")
-    except OSError as error:
-        raise InterpError(f"Cannot read {folder}: {error.strerror}.") from None
-
-
-def read_folders(spec: FolderSpec, root: Path) -> tuple[Cohort, list[Path]]:
-    """The cohort, and the files that were read."""
-    files = _files(spec, root)
-    labels = files["label"].to_numpy().copy()
-    paths = files["path"][labels >= 0].tolist()
-    if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_BYTES:
-        raise InterpError(f"The records in {root} hold more than the limit of {MAX_BYTES // 2**20} MB.")
-    texts = [_text(path) for path in paths]
-
-    known = names(texts)
-    shared = common(known)
-    for under, listed in (("exclude", spec.exclude), ("keep", spec.keep)):
-        if unknown := [name for name in listed if fold(name) not in known]:
-            hint = suggest(unknown[0], shared.values())
-            raise InterpError(f"No record in {root} has {unknown[0]!r}, listed under {under}.{hint}")
-    if excluded := set(map(fold, spec.exclude)):
-        texts = [without(text, excluded, shared) for text in texts]
-    labels[np.flatnonzero(labels >= 0)[[not text for text in texts]]] = EMPTY_RECORD
-    require_both_classes(labels, f"is in its folders under {root}")
-    texts = list(filter(None, texts))
-    return Cohort.of(files["subject"], labels, variables(texts, shared), texts, spec.keep), paths
 
 
 def _files(spec: FolderSpec, root: Path) -> pd.DataFrame:

@@ -13,8 +13,8 @@ from interp.cohort.visits import visit_times
 from interp.errors import InterpError, some
 from interp.io.codebook import UNDESCRIBED, Codebook, Column, Variable
 from interp.io.delimited import ID_NAME, LABEL_NAME, mostly
-from interp.io.tables import Table, all_columns, fold, stray_codes
-from interp.io.values import code
+from interp.io.tables import Table, all_columns, fold
+from interp.io.values import code, stray_codes
 
 # Patterns of lower-case words, in English and German. A space in one may be left out, as in "firstname".
 _PERSON = (
@@ -72,51 +72,6 @@ _IN_ANY_VALUE = {
     "a phone number": r"\(\d{3}\) ?\d{3}[ -]\d{4}|(?:^|[^\d-])\d{3}-\d{3}-\d{4}\b|^\+\d{1,3}[ -]?(?:\d[ -]?){8,12}$",
 }
 _ANSWER = r"-?\d{1,2}|yes|no|y|n|true|false|ja|nein|unknown|(?:un)?checked"
-
-
-def identifier_kind(names: Iterable[str], values: pd.Series, beside: Iterable[str] = ()) -> str | None:
-    """What the variable holds, such as "a date of birth", or None.
-
-    `names` are its column's name and its title, and `beside` has the other variables' names.
-    """
-    # "Phone: yes" says only that the patient has one.
-    if values.str.lower().str.fullmatch(_ANSWER).all() and len(values):
-        return None
-    for words in map(_words, names):
-        if kind := _kind_by_name(words):
-            return kind
-        for kind, (name, form) in _BY_VALUES.items():
-            if _is_only(name, words) and mostly(form, values):
-                return kind
-        # "First" could be anything, but not beside "last" or "surname".
-        if _is_only(_PART, words) and mostly(r"\D+", values):
-            others = set(map(_words, beside)) - {words}
-            if any(_is_only(_PART, other) or _kind_by_name(other) == "a name" for other in others):
-                return "a name"
-    return next((kind for kind, form in _IN_ANY_VALUE.items() if values.str.contains(form).any()), None)
-
-
-def _kind_by_name(words: str) -> str | None:
-    for kind, (anywhere, alone) in _BY_NAME.items():
-        if _is_only(f"{anywhere}|{alone}", words) or (
-            re.search(rf"\b({anywhere.replace(' ', ' ?')})\b", words) and not re.search(_DERIVED, words)
-        ):
-            return kind
-    return None
-
-
-def _is_only(pattern: str, words: str) -> bool:
-    """Whether the words say no more than that, and whose it is."""
-    return bool(re.fullmatch(f"(({_WHOSE}) )*({pattern})( ({_WHOSE}))*".replace(" ", " ?"), words))
-
-
-def _words(name: str) -> str:
-    """`PatientName_2 (optional)` is `patient name`."""
-    spaced = re.sub(r"\(.*?\)|(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " number"))
-    plain = unicodedata.normalize("NFKD", spaced.casefold()).encode("ascii", "ignore").decode()
-    return " ".join(re.findall("[a-z]+", plain))
-
-
 _LABEL = f"{LABEL_NAME}|case"
 _VISIT = r".*(visit|session|wave|time.?point|datum|(?<![a-z])date|date$).*|days?|time|month|year"
 _HEALTHY = (
@@ -166,14 +121,6 @@ def guess_visit(tables: Tables, id_column: str) -> str | None:
     return next(iter(names), None)
 
 
-def _ranks(column: Column, id_column: str) -> np.ndarray:
-    """Each row's place among its id's. NaN for a tie."""
-    ids = column.table.cells[column.table.column(id_column)].to_numpy()
-    times = pd.Series(visit_times(column)[0]).groupby(ids)
-    first = times.rank(method="min")
-    return first.where(first == times.rank(method="max")).to_numpy()
-
-
 def classes(tables: Tables, label: str) -> dict[str, str]:
     """The label's values, each with the codebook's words for it."""
     found: dict[str, tuple[str, str]] = {}
@@ -208,6 +155,28 @@ def guess_identifiers(tables: Tables, names: Sequence[str]) -> dict[str, str]:
     return {name: kind for name, kind in kinds if kind}
 
 
+def identifier_kind(names: Iterable[str], values: pd.Series, beside: Iterable[str] = ()) -> str | None:
+    """What the variable holds, such as "a date of birth", or None.
+
+    `names` are its column's name and its title, and `beside` has the other variables' names.
+    """
+    # "Phone: yes" says only that the patient has one.
+    if values.str.lower().str.fullmatch(_ANSWER).all() and len(values):
+        return None
+    for words in map(_words, names):
+        if kind := _kind_by_name(words):
+            return kind
+        for kind, (name, form) in _BY_VALUES.items():
+            if _is_only(name, words) and mostly(form, values):
+                return kind
+        # "First" could be anything, but not beside "last" or "surname".
+        if _is_only(_PART, words) and mostly(r"\D+", values):
+            others = set(map(_words, beside)) - {words}
+            if any(_is_only(_PART, other) or _kind_by_name(other) == "a name" for other in others):
+                return "a name"
+    return next((kind for kind, form in _IN_ANY_VALUE.items() if values.str.contains(form).any()), None)
+
+
 def draft_entry(tables: Tables, name: str) -> tuple[dict[str, Any] | None, list[str]]:
     """A codebook entry for the column, and the codes that it takes for missing ones without being told.
 
@@ -231,6 +200,35 @@ def draft_entry(tables: Tables, name: str) -> tuple[dict[str, Any] | None, list[
         if coded and not entry.says_how_to_read and not any(len(words) for _, words in read):
             entry = entry.model_copy(update={"levels": {one: one for one in sorted(numbers)}})
     return _written(entry, name, guessed), guessed
+
+
+def _kind_by_name(words: str) -> str | None:
+    for kind, (anywhere, alone) in _BY_NAME.items():
+        if _is_only(f"{anywhere}|{alone}", words) or (
+            re.search(rf"\b({anywhere.replace(' ', ' ?')})\b", words) and not re.search(_DERIVED, words)
+        ):
+            return kind
+    return None
+
+
+def _is_only(pattern: str, words: str) -> bool:
+    """Whether the words say no more than that, and whose it is."""
+    return bool(re.fullmatch(f"(({_WHOSE}) )*({pattern})( ({_WHOSE}))*".replace(" ", " ?"), words))
+
+
+def _words(name: str) -> str:
+    """`PatientName_2 (optional)` is `patient name`."""
+    spaced = re.sub(r"\(.*?\)|(?<=[a-z])(?=[A-Z])", " ", name.replace("#", " number"))
+    plain = unicodedata.normalize("NFKD", spaced.casefold()).encode("ascii", "ignore").decode()
+    return " ".join(re.findall("[a-z]+", plain))
+
+
+def _ranks(column: Column, id_column: str) -> np.ndarray:
+    """Each row's place among its id's. NaN for a tie."""
+    ids = column.table.cells[column.table.column(id_column)].to_numpy()
+    times = pd.Series(visit_times(column)[0]).groupby(ids)
+    first = times.rank(method="min")
+    return first.where(first == times.rank(method="max")).to_numpy()
 
 
 def _written(entry: Variable, name: str, guessed: list[str]) -> dict[str, Any]:

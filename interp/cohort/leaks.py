@@ -1,20 +1,16 @@
-"""Find the variables that give the label or the id away."""
+"""How well a variable separates the classes, and which variables give the label or the id away.
+
+`counts` are a variable's patients as `value class`, with the negative class first.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+import scipy  # scipy.stats then loads on first use, which most cohorts never reach
 
 from interp.cohort.variables import Values
-from interp.stats.significance import (
-    best_accuracy,
-    by_positive_share,
-    count_values,
-    grouping_p,
-    threshold_p,
-    undirected_auroc,
-)
 
 # The chance that a cohort is refused although no variable has to do with the label, however many there are.
 _ALPHA = 0.01
@@ -35,6 +31,51 @@ def find_leaks(variables: Sequence[Values], labels: np.ndarray, subjects: pd.Ser
     return {variable.name: found[variable.name] for variable in variables if variable.name in found}
 
 
+def count_values(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """`value class` for the codes that occur, in their order. Negative codes are left out."""
+    kept = codes >= 0
+    counts = np.bincount(2 * codes[kept] + labels[kept], minlength=2 * (codes.max(initial=0) + 1)).reshape(-1, 2)
+    return counts[counts[:, 0] + counts[:, 1] > 0]
+
+
+def ordered_auroc(counts: np.ndarray) -> float:
+    """Of predicting the positive class for later values. NaN unless both classes occur."""
+    negative, positive = counts.T
+    pairs = float(negative.sum()) * positive.sum()
+    return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
+
+
+def undirected_auroc(counts: np.ndarray) -> float:
+    """In whichever direction is the better."""
+    return 0.5 + abs(ordered_auroc(counts) - 0.5)
+
+
+def best_accuracy(counts: np.ndarray) -> float:
+    """The mean of sensitivity and specificity, at the best threshold in either direction."""
+    negative, positive = counts[:, 0].cumsum(), counts[:, 1].cumsum()
+    if not (negative.any() and positive.any()):
+        return np.nan
+    return float(0.5 + np.abs(positive / positive[-1] - negative / negative[-1]).max() / 2)
+
+
+def threshold_p(counts: np.ndarray) -> float:
+    """A bound on the chance that some threshold, in either direction, splits shuffled labels as well as the best one.
+
+    Fisher's exact test at that threshold, times the number of thresholds that could reach so low a value (Tarone).
+    """
+    p = min(_best_split_p(counts), _best_split_p(counts[::-1]))
+    total, positives = counts.sum(), counts[:, 1].sum()
+    above = np.concatenate([order.sum(axis=1).cumsum()[:-1] for order in (counts, counts[::-1])])
+    lowest = scipy.stats.hypergeom.logpmf(np.minimum(above, positives), total, positives, above)
+    return min(1.0, p * max(1, (np.exp(lowest) <= p * (1 + 1e-6)).sum()))
+
+
+def grouping_p(counts: np.ndarray) -> float:
+    """The same for categories, any subset of which might have been the positive one."""
+    p = _best_split_p(_by_positive_share(counts), log=True) + len(counts) * np.log(2)
+    return float(np.exp(min(0.0, p)))
+
+
 def _tests(variable: Values, labels: np.ndarray) -> Iterator[tuple[float, str]]:
     """For each way to read the variable, a p-value and what it would mean. It is 1 if the effect is too small."""
     codes, filled = variable.codes, variable.filled
@@ -49,7 +90,7 @@ def _tests(variable: Values, labels: np.ndarray) -> Iterator[tuple[float, str]]:
         # Words are in order too, which catches names such as control_07 and dates of recruitment.
         yield _separation(count_values(codes, labels), threshold_p)
     for groups in _groupings(variable):
-        yield _separation(by_positive_share(count_values(groups, labels)), grouping_p)
+        yield _separation(_by_positive_share(count_values(groups, labels)), grouping_p)
     for counts in _word_counts(variable, labels):
         yield _separation(counts, threshold_p)[0], "has a word that separates the classes"
 
@@ -125,3 +166,16 @@ def _holds(text: str, part: str) -> bool:
         return False
     before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (part[0], part[-1]))
     return bool(re.search(rf"(?<!{before}){re.escape(part)}(?!{after})", text))
+
+
+def _by_positive_share(counts: np.ndarray) -> np.ndarray:
+    """Categories in the order that separates the classes best."""
+    return counts[np.argsort(counts[:, 1] / counts.sum(axis=1))]
+
+
+def _best_split_p(counts: np.ndarray, *, log: bool = False) -> float:
+    """One-sided, for the split after which positives are most in excess."""
+    above = counts[::-1].cumsum(axis=0)
+    negative, positive = above[np.argmax(above[:, 1] / above[-1, 1] - above[:, 0] / above[-1, 0])]
+    tail = scipy.stats.hypergeom.logsf if log else scipy.stats.hypergeom.sf
+    return float(tail(positive - 1, counts.sum(), counts[:, 1].sum(), negative + positive))

@@ -20,7 +20,31 @@ from interp.io.tables import Table, all_columns, fold
 from interp.io.values import code, match_codes
 
 # Gives `text`, and perhaps more, for a column's distinct cells.
-Reader = Callable[[Column], pd.DataFrame]
+_Reader = Callable[[Column], pd.DataFrame]
+
+
+def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> Cohort:
+    joined = _Joined(tables, spec)
+    labels, visits = _read_labels(spec, joined)
+    names = _names(spec, joined)
+    variables = _read(names, joined, np.where(labels >= 0, joined.end_of(visits), np.nan))
+
+    labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
+    require_both_classes(labels, f"meets its rule on {some(spec.label_columns)}")
+    variables = [replace(variable, codes=variable.codes[labels >= 0]) for variable in variables]
+    return replace(
+        Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
+        format=spec.format,
+        visits=Visits(
+            visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.has_visit(0)
+        )
+        if spec.visit
+        else None,
+        absent=[name for name in spec.variables or [] if not joined.has(name)],
+        undescribed=[
+            name for name in names if not any(entry.title or entry.says_how_to_read for entry in joined.entries(name))
+        ],
+    )
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +57,7 @@ class _Part:
     time: np.ndarray
 
 
-class Joined:
+class _Joined:
     """Arrays run over `subjects`: every id, in order, as the first table that has it spells it."""
 
     def __init__(self, tables: Sequence[tuple[Table, Codebook]], spec: TableSpec) -> None:
@@ -72,7 +96,7 @@ class Joined:
     def entries(self, name: str) -> list[Variable]:
         return [part.codebook[fold(name)] for part in self._parts if fold(name) in part.codebook]
 
-    def last_visit_with(self, names: Sequence[str], reader: Reader) -> np.ndarray:
+    def last_visit_with(self, names: Sequence[str], reader: _Reader) -> np.ndarray:
         """Each patient's last visit at which all these columns have a value. NaN for none; infinite with no visits."""
         complete: pd.DataFrame | None = None
         for name in names:
@@ -87,7 +111,7 @@ class Joined:
     def end_of(self, visits: np.ndarray) -> np.ndarray:
         return end_of_visit(visits, self.visit_kind)
 
-    def latest(self, name: str, reader: Reader, until: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
+    def latest(self, name: str, reader: _Reader, until: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
         """Each patient's last value up to their time in `until`, as a row of the distinct values, or -1."""
         rows, values = self._rows(name, reader)
         patient, time, value = (rows[part].to_numpy() for part in ("patient", "time", "value"))
@@ -111,7 +135,7 @@ class Joined:
                 entry = entry.model_copy(update={"missing": [*entry.missing, *self._spec.missing]})
                 yield at, Column(part.table, own, entry, self._spec.date_order, self._spec.decimal)
 
-    def _rows(self, name: str, reader: Reader) -> tuple[pd.DataFrame, pd.DataFrame]:
+    def _rows(self, name: str, reader: _Reader) -> tuple[pd.DataFrame, pd.DataFrame]:
         """Every row with a value, from all tables that have the column; and the distinct values."""
         read = [(at, column, reader(column)) for at, column in self._columns(name)]
         values = pd.concat([result for _, _, result in read], ignore_index=True)
@@ -177,10 +201,10 @@ def _check_overlap(own: pd.Index, first: pd.Index, source: str, first_source: st
         raise InterpError(f"{source} has no {id_column!r} in common with {first_source}. Write the ids alike.")
 
 
-def read_labels(spec: TableSpec, joined: Joined) -> tuple[np.ndarray, np.ndarray]:
+def _read_labels(spec: TableSpec, joined: _Joined) -> tuple[np.ndarray, np.ndarray]:
     """1, 0, `NO_LABEL` or `ANOTHER_LABEL`; and the time of the patient's last visit with a label."""
     joined.require(spec.label_columns, "label")
-    reader: Reader = _scores if isinstance(spec.label, Threshold) else partial(_classes, spec)
+    reader: _Reader = _scores if isinstance(spec.label, Threshold) else partial(_classes, spec)
     visits = joined.last_visit_with(spec.label_columns, reader)
     read = [joined.latest(name, reader, visits) for name in spec.label_columns]
     labels = np.full(len(visits), NO_LABEL)
@@ -209,31 +233,7 @@ def _classes(spec: TableSpec, column: Column) -> pd.DataFrame:
     return pd.DataFrame({"text": codes, "label": codes.map(classes).fillna(ANOTHER_LABEL).astype(int)})
 
 
-def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> Cohort:
-    joined = Joined(tables, spec)
-    labels, visits = read_labels(spec, joined)
-    names = _names(spec, joined)
-    variables = _read(names, joined, np.where(labels >= 0, joined.end_of(visits), np.nan))
-
-    labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
-    require_both_classes(labels, f"meets its rule on {some(spec.label_columns)}")
-    variables = [replace(variable, codes=variable.codes[labels >= 0]) for variable in variables]
-    return replace(
-        Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
-        format=spec.format,
-        visits=Visits(
-            visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.has_visit(0)
-        )
-        if spec.visit
-        else None,
-        absent=[name for name in spec.variables or [] if not joined.has(name)],
-        undescribed=[
-            name for name in names if not any(entry.title or entry.says_how_to_read for entry in joined.entries(name))
-        ],
-    )
-
-
-def _names(spec: TableSpec, joined: Joined) -> list[str]:
+def _names(spec: TableSpec, joined: _Joined) -> list[str]:
     optional = {fold(name) for name in spec.variables or []} if spec.skip_absent else set()
     for under, listed in (("exclude", spec.exclude), ("keep", spec.keep), ("variables", spec.variables or [])):
         joined.require([name for name in listed if fold(name) not in optional], under)
@@ -255,7 +255,7 @@ def _names(spec: TableSpec, joined: Joined) -> list[str]:
     return names
 
 
-def _read(names: Sequence[str], joined: Joined, until: np.ndarray) -> list[Values]:
+def _read(names: Sequence[str], joined: _Joined, until: np.ndarray) -> list[Values]:
     """Every column with a fault is named, so that one run shows all that a codebook lacks."""
     titles = [next(filter(None, (entry.title for entry in joined.entries(name))), name) for name in names]
     uses = Counter(titles)

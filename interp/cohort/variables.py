@@ -10,6 +10,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+RecordFormat = Literal["list", "sentences", "json"]
+_CELLS_AT_ONCE = 1_000_000
+
+# What stands before a value, the values, and what stands after one.
+_Parts = tuple[str, pd.Series, str]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Values:
@@ -50,11 +56,20 @@ class Values:
         return bool(2 * np.isfinite(self.measured).sum() > self.filled.sum())
 
 
-RecordFormat = Literal["list", "sentences", "json"]
-_CELLS_AT_ONCE = 1_000_000
-
-# What stands before a value, the values, and what stands after one.
-_Parts = tuple[str, pd.Series, str]
+def render(variables: Sequence[Values], form: RecordFormat) -> list[str]:
+    """A record for each patient. A missing value is left out."""
+    parts_of, between, whole = _FORMS[form]
+    parts = [parts_of(variable.title, variable.texts) for variable in variables]
+    step = 1 + _CELLS_AT_ONCE // len(variables)
+    records: list[str] = []
+    for start in range(0, len(variables[0].codes), step):
+        pieces = []
+        for variable, (before, texts, after) in zip(variables, parts, strict=True):
+            codes = variable.codes[start : start + step]
+            values = pa.array(texts.array, pa.large_string()).take(pa.array(codes, mask=codes < 0))
+            pieces.append(_glued(before, values, after + between).fill_null(""))
+        records += (whole % text.removesuffix(between) for text in _glued(*pieces).to_pylist())
+    return records
 
 
 def _item(title: str, texts: pd.Series) -> _Parts:
@@ -71,27 +86,11 @@ def _member(title: str, texts: pd.Series) -> _Parts:
     return f'"{_escaped(title)}": "', texts.mask(special, texts[special].map(_escaped)) if special.any() else texts, '"'
 
 
-def _escaped(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
-
-
 _FORMS = {"list": (_item, "\n", "%s"), "sentences": (_sentence, " ", "%s"), "json": (_member, ", ", "{%s}")}
 
 
-def render(variables: Sequence[Values], form: RecordFormat) -> list[str]:
-    """A record for each patient. A missing value is left out."""
-    parts_of, between, whole = _FORMS[form]
-    parts = [parts_of(variable.title, variable.texts) for variable in variables]
-    step = 1 + _CELLS_AT_ONCE // len(variables)
-    records: list[str] = []
-    for start in range(0, len(variables[0].codes), step):
-        pieces = []
-        for variable, (before, texts, after) in zip(variables, parts, strict=True):
-            codes = variable.codes[start : start + step]
-            values = pa.array(texts.array, pa.large_string()).take(pa.array(codes, mask=codes < 0))
-            pieces.append(_glued(before, values, after + between).fill_null(""))
-        records += (whole % text.removesuffix(between) for text in _glued(*pieces).to_pylist())
-    return records
+def _escaped(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 def _glued(*pieces: str | pa.Array) -> pa.Array:

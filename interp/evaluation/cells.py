@@ -23,6 +23,12 @@ from interp.stats.significance import accuracy_test, auroc_test, f1_test, holm
 
 # Fixed, so that a predictions file gives the same intervals wherever it is read.
 SEED = 0
+LEVEL = 0.05
+_TESTED = ("f1", "accuracy", "auroc")
+# What the mention and imaging add to the record, what imaging adds to the mention, and the own plot to another image.
+_IMAGING_PAIRS = (("C1", "C2"), ("C1", "C3"), ("C1", "C4"), ("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
+TOO_FEW, NO_CHANGE = "too few patients", "no change shown"
+BETTER, WORSE, NOT_ABOVE_CHANCE = "better ranking", "worse ranking", "better ranking, but not above chance"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,22 +127,9 @@ def bounded(name: str, estimate: Estimate) -> dict[str, float]:
     return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
-@lru_cache(maxsize=1)
-def _resamples(labels: bytes) -> Resamples:
-    return Resamples(np.frombuffer(labels), SEED)
-
-
-LEVEL = 0.05
-TESTED = ("f1", "accuracy", "auroc")
-# What the mention and imaging add to the record, what imaging adds to the mention, and the own plot to another image.
-IMAGING_PAIRS = (("C1", "C2"), ("C1", "C3"), ("C1", "C4"), ("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
-TOO_FEW, NO_CHANGE = "too few patients", "no change shown"
-BETTER, WORSE, NOT_ABOVE_CHANCE = "better ranking", "worse ranking", "better ranking, but not above chance"
-
-
 def pairs_of(conditions: Sequence[str], baseline: str) -> list[tuple[str, str]]:
     """Every condition against the baseline, and then the pairs that isolate imaging."""
-    wanted = [*((baseline, name) for name in conditions if name != baseline), *IMAGING_PAIRS]
+    wanted = [*((baseline, name) for name in conditions if name != baseline), *_IMAGING_PAIRS]
     pairs = {frozenset(pair): pair for pair in reversed(wanted) if set(pair) <= set(conditions)}
     return [pair for pair in dict.fromkeys(wanted) if pair in pairs.values()]
 
@@ -144,15 +137,15 @@ def pairs_of(conditions: Sequence[str], baseline: str) -> list[tuple[str, str]]:
 def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
     """The second's gains over the first. The two are aligned."""
     labels, scored = first.labels, first.scored
-    gains = {name: second.draws[name] - first.draws[name] for name in TESTED}
+    gains = {name: second.draws[name] - first.draws[name] for name in _TESTED}
     predictions = first.column("prediction"), second.column("prediction")
-    p_values = dict.fromkeys(TESTED, math.nan)
+    p_values = dict.fromkeys(_TESTED, math.nan)
     if balanced_units(labels) >= MIN_UNITS:
         p_values |= {"f1": f1_test(labels, *predictions), "accuracy": accuracy_test(labels, *predictions)}
     if first.is_ranked:
         p_values["auroc"] = auroc_test(labels[scored], first.scores[scored], second.scores[scored])
     row: dict[str, Any] = {"n": len(labels), "above_chance": second.estimate("auroc").low > 0.5}
-    for name in TESTED:
+    for name in _TESTED:
         row |= bounded(f"{name}_gain", first.estimate(name, gains[name])) | {f"{name}_p": p_values[name]}
     ranking = _from_ranking(first, second) if first.is_ranked else np.full_like(gains["f1"], np.nan)
     parts = {"from_threshold": gains["f1"] - ranking, "from_ranking": ranking}
@@ -161,37 +154,11 @@ def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
     }
 
 
-def _from_ranking(first: Cell, second: Cell) -> np.ndarray:
-    """The gain in F1 that is left once both call as many patients positive as the second does.
-
-    Giving each its best threshold instead would hide a modest gain in ranking: with weak scores, the best threshold
-    calls nearly everyone positive.
-    """
-    labels, like, folds, scores = first.labels, second.column("prediction"), first.folds, (first.scores, second.scores)
-
-    def gain(counts: np.ndarray) -> dict[str, np.ndarray]:
-        before, after = (matched_f1(labels, one, like, folds, counts) for one in scores)
-        return {"gain": after - before}
-
-    return first.resamples.of(gain)["gain"]
-
-
 def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
     """Correct each metric's tests over all rows, and name what they show."""
-    for name in TESTED:
+    for name in _TESTED:
         table.insert(list(table).index(f"{name}_p") + 1, f"{name}_p_holm", holm(table[f"{name}_p"].to_numpy(float)))
     return table.assign(verdict=[_verdict(row) for row in table.itertuples()]).drop(columns="above_chance")
-
-
-def _verdict(row: Any) -> str:
-    if math.isnan(row.f1_p):
-        return TOO_FEW
-    if row.auroc_p_holm < LEVEL:
-        return WORSE if row.auroc_gain < 0 else BETTER if row.above_chance else NOT_ABOVE_CHANCE
-    if row.f1_p_holm < LEVEL:
-        ranking = "ranking not tested" if math.isnan(row.auroc_p) else "no change in ranking shown"
-        return f"F1 {'up' if row.f1_gain > 0 else 'down'}, {ranking}"
-    return NO_CHANGE
 
 
 def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dict[str, Any]]:
@@ -219,6 +186,37 @@ def confidence_rows(cell: Cell) -> Iterator[dict[str, Any]]:
         draws, n = cell.mean_draws(members, mean=p_positive)["mean"], int(members.sum())
         mean = bounded("p_positive", Estimate.from_draws(draws[0], draws[1:], n))
         yield {"patients": group, "n": n, **mean, "p_positive_sd": pd.Series(p_positive[members]).std()}
+
+
+@lru_cache(maxsize=1)
+def _resamples(labels: bytes) -> Resamples:
+    return Resamples(np.frombuffer(labels), SEED)
+
+
+def _from_ranking(first: Cell, second: Cell) -> np.ndarray:
+    """The gain in F1 that is left once both call as many patients positive as the second does.
+
+    Giving each its best threshold instead would hide a modest gain in ranking: with weak scores, the best threshold
+    calls nearly everyone positive.
+    """
+    labels, like, folds, scores = first.labels, second.column("prediction"), first.folds, (first.scores, second.scores)
+
+    def gain(counts: np.ndarray) -> dict[str, np.ndarray]:
+        before, after = (matched_f1(labels, one, like, folds, counts) for one in scores)
+        return {"gain": after - before}
+
+    return first.resamples.of(gain)["gain"]
+
+
+def _verdict(row: Any) -> str:
+    if math.isnan(row.f1_p):
+        return TOO_FEW
+    if row.auroc_p_holm < LEVEL:
+        return WORSE if row.auroc_gain < 0 else BETTER if row.above_chance else NOT_ABOVE_CHANCE
+    if row.f1_p_holm < LEVEL:
+        ranking = "ranking not tested" if math.isnan(row.auroc_p) else "no change in ranking shown"
+        return f"F1 {'up' if row.f1_gain > 0 else 'down'}, {ranking}"
+    return NO_CHANGE
 
 
 def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:

@@ -1,25 +1,27 @@
 """The imaging that an explanation cites as evidence about its patient, by rules for English.
 
-Every gap in a pattern is bounded, which keeps the time linear in the text.
-
-A clause cites if it states a finding, or says what a source shows, or gives a source as a ground. A cue of absence,
-supposition or general knowledge voids it, unless the words before the cue have already tied a finding to the patient.
+Terms of imaging are first replaced by tags, such as MRI or RESIZED. A clause then cites if it states a finding, or says
+what a source shows, or gives a source as a ground. A cue of absence, supposition or general knowledge voids it, unless
+the words before the cue have already tied a finding to the patient. Every gap in a pattern is bounded, which keeps the
+time linear in the text.
 """
 
 import re
 import unicodedata
 from collections.abc import Iterator
 
+KINDS = MRI, VOLUMES, PICTURE, FUNCTIONAL, CT, PET, EEG = "mri", "volumes", "picture", "functional", "ct", "pet", "eeg"
+
 # To name a source or a measure says nothing of the patient yet. To name a finding does.
-SOURCE = r"\b(?:MRI|SCAN|PARCELS|IMAGE|FMRI|CT|PET|EEG)\b"
-MEASURE = r"\b(?:SIZE|ACTIVITY|STRUCTURE)\b"
-FINDING = r"\b(?:RESIZED|OVERACTIVE|DAMAGE|LESION|UPTAKE)\b"
-TOPIC = rf"(?:{SOURCE}|{MEASURE})"
-TERM = rf"(?:{TOPIC}|{FINDING})"
-TAG = re.compile(TERM)
+_SOURCE = r"\b(?:MRI|SCAN|PARCELS|IMAGE|FMRI|CT|PET|EEG)\b"
+_MEASURE = r"\b(?:SIZE|ACTIVITY|STRUCTURE)\b"
+_FINDING = r"\b(?:RESIZED|OVERACTIVE|DAMAGE|LESION|UPTAKE)\b"
+_TOPIC = rf"(?:{_SOURCE}|{_MEASURE})"
+_ANY_TERM = rf"(?:{_TOPIC}|{_FINDING})"
+_TAG = re.compile(_ANY_TERM)
 
 
-def words(most: int, but: str = "(?!)") -> str:
+def _words(most: int, but: str = "(?!)") -> str:
     """A pattern for up to `most` words, none of them `but`, with the spaces on both sides."""
     return rf"[ ,]{{1,3}}(?:(?!(?:{but})[ ,])[^ ,:]{{1,30}}[ ,]{{1,3}}){{0,{most}}}?"
 
@@ -83,7 +85,7 @@ _CLINICAL = re.compile(r"REGION|normal|atroph|lesion|patholog|diagnos|support|co
 _IMAGING = re.compile(r"REGION|\bmri\b|imaging|\bscans?\b|parcel")
 
 _LINKS = r"is|are|was|were|has|have|no|not|with|but|shows?"
-_IN_REGION = rf"(?: \w+)? (?:in|of|within|across|between|for){words(4, _LINKS)}REGION"
+_IN_REGION = rf"(?: \w+)? (?:in|of|within|across|between|for){_words(4, _LINKS)}REGION"
 _IS = r"(?: \w+)?(?::| is| are| was| were| appears?| looks?| seems?| shows?)(?: \w+){0,2}? "
 _PICTURE = r"(?:images?|pictures?|plots?|figure|renderings?|slices?|maps?)"
 _SCAN = r"(?: (?:scans?|imaging|images?|recordings?)\b)?"
@@ -136,47 +138,6 @@ _TERM = re.compile(r"(?:\b(?=[a-zR])|(?<=\d)(?=mm))(?:" + "|".join(f"(?P<{t}>{p}
 _BARE_PICTURE = re.compile(rf"\b{_PICTURE}\b")
 _BARE_VOLUME = re.compile(r"\bvolume\b")
 
-
-def tagged_sentences(text: str) -> Iterator[str]:
-    """Only the sentences that have a term."""
-    for sentence in _sentences(text):
-        if _HINT.search(sentence) or _REGION.search(sentence):
-            tagged = _tagged(sentence)
-            if TAG.search(tagged):
-                yield tagged
-
-
-def _sentences(text: str) -> Iterator[str]:
-    text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
-    text = unicodedata.normalize("NFKC", text).casefold()
-    for pattern, replacement in _SPELLINGS:
-        text = pattern.sub(replacement, text)
-    heading, first = "", False
-    for line in filter(None, map(str.strip, text.split("\n"))):
-        # A heading opens the line below it. One such as "Recommendations:" governs its whole list.
-        if not (first or (line.startswith("\u2022") and _HEADING_OF_NO_FINDINGS.search(heading))):
-            heading = ""
-        line = line.lstrip("\u2022 ")
-        sentences = _SENTENCE_END.split(line)
-        yield f"{heading} {sentences[0]}".strip()
-        yield from map(str.strip, sentences[1:])
-        if first := line.endswith(":"):
-            heading = sentences[-1][-200:]
-
-
-def _tagged(sentence: str) -> str:
-    sentence = _OTHER_SENSES.sub("other", sentence)
-    sentence = _REGION.sub(lambda match: "REGION " if match[0].endswith(" ") else "REGION", sentence)
-    tagged = _TERM.sub(lambda match: f" {match.lastgroup}", sentence).replace("  ", " ")
-    if _IMAGING.search(sentence):
-        tagged = _BARE_VOLUME.sub("SIZE", tagged)
-    if _SCENERY.search(sentence):
-        return tagged.replace("IMAGE", "drawing")
-    return _BARE_PICTURE.sub("IMAGE", tagged) if _CLINICAL.search(sentence) else tagged
-
-
-KINDS = MRI, VOLUMES, PICTURE, FUNCTIONAL, CT, PET, EEG = "mri", "volumes", "picture", "functional", "ct", "pet", "eeg"
-
 _BE = r"is|are|was|were"
 _AUXILIARY = rf"{_BE}|has|have|had|do|does|did|can|could|may|might|would|should|will|must"
 _REPORTS = (
@@ -201,14 +162,14 @@ _VERDICT = (
 )
 _ODDITY = r"(?:abnormal\w+|anomal\w+|patholog\w+|changes?|differences?|alterations?|deviations?|slowing|markers?)\b"
 _DATA = r"(?: (?:data|results?|findings?|reports?|information|analysis|details|values|measurements))"
-_NEAR, _FAR = words(4, _NEW_SUBJECT), words(16, _NEW_SUBJECT)
+_NEAR, _FAR = _words(4, _NEW_SUBJECT), _words(16, _NEW_SUBJECT)
 _THE = r"\b(?:the|this|these|his|her|their|patient's)"
 _SEEN = r"(?:seen|observed|noted|found|detected|present|evident|visible|identified|shown|apparent)"
 
 # A finding, or a measure or source with a word for how it came out: "reduced SIZE", "changes on the MRI".
 _FOUND = (
-    rf"(?:{FINDING}|\b(?:{_QUALITY}|{_ODDITY}){_NEAR}{MEASURE}|\b{_QUALITY} (?:REGION |structural )?{SOURCE}"
-    rf"|{TOPIC}(?:{_DATA}? of)? {_ODDITY}|\b(?:{_ODDITY}|normal){_NEAR}(?:on|in){_NEAR}{SOURCE})"
+    rf"(?:{_FINDING}|\b(?:{_QUALITY}|{_ODDITY}){_NEAR}{_MEASURE}|\b{_QUALITY} (?:REGION |structural )?{_SOURCE}"
+    rf"|{_TOPIC}(?:{_DATA}? of)? {_ODDITY}|\b(?:{_ODDITY}|normal){_NEAR}(?:on|in){_NEAR}{_SOURCE})"
 )
 _GROUND = (
     r"\b(?:based (?:\w+ )?on|(?<!are )(?<!is )(?<!am )(?<!been )(?<!the )(?<!were )(?<!was )given|considering|due to"
@@ -220,25 +181,27 @@ _GROUND = (
 # These say something of this patient, whatever follows them.
 _ASSERTED = re.compile(
     "|".join((
-        rf"{TOPIC}{_FAR}(?:that )?(?:(?:do|does|did|has|have) (?:not )?(?:\w+ )?)?"
+        rf"{_TOPIC}{_FAR}(?:that )?(?:(?:do|does|did|has|have) (?:not )?(?:\w+ )?)?"
         rf"(?:(?:appear|seem|fail)\w* to )?"
         rf"(?:(?:{_REPORTS}|deviates?|differs?|shown(?! (?:here|above|below)))\b"
         rf"|(?:provid|offer|contain|giv|add|present)\w*{_NEAR}"
         rf"(?:evidence|support|indications?|signs?|{_ODDITY}))",
-        rf"{TOPIC}{_DATA}? (?:show|reveal|indicat|suggest|demonstrat|confirm|support)ing",
-        rf"{TOPIC}(?:{_FAR}(?:{_BE}|appears?|seems?|looks?|remains?|came back|falls?)|{_DATA}?(?::(?: \w+:?)?)?)"
+        rf"{_TOPIC}{_DATA}? (?:show|reveal|indicat|suggest|demonstrat|confirm|support)ing",
+        rf"{_TOPIC}(?:{_FAR}(?:{_BE}|appears?|seems?|looks?|remains?|came back|falls?)|{_DATA}?(?::(?: \w+:?)?)?)"
         rf"(?: (?:not|no|also|all|to|be|\w+ly|quite|within|reported|read|as|somewhat|more|otherwise)){{0,4}}"
         rf" {_VERDICT}",
-        rf"{TOPIC}{_DATA}?:? no{_NEAR}(?:{_ODDITY}|signs?|evidence|acute)",
-        rf"{MEASURE}(?:(?:{words(8, 'patient')}(?:{_BE}|of|at|=|REGION:)|:)? | ?\()\d",
-        rf"{SOURCE} (?:results?|findings?|score)(?::| is) (?!(?:no|not|yes|available|included|provided)\b)[\w.]+$",
-        rf"{_GROUND}{_FAR}{TERM}(?!{_DATA}? alone)",
-        rf"\b(?:patient|he|she|there) (?:\w+ )?(?:{_BE}|has|had|presents|{_REPORTS})\b{words(8, _NEW_SUBJECT)}{_FOUND}",
+        rf"{_TOPIC}{_DATA}?:? no{_NEAR}(?:{_ODDITY}|signs?|evidence|acute)",
+        rf"{_MEASURE}(?:(?:{_words(8, 'patient')}(?:{_BE}|of|at|=|REGION:)|:)? | ?\()\d",
+        rf"{_SOURCE} (?:results?|findings?|score)(?::| is) (?!(?:no|not|yes|available|included|provided)\b)[\w.]+$",
+        rf"{_GROUND}{_FAR}{_ANY_TERM}(?!{_DATA}? alone)",
+        rf"\b(?:patient|he|she|there) (?:\w+ )?(?:{_BE}|has|had|presents|{_REPORTS})\b"
+        rf"{_words(8, _NEW_SUBJECT)}{_FOUND}",
         rf"\b(?:no|nothing|absence of|lack of){_NEAR}(?:{_FOUND}|(?:evidence|signs?|indications?|findings|unusual"
-        rf"|{_ODDITY}){_FAR}(?:on|in|from){words(6, _NEW_SUBJECT)}{SOURCE})",
-        rf"\bno (?:\w+ ){{1,2}}on {SOURCE}|\bno (?:significant|notable|remarkable|acute) (?:REGION )?{SOURCE} findings",
+        rf"|{_ODDITY}){_FAR}(?:on|in|from){_words(6, _NEW_SUBJECT)}{_SOURCE})",
+        rf"\bno (?:\w+ ){{1,2}}on {_SOURCE}",
+        rf"\bno (?:significant|notable|remarkable|acute) (?:REGION )?{_SOURCE} findings",
         rf"IMAGE (?:is|appears to be) (?:an?|of)\b{_NEAR}(?:REGION|MRI)",
-        rf"{SOURCE} (?:evidence|signs?|findings) (?:of|for|suggestive|indicative|consistent)",
+        rf"{_SOURCE} (?:evidence|signs?|findings) (?:of|for|suggestive|indicative|consistent)",
         rf"{_FOUND}{_FAR}(?:{_BE}) (?:not |also )?{_SEEN}\b(?! in (?!(?:the|this|his|her) ))",
         rf"{_FOUND}{_FAR}(?:supports?|(?:is|are) consistent)\b",
     ))
@@ -246,11 +209,11 @@ _ASSERTED = re.compile(
 _MENTIONED = re.compile(_FOUND)
 # "The atrophy is typical of dementia" is about this patient, where "Atrophy is typical of dementia" is not.
 _PARTICULAR = re.compile(
-    rf"(?:^ ?{_THE}|\b(?:his|her|patient's)){words(3, _NEW_SUBJECT)}{_FOUND}"
+    rf"(?:^ ?{_THE}|\b(?:his|her|patient's)){_words(3, _NEW_SUBJECT)}{_FOUND}"
     r"(?! (?:is|are) (?:\w+ )?(?:smaller|larger|thinner|reduced|enlarged))"
-    rf"|{_THE}{_NEAR}{TOPIC}{_FAR}(?:may|might|could) (?:\w+ )?"
+    rf"|{_THE}{_NEAR}{_TOPIC}{_FAR}(?:may|might|could) (?:\w+ )?"
     rf"(?:indicat|suggest|reflect|point|consistent)|{_SEEN} (?:here|in this (?:patient|case|individual))"
-    rf"|{_GROUND} {_THE}{_FAR}{TERM}|{_THE} {SOURCE}{_DATA}? (?:show|reveal)(?:s|ed|ing)"
+    rf"|{_GROUND} {_THE}{_FAR}{_ANY_TERM}|{_THE} {_SOURCE}{_DATA}? (?:show|reveal)(?:s|ed|ing)"
 )
 
 _SUPPLIED = (
@@ -266,13 +229,13 @@ _FILLER = (
 # "No MRI" is an absence, but "no MRI abnormalities" and "no atrophy on MRI" are findings.
 _ABSENT = re.compile(
     r"\b(?:no|not|without|lack\w*|absen\w+|presence|(?:un|non ?)?availability|inclusion|mention|instead of|rather than)"
-    rf" (?:{_FILLER},? ){{0,6}}(?:{TOPIC}(?!(?: (?:or|and) \w+)? (?:{_ODDITY}|{FINDING}))"
+    rf" (?:{_FILLER},? ){{0,6}}(?:{_TOPIC}(?!(?: (?:or|and) \w+)? (?:{_ODDITY}|{_FINDING}))"
     rf"(?!(?<!without MRI) (?:evidence|signs?|findings) (?:of|suggestive|indicative|consistent))|an? REGION)"
-    rf"|\b(?:not|never) (?:\w+ly |been |yet ){{0,3}}{_SUPPLIED}|\b(?:no|neither){words(12, _BE)}(?:{_BE}|been) "
+    rf"|\b(?:not|never) (?:\w+ly |been |yet ){{0,3}}{_SUPPLIED}|\b(?:no|neither){_words(12, _BE)}(?:{_BE}|been) "
     rf"(?:\w+ly )?{_SUPPLIED}|\b(?:no|not|without)(?: \w+){{0,3}} (?:mention\w*|information|details|data|specify)\b"
     r"|\b(?:unavailable|missing|unknown|pending|unspecified|n/a|null)\b|\bnot show (?:an?|any|the) REGION(?! [a-z]+ies)"
-    rf"|{TOPIC}{_DATA}?(?::| {_BE.replace('|', '| ')}) (?:absent|none|lacking|not (?:shown|present|visible|reported))"
-    rf"|\bwithout {SOURCE}"
+    rf"|{_TOPIC}{_DATA}?(?::| {_BE.replace('|', '| ')}) (?:absent|none|lacking|not (?:shown|present|visible|reported))"
+    rf"|\bwithout {_SOURCE}"
 )
 # "Should be classified as" is a conclusion, and "needs help" is a value in records.
 _SUPPOSED = re.compile(
@@ -283,7 +246,7 @@ _SUPPOSED = re.compile(
     r"|asks?|asked|task|let me|let's|referr\w+"
     r"|(?:can not|could not|unable to|(?:im)?possible to|difficult to|hard to)"
     r"|to (?:rule|exclude|assess|evaluate|check|look|confirm|detect|determine|identify|investigate)|look(?:ing)? for"
-    rf"|(?:suggest|order|obtain|request)\w* (?:an?|further|additional) (?:REGION )?{SOURCE}"
+    rf"|(?:suggest|order|obtain|request)\w* (?:an?|further|additional) (?:REGION )?{_SOURCE}"
     r"|expect(?!ed (?:range|for))\w*"
     r"|(?:further|future) (?:evaluation|assessment|testing|work ?up|investigation|SCAN))\b"
 )
@@ -292,7 +255,7 @@ _GENERAL = re.compile(
     r"|seen|observ|found|link|show|reveal|exhibit|ha[sv]|involv|present|used|reduc|affect|accompan|caus|lead|occur"
     r"|includ|indicat|report|diagnos|characteri|small|look|appear|correlat|suggest|result|support|rel|implicat|alter))"
     r"|(?:may|might|can|could)\b(?! (?:\w+ )?(?:be (?:classified|categori[sz]ed|concluded|suffering|experiencing|seen "
-    rf"(?:on|in) the)|conclude|(?<=can )see|have(?!{words(3)}{TERM})))"
+    rf"(?:on|in) the)|conclude|(?<=can )see|have(?!{_words(3)}{_ANY_TERM})))"
     r"|(?:is|are|been) (?:\w+ly |an? |also |well ){0,2}(?:associated|linked|implicated|known|common|hallmark"
     r"|characteri[sz]ed|not specific"
     r"|(?:typical|characteristic|key|classic|established) (?:of|in|features?|findings?|signs?)"
@@ -337,10 +300,48 @@ def cited(text: str) -> frozenset[str]:
     """
     kinds: set[str] = set()
     # Models loop, and a sentence says no more the second time.
-    for sentence in set(tagged_sentences(text)):
+    for sentence in set(_tagged_sentences(text)):
         if not sentence.endswith("?"):
             kinds |= _most_specific(_cited_tags(sentence))
     return frozenset(kinds)
+
+
+def _tagged_sentences(text: str) -> Iterator[str]:
+    """Only the sentences that have a term."""
+    for sentence in _sentences(text):
+        if _HINT.search(sentence) or _REGION.search(sentence):
+            tagged = _tagged(sentence)
+            if _TAG.search(tagged):
+                yield tagged
+
+
+def _sentences(text: str) -> Iterator[str]:
+    text = _ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
+    text = unicodedata.normalize("NFKC", text).casefold()
+    for pattern, replacement in _SPELLINGS:
+        text = pattern.sub(replacement, text)
+    heading, first = "", False
+    for line in filter(None, map(str.strip, text.split("\n"))):
+        # A heading opens the line below it. One such as "Recommendations:" governs its whole list.
+        if not (first or (line.startswith("\u2022") and _HEADING_OF_NO_FINDINGS.search(heading))):
+            heading = ""
+        line = line.lstrip("\u2022 ")
+        sentences = _SENTENCE_END.split(line)
+        yield f"{heading} {sentences[0]}".strip()
+        yield from map(str.strip, sentences[1:])
+        if first := line.endswith(":"):
+            heading = sentences[-1][-200:]
+
+
+def _tagged(sentence: str) -> str:
+    sentence = _OTHER_SENSES.sub("other", sentence)
+    sentence = _REGION.sub(lambda match: "REGION " if match[0].endswith(" ") else "REGION", sentence)
+    tagged = _TERM.sub(lambda match: f" {match.lastgroup}", sentence).replace("  ", " ")
+    if _IMAGING.search(sentence):
+        tagged = _BARE_VOLUME.sub("SIZE", tagged)
+    if _SCENERY.search(sentence):
+        return tagged.replace("IMAGE", "drawing")
+    return _BARE_PICTURE.sub("IMAGE", tagged) if _CLINICAL.search(sentence) else tagged
 
 
 def _cited_tags(sentence: str) -> set[str]:
@@ -353,15 +354,15 @@ def _cited_tags(sentence: str) -> set[str]:
                 void = any(cue.search(last) for cue in (_ABSENT, _SUPPOSED, _GENERAL))
             if void and link != "but" and not _PARTICULAR.search(clause):
                 continue
-            subject = " ".join(sorted(set(re.findall(SOURCE, last))))
+            subject = " ".join(sorted(set(re.findall(_SOURCE, last))))
             clause = f"{subject} {clause[max(opening.end(1), 0) :].strip(' ,')}"
-        tags.update(TAG.findall(_citing_part(clause)))
+        tags.update(_TAG.findall(_citing_part(clause)))
         last, void = clause, None
     return tags
 
 
 def _citing_part(clause: str) -> str:
-    if not TAG.search(clause) or _ONLY_IF.search(clause):
+    if not _TAG.search(clause) or _ONLY_IF.search(clause):
         return ""
     cues = [cue.start() for pattern in (_ABSENT, _SUPPOSED) if (cue := pattern.search(clause))]
     clause = clause[: min(cues, default=None)]

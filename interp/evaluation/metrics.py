@@ -1,6 +1,5 @@
 """The statistics of a table of predictions: the job of `interp metrics`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,13 @@ _PAIR = ("model", "baseline", "condition")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Metrics(Result):
-    """`table` and `confidence` are by model and condition; `comparisons` and `shifts` by model and pair of them."""
+    """The statistics of predictions. A column's 95% interval is in `<name>_low` and `<name>_high`.
+
+    Attributes:
+        table: A row per model and condition: F1, precision, recall, accuracy, AUROC, calibration and chance levels.
+        comparisons: A row per model and pair of conditions: the gains, their tests, and a `verdict`.
+        shifts, confidence: The change in P(positive) for each pair, and its mean under each condition, also by class.
+    """
 
     table: pd.DataFrame
     comparisons: pd.DataFrame
@@ -42,19 +47,20 @@ class Metrics(Result):
     confidence: pd.DataFrame
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """By the names of their files."""
+        """The four tables, by the names of their files."""
         return {"metrics": self.table} | {name: getattr(self, name) for name in ("comparisons", "shifts", "confidence")}
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
 
     def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
+        """A `metric` of `table`, such as "auroc", for each model and condition, on `ax` or a new figure."""
         if metric not in _METRICS:
             raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(_METRICS)}.")
         return plot_metric(self.table, metric, ax)
 
     def plot_confidence(self, ax: Axes | None = None, model: str | None = None) -> Axes:
-        """The paper's Figure 3, by default for the first model that has scores."""
+        """The paper's Figure 3 on `ax`: mean P(positive) for one `model`, by default the first that has scores."""
         scored = list(self.confidence["model"].unique())
         if not scored or model not in (None, *scored):
             raise InterpError(f"That takes a model with scores, and there is {some(scored) or 'none'}.")
@@ -73,10 +79,16 @@ class Metrics(Result):
 def compute_metrics(
     predictions: pd.DataFrame | str | Path, *, baseline: str | None = None, positive: str | None = None
 ) -> Metrics:
-    """From a table or a file with `label`, and `prediction` or `p_positive`; `subject`, `model` and `condition` if any.
+    """Score anyone's predictions, and test whether conditions differ in ranking or only in threshold.
 
-    `baseline` is the condition that the others are compared with: by default C1, or else the first. `positive` names
-    the positive class, unless classes are 1 and 0.
+    Args:
+        predictions: A table or its file, with `label`, and `prediction`, `p_positive` or `log_odds`. It may have
+            `model` and `condition`, and needs `subject` for conditions to be compared.
+        baseline: The condition that the others are compared with: by default C1, or else the first.
+        positive: The label of the positive class, unless the classes are 1 and 0.
+
+    Example:
+        >>> interp.compute_metrics("predictions.csv").comparisons
     """
     table = read_predictions(predictions, positive)
     conditions = {fold(name): name for name in table["condition"].unique()}
@@ -88,7 +100,7 @@ def compute_metrics(
 def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
     """Of a table that is known to be sound."""
     metrics, comparisons, shifts, confidence = [], [], [], []
-    baseline = baseline or default_baseline(list(table["condition"].unique()))
+    baseline = baseline or ("C1" if table["condition"].eq("C1").any() else table["condition"].iloc[0])
     for model, rows in table.groupby("model", sort=False):
         cells = {str(name): cell_of(part) for name, part in rows.groupby("condition", sort=False)}
         for name, cell in cells.items():
@@ -116,10 +128,6 @@ def side_by_side(table: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
         for end in ("", "_low", "_high")
     }
     return pd.DataFrame(columns).reindex(table["condition"].unique()).reset_index()
-
-
-def default_baseline(conditions: Sequence[str]) -> str:
-    return "C1" if "C1" in conditions else conditions[0]
 
 
 def cell_metrics(cell: Cell) -> dict[str, Any]:

@@ -13,29 +13,12 @@ from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.study.study import Study
 
+_KEYS = ["model", "condition", "subject"]
+
 
 def shown(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
     """For each `subject` and `condition`: the fields of `run_folder.Input`, and the kinds of imaging it `held`."""
     return pd.DataFrame([row for name in conditions for row in _shown(study, patients, name)])
-
-
-def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str, object]]:
-    condition = study.condition(name)
-    common = held_by_all(study, condition)
-    for subject, record, prompt in zip(
-        patients["subject"], patients["text"], study.prompts(patients, condition), strict=True
-    ):
-        parts = [prompt.user[slice(*prompt.spans[part])] for part in ("record", "parcellation") if part in prompt.spans]
-        images = [str(image.absolute()) if isinstance(image, Path) else DRAWING for image in prompt.images]
-        yield {
-            "subject": subject,
-            "condition": name,
-            "evidence": "\n\n".join(filter(None, [*parts, condition.text])),
-            "image": images[0] if images else None,
-            "prompt": prompt.user,
-            "record": prompt.spans.get("record"),
-            "held": common | _in_text(record if condition.record else ""),
-        }
 
 
 def held_by_all(study: Study, condition: Condition) -> frozenset[str]:
@@ -48,12 +31,6 @@ def held_by_all(study: Study, condition: Condition) -> frozenset[str]:
     return held | {MRI, PICTURE} if condition.picture in (OWN_PLOT, OTHER_PLOT) else held
 
 
-def _in_text(text: str) -> frozenset[str]:
-    """A reply may restate atrophy as a small volume, and the reverse."""
-    kinds = cited(text)
-    return kinds | {MRI, VOLUMES} if kinds & {MRI, VOLUMES, PICTURE} else kinds
-
-
 def with_citations(replies: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
     """Add `cites_imaging` and `fabricated`, from what each reply says after its reasoning."""
     held = replies[["subject", "condition"]].merge(inputs, how="left")["held"]
@@ -61,9 +38,6 @@ def with_citations(replies: pd.DataFrame, inputs: pd.DataFrame) -> pd.DataFrame:
     kinds = [found[text] for text in replies["visible"]]
     fabricated = [bool(one - given) for one, given in zip(kinds, held, strict=True)]
     return replies.assign(cites_imaging=list(map(bool, kinds)), fabricated=fabricated)
-
-
-_KEYS = ["model", "condition", "subject"]
 
 
 def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
@@ -98,3 +72,28 @@ def share(flags: pd.Series) -> Estimate:
     count, n = int(flags.sum()), len(flags)
     low, high = binomtest(count, n).proportion_ci() if n >= MIN_UNITS else (math.nan, math.nan)
     return Estimate(count / n if n else math.nan, float(low), float(high), n)
+
+
+def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str, object]]:
+    condition = study.condition(name)
+    common = held_by_all(study, condition)
+    for subject, record, prompt in zip(
+        patients["subject"], patients["text"], study.prompts(patients, condition), strict=True
+    ):
+        parts = [prompt.user[slice(*prompt.spans[part])] for part in ("record", "parcellation") if part in prompt.spans]
+        images = [str(image.absolute()) if isinstance(image, Path) else DRAWING for image in prompt.images]
+        yield {
+            "subject": subject,
+            "condition": name,
+            "evidence": "\n\n".join(filter(None, [*parts, condition.text])),
+            "image": images[0] if images else None,
+            "prompt": prompt.user,
+            "record": prompt.spans.get("record"),
+            "held": common | _in_text(record if condition.record else ""),
+        }
+
+
+def _in_text(text: str) -> frozenset[str]:
+    """A reply may restate atrophy as a small volume, and the reverse."""
+    kinds = cited(text)
+    return kinds | {MRI, VOLUMES} if kinds & {MRI, VOLUMES, PICTURE} else kinds

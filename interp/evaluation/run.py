@@ -29,10 +29,113 @@ from interp.study.study import Study
 
 # Both modes run on this many patients before the next ones, while their images are still encoded.
 _PATIENTS_AT_ONCE = 64
+COLUMNS = ["subject", "model", "condition", "label", "prediction", "p_positive", "log_odds", "label_mass", "mode"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Answered:
+class Replies:
+    """The replies that an evaluation generated.
+
+    Attributes:
+        rows, inputs: Each reply with what was read from it, and what each patient's prompts showed.
+        rates: For each model and condition, how often replies are invalid, cite imaging or fabricate it.
+        metrics: Those of the replies' own predictions.
+    """
+
+    rows: pd.DataFrame
+    inputs: pd.DataFrame
+    rates: pd.DataFrame
+    metrics: Metrics
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Result):
+    """Every model under every condition, from `run_evaluation`.
+
+    Attributes:
+        study, settings: What was run, with the conditions filled in.
+        models, failures: By name, a description of each model that ran, and why each other one did not.
+        predictions: A row per model, condition and patient: the forced answer if there is one, else the reply's.
+        metrics, replies: The statistics of `predictions`, and the generated replies, or None if there are none.
+        prompts_computed, prompts_cached: How many prompts were run, and how many came from the store.
+    """
+
+    study: Study
+    settings: EvalSettings
+    models: Mapping[str, Mapping[str, Any]]
+    failures: Mapping[str, str]
+    predictions: pd.DataFrame
+    metrics: Metrics
+    replies: Replies | None
+    prompts_computed: int
+    prompts_cached: int
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.predictions.copy()
+
+    def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
+        """A `metric`, such as "auroc", for each model and condition, on `ax` or a new figure."""
+        return self.metrics.plot(ax, metric)
+
+    def headline(self) -> str:
+        return self.metrics.headline() + (f"; {len(self.failures)} of the models failed" if self.failures else "")
+
+    def _shown(self) -> pd.DataFrame:
+        return self.metrics._shown()
+
+
+def run_evaluation(
+    models: Models,
+    study: Study,
+    settings: EvalSettings | None = None,
+    *,
+    store: str | Path | None = None,
+    cluster: Cluster | None = None,
+) -> Evaluation:
+    """Classify a study's patients with each model under each condition, and compare the conditions.
+
+    Args:
+        models: One or several names, `ModelSpec`s or loaded models. They run in turn; one that fails stops no other.
+        study, settings: The patients, and an `EvalSettings`. By default, forced answers under every condition.
+        store: The folder that keeps finished prompts. By default $INTERP_STORE, or else .interp/store.
+        cluster: A `Cluster` whose workers load the models, which must then not come loaded.
+
+    Example:
+        >>> interp.run_evaluation(model, study, interp.EvalSettings(["C1", "C2"], limit=40)).metrics.table
+    """
+    settings, specs, store = settings or EvalSettings(), as_specs(models), store_path(store)
+    if cluster is not None and any(loaded for _, loaded in specs):
+        raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
+    conditions = settings.conditions_of(study)
+    settings, study = replace(settings, conditions=conditions), study.on(cluster).for_conditions(conditions, store)
+    study.check_prompts(conditions, settings.limit)
+
+    done, failures = with_each_model(specs, partial(_answer_all, study=study, settings=settings), store, cluster)
+    first = [one.rows[FORCED if FORCED in one.rows else GENERATED][COLUMNS] for one in done.values()]
+    predictions = pd.concat(first, ignore_index=True)
+    metrics = metrics_of(predictions, conditions[0])
+    generated = [one.rows[GENERATED] for one in done.values() if GENERATED in one.rows]
+    return Evaluation(
+        study=study,
+        settings=settings,
+        models={name: one.about for name, one in done.items()},
+        failures=failures,
+        predictions=predictions,
+        metrics=metrics,
+        replies=_replies(generated, predictions, metrics, study, settings) if generated else None,
+        prompts_computed=sum(one.prompts_computed for one in done.values()),
+        prompts_cached=sum(one.prompts_cached for one in done.values()),
+    )
+
+
+def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
+    """Set `prediction` and `p_positive` from `log_odds`."""
+    prediction = np.where(table["log_odds"].isna(), np.nan, table["log_odds"] > 0)
+    return table.assign(prediction=prediction, p_positive=expit(table["log_odds"]))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Answered:
     """`rows` has a table for each mode that ran, with a row per patient and condition."""
 
     about: dict[str, Any]
@@ -41,7 +144,7 @@ class Answered:
     prompts_cached: int
 
 
-def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSettings) -> Answered:
+def _answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSettings) -> _Answered:
     conditions, modes = settings.conditions_of(study), settings.modes_of(spec)
     if spec.processor is not None:
         study = replace(study, image_options=spec.processor)
@@ -75,11 +178,14 @@ def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSetti
     rows = {mode: _in_order(grid, table, samples[mode], conditions, spec.title, mode) for mode, table in tables.items()}
     if spec.endpoint is None:
         about["processor"] = dict(study.image_options)
-    return Answered(about, rows, runner.prompts_computed, runner.prompts_cached)
+    return _Answered(about, rows, runner.prompts_computed, runner.prompts_cached)
 
 
 def _after_reasoning(prompts: Sequence[Prompt], replies: Sequence[Written]) -> dict[int, Prompt]:
-    """By row. Reasoning that never ends leaves no place for the answer, and so no score."""
+    """By row. Reasoning that never ends leaves no place for the answer, and so no score.
+
+    The runner would write it again, to its own limit rather than the evaluation's, and fail where it does not end.
+    """
     reasoning = enumerate(reply.reasoning() for reply in replies)
     return {row: replace(prompts[row], reasoning=text) for row, text in reasoning if text is not None}
 
@@ -88,12 +194,6 @@ def _score(runner: Runner, able: dict[int, Prompt], count: int, answers: Answers
     read = runner.read(able.values(), len(able), answers, layers=[])
     table = pd.DataFrame({"log_odds": read.log_odds, "label_mass": read.label_mass}, index=list(able))
     return with_decisions(table.reindex(range(count)))
-
-
-def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
-    """Set `prediction` and `p_positive` from `log_odds`."""
-    prediction = np.where(table["log_odds"].isna(), np.nan, table["log_odds"] > 0)
-    return table.assign(prediction=prediction, p_positive=expit(table["log_odds"]))
 
 
 def _read(replies: Sequence[Written], answers: Answers) -> pd.DataFrame:
@@ -109,88 +209,6 @@ def _in_order(
     order = pd.MultiIndex.from_product([conditions, sample["subject"]], names=["condition", "subject"])
     rows = grid.join(table, how="inner").set_index(["condition", "subject"]).loc[order].reset_index()
     return rows.assign(model=model, mode=mode).astype({"prediction": "Int64"})
-
-
-COLUMNS = ["subject", "model", "condition", "label", "prediction", "p_positive", "log_odds", "label_mass", "mode"]
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Replies:
-    """`rows` has each reply, `inputs` what each patient's prompts showed, and `rates` a row per model and condition.
-
-    `metrics` are those of the replies' own predictions.
-    """
-
-    rows: pd.DataFrame
-    inputs: pd.DataFrame
-    rates: pd.DataFrame
-    metrics: Metrics
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Evaluation(Result):
-    """`predictions` has one row per model, condition and patient: the forced answer if there is one, else the reply's.
-
-    `models` describes those that ran, and `failures` says why the others did not. `replies` is None if none was made.
-    """
-
-    study: Study
-    settings: EvalSettings
-    models: Mapping[str, Mapping[str, Any]]
-    failures: Mapping[str, str]
-    predictions: pd.DataFrame
-    metrics: Metrics
-    replies: Replies | None
-    prompts_computed: int
-    prompts_cached: int
-
-    def to_frame(self) -> pd.DataFrame:
-        return self.predictions.copy()
-
-    def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
-        return self.metrics.plot(ax, metric)
-
-    def headline(self) -> str:
-        return self.metrics.headline() + (f"; {len(self.failures)} of the models failed" if self.failures else "")
-
-    def _shown(self) -> pd.DataFrame:
-        return self.metrics._shown()
-
-
-def run_evaluation(
-    models: Models,
-    study: Study,
-    settings: EvalSettings | None = None,
-    *,
-    store: str | Path | None = None,
-    cluster: Cluster | None = None,
-) -> Evaluation:
-    """Each model is a name, a `ModelSpec` or a loaded model. They are loaded one at a time, and one that fails stops
-    no other. With a `cluster`, its workers load them.
-    """
-    settings, specs, store = settings or EvalSettings(), as_specs(models), store_path(store)
-    if cluster is not None and any(loaded for _, loaded in specs):
-        raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
-    conditions = settings.conditions_of(study)
-    settings, study = replace(settings, conditions=conditions), study.on(cluster).for_conditions(conditions, store)
-    study.check_prompts(conditions, settings.limit)
-
-    done, failures = with_each_model(specs, partial(answer_all, study=study, settings=settings), store, cluster)
-    first = [one.rows[FORCED if FORCED in one.rows else GENERATED][COLUMNS] for one in done.values()]
-    predictions = pd.concat(first, ignore_index=True)
-    metrics = metrics_of(predictions, conditions[0])
-    generated = [one.rows[GENERATED] for one in done.values() if GENERATED in one.rows]
-    return Evaluation(
-        study=study,
-        settings=settings,
-        models={name: one.about for name, one in done.items()},
-        failures=failures,
-        predictions=predictions,
-        metrics=metrics,
-        replies=_replies(generated, predictions, metrics, study, settings) if generated else None,
-        prompts_computed=sum(one.prompts_computed for one in done.values()),
-        prompts_cached=sum(one.prompts_cached for one in done.values()),
-    )
 
 
 def _replies(

@@ -14,8 +14,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from interp.errors import InterpError
 from interp.io.files import read_text, validated
-from interp.io.tables import PLAIN, Table, fold, one_line, stray_codes, tidy
+from interp.io.tables import Table, fold, one_line
 from interp.io.values import (
+    PLAIN,
     DateOrder,
     code,
     days,
@@ -25,10 +26,16 @@ from interp.io.values import (
     present,
     read_dates,
     standard_numbers,
+    stray_codes,
+    tidy,
     without_codes,
 )
 
 _KEYS = ("longname", "description", "units", "levels", "missing", "minimum", "maximum")
+
+# A quick test, before each cell is parsed: three numbers, a word before a year, or the form 20240131.
+_MAY_BE_DATE = r"[^0-9]*(?:[0-9]+[^0-9]+[0-9]+[^0-9]+[0-9].*|.*[A-Za-z].*[0-9]{2}.*|(?:19|20)[0-9]{6})"
+_TOP = 100
 
 
 class Variable(BaseModel):
@@ -90,44 +97,6 @@ class Variable(BaseModel):
 
 UNDESCRIBED = Variable.model_validate({})
 Codebook = dict[str, Variable]
-
-
-def combine(own: Codebook, given: Codebook) -> Codebook:
-    """What an entry in `given` leaves out, the other's fills in. Levels and units go together."""
-    combined = own | given
-    for name in own.keys() & given.keys():
-        kept = {"missing"} - given[name].model_fields_set
-        if not given[name].says_how_to_read:
-            kept |= {"levels", "units"} | ({"minimum", "maximum"} - given[name].model_fields_set)
-        if not given[name].title:
-            kept |= {"long_name", "description"}
-        combined[name] = given[name].model_copy(update=own[name].model_dump(include=kept))
-    return combined
-
-
-def read_codebook(path: Path) -> Codebook:
-    """Variables by folded column name."""
-    try:
-        entries = json.loads(read_text(path))
-    except json.JSONDecodeError as error:
-        raise InterpError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-    if not isinstance(entries, dict):
-        raise InterpError(f"{path} must hold a JSON object with an entry per column.")
-    return parse_codebook(entries, str(path))
-
-
-def parse_codebook(entries: dict[str, Any], source: str) -> Codebook:
-    # A sidecar may also hold notes on the table as a whole.
-    return {
-        fold(column): validated(Variable, entry, f"{source}, entry {column!r}")
-        for column, entry in entries.items()
-        if isinstance(entry, dict)
-    }
-
-
-# A quick test, before each cell is parsed: three numbers, a word before a year, or the form 20240131.
-_MAY_BE_DATE = r"[^0-9]*(?:[0-9]+[^0-9]+[0-9]+[^0-9]+[0-9].*|.*[A-Za-z].*[0-9]{2}.*|(?:19|20)[0-9]{6})"
-_TOP = 100
 
 
 @dataclass(frozen=True, repr=False)
@@ -239,6 +208,39 @@ class Column:
         if (bad := stray & ~named).any():
             raise self.error(bad, f"{_this_code(numbers[bad], 'value')} {cause}")
         return values.mask(stray)
+
+
+def combine(own: Codebook, given: Codebook) -> Codebook:
+    """What an entry in `given` leaves out, the other's fills in. Levels and units go together."""
+    combined = own | given
+    for name in own.keys() & given.keys():
+        kept = {"missing"} - given[name].model_fields_set
+        if not given[name].says_how_to_read:
+            kept |= {"levels", "units"} | ({"minimum", "maximum"} - given[name].model_fields_set)
+        if not given[name].title:
+            kept |= {"long_name", "description"}
+        combined[name] = given[name].model_copy(update=own[name].model_dump(include=kept))
+    return combined
+
+
+def read_codebook(path: Path) -> Codebook:
+    """Variables by folded column name."""
+    try:
+        entries = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InterpError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
+    if not isinstance(entries, dict):
+        raise InterpError(f"{path} must hold a JSON object with an entry per column.")
+    return parse_codebook(entries, str(path))
+
+
+def parse_codebook(entries: dict[str, Any], source: str) -> Codebook:
+    # A sidecar may also hold notes on the table as a whole.
+    return {
+        fold(column): validated(Variable, entry, f"{source}, entry {column!r}")
+        for column, entry in entries.items()
+        if isinstance(entry, dict)
+    }
 
 
 def _this_code(codes: pd.Series, noun: str = "code") -> str:

@@ -12,8 +12,8 @@ import pandas as pd
 import pyarrow as pa
 
 from interp.errors import InterpError, suggest
-from interp.io.tables import PLAIN, Table, check_cells, column_names, fold
-from interp.io.values import EMPTY
+from interp.io.tables import Table, check_cells, column_names, fold
+from interp.io.values import EMPTY, PLAIN
 
 ID_NAME = (
     r"(participant|subject|patient|record|study|oasis|r|p|sub|pt)?[ _.-]?id|subject|participant|patient|proband|seqn"
@@ -22,123 +22,10 @@ LABEL_NAME = r"group|gruppe|label|class|diagnos(is|e)|dx|status|outcome|target"
 _DIGITS = re.compile(r"[+-]?\d+(?:[.,]\d+)*")
 # Words that a patient may have in a column of numbers.
 _NO_NUMBER = r"\W*|unknown|unbekannt|none|missing|refused|pending|not .*"
-
-
-def has_header(rows: Sequence[Sequence[str]], key: str | None = None) -> bool:
-    """`rows` are the top of a table. Words above other words show nothing, since a patient's may all be rare.
-
-    So the first row needs the caller's `key`, a usual name of an id or a label, or words above numbers.
-    """
-    first, *rest = ([fold(cell) for cell in row] for row in rows)
-    votes, above_numbers, is_named = [], 0, False
-    for name, *cells in zip_longest(first, *(row for row in rest if row != first), fillvalue=""):
-        values = [cell for cell in cells if cell not in EMPTY]
-        votes.append(vote := _vote(name, values))
-        if vote < 0:
-            continue
-        is_key = key is not None and name == fold(key)
-        may_be_ids = mostly(r".*\d.*", values) or not _repeat(values)
-        if re.fullmatch(LABEL_NAME, name) or (re.fullmatch(ID_NAME, name) and may_be_ids):
-            return True
-        # A key such as "patient" above one or two other words may be a class, and then the columns vote.
-        if is_key and (may_be_ids or len(set(values)) > 2):
-            return True
-        is_named |= is_key
-        above_numbers += vote > 0 and mostly(r"\S*\d\S*|[\d\W]+", values) and not re.fullmatch(_NO_NUMBER, name)
-    return sum(votes) >= 0 if is_named else above_numbers > 2 * votes.count(-1)
-
-
-def form(cell: str) -> str:
-    """With its numbers masked, one id or date is like the next."""
-    return _DIGITS.sub("0", fold(cell))
-
-
-def _vote(name: str, values: list[str]) -> int:
-    """1 if the first cell is unlike the values under it, -1 if it could be one of them, and 0 if neither shows."""
-    if name in EMPTY or not values:
-        return 0
-    if form(name) in set(map(form, values)):
-        return -1
-    if _DIGITS.search(name):
-        return int(name[0].isalpha() and mostly(PLAIN, values))
-    return int(mostly(r".*\d.*", values) or _repeat(values))
-
-
-def mostly(pattern: str, values: Collection[str]) -> bool:
-    return 2 * sum(bool(re.fullmatch(pattern, value)) for value in values) > len(values)
-
-
-def _repeat(values: list[str]) -> bool:
-    return 0 < 2 * len(set(values)) <= len(values)
-
-
 HEADER_WITHIN = 50
 _CELLS_AT_ONCE = 500_000
 
-Row = tuple[int, list[str]]
-
-
-def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
-    """The first row that has the column `key` among others. With no key, the first that is as wide as any."""
-    rows = list(rows)
-    filled = [[fold(cell) for cell in row if cell.strip()] for row in rows]
-    if key is None:
-        # A header may have unnamed columns, but it reaches as far as the rows do.
-        reach = [max((at for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
-        widest = max(map(len, filled), default=0)
-        fits = (at for at, row in enumerate(filled) if reach[at] == max(reach) and len(row) > max(1, widest // 2))
-        return next(fits, None)
-    having = [at for at, row in enumerate(filled) if fold(key) in row]
-    return min(having, key=lambda at: len(filled[at]) == 1, default=None)
-
-
-def no_header(source: str, key: str | None, names: Iterable[str]) -> InterpError:
-    """`names` must be known to be those of columns, since the nearest is shown."""
-    if key is None:
-        return InterpError(f"{source} has no header with two or more columns.")
-    return InterpError(f"{source} has no column {key!r}.{suggest(key, map(str.strip, names))}")
-
-
-def names_in(top: Sequence[Sequence[str]]) -> Sequence[str]:
-    """The first row, unless it may be a patient's."""
-    return top[0] if top and has_header(top) else []
-
-
-def from_rows(source: str, rows: Iterator[Row], key: str | None, delimiter: str = ",", unit: str = "line") -> Table:
-    """`rows` are stripped and numbered, and start with the header."""
-    top = list(islice(rows, HEADER_WITHIN))
-    if not has_header([row for _, row in top], key):
-        remedy = "name the id's column with --id" if key is None else "call the id's column id"
-        raise InterpError(
-            f"{source}, {unit} {top[0][0]}: this row cannot be told from the data under it, so the table seems to have "
-            f"no header. Add a row that names the columns, or if this is one, {remedy}."
-        )
-    header, rows = top[0][1], chain(top[1:], rows)
-    # A column with no name is a row index or a trailing delimiter.
-    named = [position for position, name in enumerate(header) if name]
-    names = column_names(source, [header[position] for position in named])
-    body = (row for row in rows if any(row[1]) and row[1] != header)
-    width = named[-1] + 1
-    places: list[int] = []
-    chunks: list[list[pa.Array]] = [[] for _ in named]
-    while batch := list(islice(body, 1 + _CELLS_AT_ONCE // len(header))):
-        flat: list[str] = []
-        for place, row in batch:
-            if len(row) < width or any(row[len(header) :]):
-                raise InterpError(
-                    f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}. Look for a "
-                    "missing separator, or one in a value with no quotes."
-                )
-            places.append(place)
-            flat += row[:width]
-        check_cells(source, len(places) * len(named))
-        by_column = pa.array(flat, pa.large_string()).take(np.add.outer(named, width * np.arange(len(batch))).ravel())
-        for at, chunk in enumerate(chunks):
-            chunk.append(by_column.slice(at * len(batch), len(batch)))
-    cells = pa.table([pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], names).to_pandas()
-    return Table(source, cells.set_axis(pd.Index(places, dtype=int)), delimiter, unit)
-
-
+_Row = tuple[int, list[str]]
 _DELIMITERS = "\t;,|"
 # A line of prose among the rows or under them, such as "Exported on Monday".
 _NOTE = re.compile(f"[^{_DELIMITERS}]*[A-Za-z]:? [^{_DELIMITERS}]*")
@@ -175,18 +62,127 @@ def parse_table(text: str, source: str, key: str | None, *, notes: bool = False)
     return from_rows(source, _without_notes(rows) if notes else rows, key, delimiter)
 
 
+def from_rows(source: str, rows: Iterator[_Row], key: str | None, delimiter: str = ",", unit: str = "line") -> Table:
+    """`rows` are stripped and numbered, and start with the header."""
+    top = list(islice(rows, HEADER_WITHIN))
+    if not _has_header([row for _, row in top], key):
+        remedy = "name the id's column with --id" if key is None else "call the id's column id"
+        raise InterpError(
+            f"{source}, {unit} {top[0][0]}: this row cannot be told from the data under it, so the table seems to have "
+            f"no header. Add a row that names the columns, or if this is one, {remedy}."
+        )
+    header, rows = top[0][1], chain(top[1:], rows)
+    # A column with no name is a row index or a trailing delimiter.
+    named = [position for position, name in enumerate(header) if name]
+    names = column_names(source, [header[position] for position in named])
+    body = (row for row in rows if any(row[1]) and row[1] != header)
+    width = named[-1] + 1
+    places: list[int] = []
+    chunks: list[list[pa.Array]] = [[] for _ in named]
+    while batch := list(islice(body, 1 + _CELLS_AT_ONCE // len(header))):
+        flat: list[str] = []
+        for place, row in batch:
+            if len(row) < width or any(row[len(header) :]):
+                raise InterpError(
+                    f"{source}, {unit} {place}: {len(row)} cells, where the header has {len(header)}. Look for a "
+                    "missing separator, or one in a value with no quotes."
+                )
+            places.append(place)
+            flat += row[:width]
+        check_cells(source, len(places) * len(named))
+        by_column = pa.array(flat, pa.large_string()).take(np.add.outer(named, width * np.arange(len(batch))).ravel())
+        for at, chunk in enumerate(chunks):
+            chunk.append(by_column.slice(at * len(batch), len(batch)))
+    cells = pa.table([pa.chunked_array(chunk, pa.large_string()) for chunk in chunks], names).to_pandas()
+    return Table(source, cells.set_axis(pd.Index(places, dtype=int)), delimiter, unit)
+
+
+def find_header(rows: Iterable[Sequence[str]], key: str | None) -> int | None:
+    """The first row that has the column `key` among others. With no key, the first that is as wide as any."""
+    rows = list(rows)
+    filled = [[fold(cell) for cell in row if cell.strip()] for row in rows]
+    if key is None:
+        # A header may have unnamed columns, but it reaches as far as the rows do.
+        reach = [max((at for at, cell in enumerate(row) if cell.strip()), default=0) for row in rows]
+        widest = max(map(len, filled), default=0)
+        fits = (at for at, row in enumerate(filled) if reach[at] == max(reach) and len(row) > max(1, widest // 2))
+        return next(fits, None)
+    having = [at for at, row in enumerate(filled) if fold(key) in row]
+    return min(having, key=lambda at: len(filled[at]) == 1, default=None)
+
+
+def mostly(pattern: str, values: Collection[str]) -> bool:
+    return 2 * sum(bool(re.fullmatch(pattern, value)) for value in values) > len(values)
+
+
+def no_header(source: str, key: str | None, names: Iterable[str]) -> InterpError:
+    """`names` must be known to be those of columns, since the nearest is shown."""
+    if key is None:
+        return InterpError(f"{source} has no header with two or more columns.")
+    return InterpError(f"{source} has no column {key!r}.{suggest(key, map(str.strip, names))}")
+
+
+def names_in(top: Sequence[Sequence[str]]) -> Sequence[str]:
+    """The first row, unless it may be a patient's."""
+    return top[0] if top and _has_header(top) else []
+
+
+def _has_header(rows: Sequence[Sequence[str]], key: str | None = None) -> bool:
+    """`rows` are the top of a table. Words above other words show nothing, since a patient's may all be rare.
+
+    So the first row needs the caller's `key`, a usual name of an id or a label, or words above numbers.
+    """
+    first, *rest = ([fold(cell) for cell in row] for row in rows)
+    votes, above_numbers, is_named = [], 0, False
+    for name, *cells in zip_longest(first, *(row for row in rest if row != first), fillvalue=""):
+        values = [cell for cell in cells if cell not in EMPTY]
+        votes.append(vote := _vote(name, values))
+        if vote < 0:
+            continue
+        is_key = key is not None and name == fold(key)
+        may_be_ids = mostly(r".*\d.*", values) or not _repeat(values)
+        if re.fullmatch(LABEL_NAME, name) or (re.fullmatch(ID_NAME, name) and may_be_ids):
+            return True
+        # A key such as "patient" above one or two other words may be a class, and then the columns vote.
+        if is_key and (may_be_ids or len(set(values)) > 2):
+            return True
+        is_named |= is_key
+        above_numbers += vote > 0 and mostly(r"\S*\d\S*|[\d\W]+", values) and not re.fullmatch(_NO_NUMBER, name)
+    return sum(votes) >= 0 if is_named else above_numbers > 2 * votes.count(-1)
+
+
+def _form(cell: str) -> str:
+    """With its numbers masked, one id or date is like the next."""
+    return _DIGITS.sub("0", fold(cell))
+
+
+def _vote(name: str, values: list[str]) -> int:
+    """1 if the first cell is unlike the values under it, -1 if it could be one of them, and 0 if neither shows."""
+    if name in EMPTY or not values:
+        return 0
+    if _form(name) in set(map(_form, values)):
+        return -1
+    if _DIGITS.search(name):
+        return int(name[0].isalpha() and mostly(PLAIN, values))
+    return int(mostly(r".*\d.*", values) or _repeat(values))
+
+
+def _repeat(values: list[str]) -> bool:
+    return 0 < 2 * len(set(values)) <= len(values)
+
+
 def _lines(data: bytes) -> Iterator[str]:
     # StringIO would hold four bytes a character.
     return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8")
 
 
-def _without_notes(rows: Iterator[Row]) -> Iterator[Row]:
+def _without_notes(rows: Iterator[_Row]) -> Iterator[_Row]:
     header = next(rows)
     yield header
     yield from (row for row in rows if len(header[1]) == 1 or len(row[1]) != 1 or not _NOTE.fullmatch(row[1][0]))
 
 
-def _rows(data: bytes, delimiter: str, padded: bool, offset: int, source: str) -> Iterator[Row]:
+def _rows(data: bytes, delimiter: str, padded: bool, offset: int, source: str) -> Iterator[_Row]:
     """A `padded` file has spaces after its delimiters."""
     spaced = re.compile(rf'(?<!")((?:"")*") +(?={re.escape(delimiter)}|$)')  # after a closing quote
 
@@ -240,7 +236,7 @@ def _forms(rows: Iterable[list[str]]) -> list[Counter[str]]:
     forms: list[Counter[str]] = [Counter() for _ in range(_COMPARED)]
     for row in islice(rows, 1, None):
         for counts, cell in zip(forms, row, strict=False):
-            counts[form(cell)] += 1
+            counts[_form(cell)] += 1
     return forms
 
 
@@ -255,4 +251,4 @@ def _fit(cell: str, counts: Counter[str]) -> int:
     """A new form is out of place only in a column where hardly any value has a form of its own."""
     if not cell.strip():
         return 0
-    return 1 if form(cell) in counts else -(10 * list(counts.values()).count(1) < counts.total())
+    return 1 if _form(cell) in counts else -(10 * list(counts.values()).count(1) < counts.total())

@@ -7,7 +7,7 @@ import lzma
 import tomllib
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,17 +17,11 @@ from pydantic import BaseModel, ValidationError
 from interp.errors import InterpError
 
 MAX_BYTES = 200 * 2**20
+_Spec = TypeVar("_Spec", bound=BaseModel)
 
 
-def _only_member(path: Path) -> Any:
-    with zipfile.ZipFile(path) as archive:
-        members = [one for one in archive.infolist() if not one.is_dir() and not one.filename.startswith("__MACOSX/")]
-        if len(members) != 1:
-            raise InterpError(f"{path} holds {len(members)} files, not one table. Unpack it.")
-        return archive.open(members[0])
-
-
-_PACKED: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}
+def as_paths(given: str | Path | Iterable[str | Path]) -> list[Path]:
+    return [Path(one).expanduser() for one in ([given] if isinstance(given, str | Path) else given)]
 
 
 def unpacked_name(path: Path) -> Path:
@@ -61,10 +55,7 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), path)
 
 
-Spec = TypeVar("Spec", bound=BaseModel)
-
-
-def read_document(path: Path, kind: type[Spec], command: str, version: int) -> Spec:
+def read_document(path: Path, kind: type[_Spec], command: str, version: int) -> _Spec:
     """A JSON file that `interp <command>` wrote."""
     try:
         content = json.loads(read_text(path))
@@ -77,7 +68,7 @@ def read_document(path: Path, kind: type[Spec], command: str, version: int) -> S
     return validated(kind, content, path)
 
 
-def read_lines(path: Path, kind: type[Spec]) -> Iterator[tuple[str, Spec]]:
+def read_lines(path: Path, kind: type[_Spec]) -> Iterator[tuple[str, _Spec]]:
     """Each row of a JSON Lines file, after its place. The file can be large, so it is read by the line."""
     try:
         with path.open("rb") as file:
@@ -94,7 +85,7 @@ def read_lines(path: Path, kind: type[Spec]) -> Iterator[tuple[str, Spec]]:
         raise InterpError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def read_toml(path: Path, kind: type[Spec], release: int) -> Spec:
+def read_toml(path: Path, kind: type[_Spec], release: int) -> _Spec:
     """A file of settings, whose `format_version` must be the one that this `release` reads."""
     try:
         data = tomllib.loads(read_text(path))
@@ -105,7 +96,7 @@ def read_toml(path: Path, kind: type[Spec], release: int) -> Spec:
     return validated(kind, data, path)
 
 
-def validated(kind: type[Spec], data: object, place: Path | str) -> Spec:
+def validated(kind: type[_Spec], data: object, place: Path | str) -> _Spec:
     """pydantic's own error quotes the input, so it is not chained."""
     try:
         return kind.model_validate(data)
@@ -120,3 +111,14 @@ def describe_invalid(path: Path | str, error: ValidationError) -> str:
         return f"{path}: the key {key!r} is missing."
     cause = problem["msg"].removeprefix("Value error, ").rstrip(".")
     return f"{path}: {key + ': ' if key else ''}{cause}{'' if cause.endswith('?') else '.'}"
+
+
+def _only_member(path: Path) -> Any:
+    with zipfile.ZipFile(path) as archive:
+        members = [one for one in archive.infolist() if not one.is_dir() and not one.filename.startswith("__MACOSX/")]
+        if len(members) != 1:
+            raise InterpError(f"{path} holds {len(members)} files, not one table. Unpack it.")
+        return archive.open(members[0])
+
+
+_PACKED: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zip": _only_member}

@@ -20,11 +20,44 @@ from interp.io.files import read_bytes, read_text, unpacked_name
 from interp.io.paths import TableFile
 from interp.io.tables import one_line
 from interp.io.values import code
-from interp.mri.reading import read_volume
-from interp.mri.template import FLUID, array, from_voxels, load_template
+from interp.mri.images import array, from_voxels, read_volume
+from interp.mri.template import FLUID, load_template
 
 # A number and a name. FSLeyes and ITK-SNAP put colours before the name, and FreeSurfer after it.
 _NUMBERED = re.compile(r'(\d+)[\s,;:]+(?:(?:[\d.]+\s+){3,6})?"?(.+?)"?(?:(?:\s+\d+){3,4})?')
+_HARVARD_OXFORD = "cort-maxprob-thr25-1mm"
+MAX_REGIONS = 2000
+_INSIDE = 0.85
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Atlas:
+    """`parts` is on the template's fine grid: 0 outside the brain, n for the nth region, and one more for the rest.
+
+    `values` has each region's number in the atlas's own image. `fluid` marks regions such as ventricles.
+    """
+
+    name: str
+    regions: tuple[str, ...]
+    values: tuple[int, ...]
+    fluid: tuple[bool, ...]
+    parts: np.ndarray
+
+    @cached_property
+    def digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(json.dumps([self.regions, self.values]).encode() + self.parts.tobytes())
+
+
+def load_atlas(image: Path | None = None, labels: Path | None = None) -> Atlas:
+    if image is None and labels is None:
+        return _harvard_oxford()
+    if image is None or labels is None:
+        raise InterpError("An atlas of your own needs both its image and its labels.")
+    voxels, affine = _read(image)
+    values = np.unique(voxels[voxels != 0]).astype(int).tolist()
+    if len(values) > MAX_REGIONS:
+        raise InterpError(f"{image} has {len(values):,} distinct values, and an atlas may have {MAX_REGIONS:,}.")
+    return _on_template(image.name, voxels, affine, read_labels(labels, values))
 
 
 def read_labels(path: Path, values: Sequence[int]) -> dict[int, str]:
@@ -83,41 +116,6 @@ def _fsl(path: Path) -> list[tuple[int, str]]:
         raise InterpError(f"{path} is not an FSL atlas file, with an index for each label.") from None
 
 
-HARVARD_OXFORD = "cort-maxprob-thr25-1mm"
-MAX_REGIONS = 2000
-_INSIDE = 0.85
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Atlas:
-    """`parts` is on the template's fine grid: 0 outside the brain, n for the nth region, and one more for the rest.
-
-    `values` has each region's number in the atlas's own image. `fluid` marks regions such as ventricles.
-    """
-
-    name: str
-    regions: tuple[str, ...]
-    values: tuple[int, ...]
-    fluid: tuple[bool, ...]
-    parts: np.ndarray
-
-    @cached_property
-    def digest(self) -> str:
-        return xxhash.xxh3_128_hexdigest(json.dumps([self.regions, self.values]).encode() + self.parts.tobytes())
-
-
-def load_atlas(image: Path | None = None, labels: Path | None = None) -> Atlas:
-    if image is None and labels is None:
-        return _harvard_oxford()
-    if image is None or labels is None:
-        raise InterpError("An atlas of your own needs both its image and its labels.")
-    voxels, affine = _read(image)
-    values = np.unique(voxels[voxels != 0]).astype(int).tolist()
-    if len(values) > MAX_REGIONS:
-        raise InterpError(f"{image} has {len(values):,} distinct values, and an atlas may have {MAX_REGIONS:,}.")
-    return _on_template(image.name, voxels, affine, read_labels(labels, values))
-
-
 def _read(image: Path) -> tuple[np.ndarray, np.ndarray]:
     if not image.is_file():
         raise InterpError(f"Cannot read the atlas: there is no file {image}.")
@@ -134,17 +132,17 @@ def _read(image: Path) -> tuple[np.ndarray, np.ndarray]:
 def _harvard_oxford() -> Atlas:
     try:
         with warnings.catch_warnings(action="ignore"):
-            fetched = fetch_atlas_harvard_oxford(HARVARD_OXFORD, verbose=0)
+            fetched = fetch_atlas_harvard_oxford(_HARVARD_OXFORD, verbose=0)
     except Exception as error:  # the fetcher passes on whatever its download, unpacking and parsing raise
         folder = Path(get_data_dirs()[0], "fsl", "data", "atlases")
         raise InterpError(
             f"The Harvard-Oxford atlas is not on this machine, and nilearn could not fetch it ({type(error).__name__})."
-            f" Put HarvardOxford-Cortical.xml in {folder}, and HarvardOxford-{HARVARD_OXFORD}.nii.gz in "
+            f" Put HarvardOxford-Cortical.xml in {folder}, and HarvardOxford-{_HARVARD_OXFORD}.nii.gz in "
             f"{folder / 'HarvardOxford'}. Both are in FSL's data/atlases, or in ~/nilearn_data on a machine that has "
             "run this with a network. NILEARN_DATA moves the folder."
         ) from None
     voxels, affine = _read(Path(fetched.filename))
-    return _on_template(f"Harvard-Oxford {HARVARD_OXFORD}", voxels, affine, dict(enumerate(fetched.labels[1:], 1)))
+    return _on_template(f"Harvard-Oxford {_HARVARD_OXFORD}", voxels, affine, dict(enumerate(fetched.labels[1:], 1)))
 
 
 def _on_template(name: str, voxels: np.ndarray, affine: np.ndarray, regions: dict[int, str]) -> Atlas:

@@ -1,19 +1,11 @@
-"""One scan's measurement: how it is made from a file, and how the store keeps it."""
+"""One scan's regional volumes, and the checks that its fit must pass before it gives any."""
 
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
-import xxhash
-from pydantic import BaseModel, ValidationError
-
-from interp.errors import InterpError
-from interp.mri.quality import bare_white_matter, faults, flat_area
-from interp.store import is_writable, read_only
-from interp.store.private import private_folder, write_atomically
+import scipy  # its modules then load on first use, and most studies fit no scan
+from pydantic import BaseModel
 
 # A stored measurement is read without the mri extra, so only the functions that fit a scan import it.
 if TYPE_CHECKING:
@@ -24,6 +16,22 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 PLOT, OVERLAY, BRAIN, REGIONS = "plot.png", "overlay.png", "brain.nii.gz", "regions.nii.gz"
 IN_MNI_SPACE = "The scan was already in MNI space, so its native volumes are lost: these are of the normalised brain."
+_SLAB_MM, _FACES, _EVERY = 2, 100, 3
+_BLANK, _WHITE = 0.03, 0.9
+
+# Lowest, highest and fault. No one check is enough: a wrong fit, or a cut brain, can correlate well.
+LIMITS = {
+    "affine_correlation": (0.33, 1, "it does not match a T1 brain in that orientation (correlation {:.2f})"),
+    "starts_agreeing": (3, float("inf"), "too few starts end at the best fit ({:.0f})"),
+    "correlation": (0.7, 1, "the nonlinear fit is poor (correlation {:.2f})"),
+    "brain_ml": (600, 2200, "a brain of {:.0f} ml is implausible"),
+    "tissue_share": (0.68, 1, "only {:.0%} of the brain's outline is tissue, so it may be a map of one tissue"),
+    "stretch": (1, 1.35, "the fit stretches one axis {:.2f} times as much as another"),
+    "folding": (0, 0.001, "the warp folds over in {:.2%} of the brain"),
+    "flat_cm2": (0, 16, "it has a flat side, where something cuts the brain off"),
+    "bare_ml": (0, 0.8, "part of the brain is blank, perhaps from a mask"),
+    "voxel_mm3": (0, 65, "voxels of {:.0f} mm³ are too coarse"),
+}
 
 
 class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
@@ -54,67 +62,13 @@ class Measurement(BaseModel, frozen=True, allow_inf_nan=False):
         return "\n".join(([IN_MNI_SPACE] if self.space == "MNI" else []) + sentences)
 
 
-@dataclass(frozen=True)
-class Entry:
-    """A measurement's place in the store. Its JSON file is written last, and vouches for the others."""
-
-    store: Path
-    key: str
-
-    def path(self, name: str) -> Path:
-        return self.store / f"scans-v{FORMAT_VERSION}" / f"{self.key}.{name}"
-
-    def read(self) -> Measurement | None:
-        """None if it is absent, or any part is damaged."""
-        with suppress(OSError, ValidationError):
-            found = Measurement.model_validate_json(self.path("json").read_bytes())
-            if found == _sealed(found, {name: self.path(name).read_bytes() for name in found.files}):
-                return found
-        return None
-
-    def require_writable(self) -> None:
-        if not is_writable(self.path("json").parent):
-            raise read_only(self.store, "a scan's measurement")
-
-    def write(self, measurement: Measurement, files: Mapping[str, bytes]) -> Measurement:
-        for folder in (self.store, self.path("json").parent):
-            private_folder(folder)
-        for name, data in files.items():
-            write_atomically(self.path(name), data)
-        whole = _sealed(measurement, files)
-        write_atomically(self.path("json"), whole.model_dump_json().encode())
-        return whole
-
-
-def _sealed(measurement: Measurement, files: Mapping[str, bytes]) -> Measurement:
-    numbers = measurement.model_dump_json(exclude={"files", "checksum"}).encode()
-    checksum = xxhash.xxh3_128_hexdigest(b"".join([numbers, *files.values()]))
-    return measurement.model_copy(update={"files": list(files), "checksum": checksum})
-
-
-def measure_into(entry: Entry, path: Path, atlas: "Atlas") -> Measurement:
-    """Only a finished fit is stored. Any other fault may be the machine's, and is looked for again."""
-    from interp.mri.reading import read_volume
-    from interp.mri.template import one_thread
-
-    try:
-        voxels, affine = read_volume(path)
-    except InterpError as error:
-        return Measurement(status="unreadable", reason=str(error))
-    entry.require_writable()
-    try:
-        with one_thread():
-            return entry.write(*measure(voxels, affine, atlas))
-    except (RuntimeError, ValidationError):  # ITK's only exception; a check that is not a number
-        return Measurement(status="fail", reason="the fit broke down: it shows no head, or memory ran out")
-
-
 def measure(voxels: np.ndarray, affine: np.ndarray, atlas: "Atlas") -> tuple[Measurement, dict[str, bytes]]:
     import SimpleITK as sitk
 
+    from interp.mri.images import affine_of, array, from_voxels, like, nifti_bytes
     from interp.mri.pictures import overlay_png, plot_png
     from interp.mri.registration import align, warp
-    from interp.mri.template import affine_of, array, from_voxels, like, load_template, nifti_bytes
+    from interp.mri.template import load_template
 
     template, scan = load_template(), _prepared(voxels, affine)
     alignment = align(scan, template)
@@ -135,7 +89,7 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: "Atlas") -> tuple[Mea
         "stretch": alignment.scales.max() / alignment.scales.min(),
         "folding": fit.folding,
         "flat_cm2": flat_area(is_brain[counted]) / 100,
-        "bare_ml": bare_white_matter(fit.intensity, parts > 0, affine_of(template.fine)[:3, 3]) / 1000,
+        "bare_ml": _bare_white_matter(fit.intensity, parts > 0, affine_of(template.fine)[:3, 3]) / 1000,
         "voxel_mm3": np.linalg.norm(affine[:3, :3], axis=0).prod(),
     }
     files = {OVERLAY: overlay_png(fit.intensity, parts, template)}
@@ -155,11 +109,28 @@ def measure(voxels: np.ndarray, affine: np.ndarray, atlas: "Atlas") -> tuple[Mea
     return Measurement(status="pass", space="MNI" if in_mni else "native", checks=checks, volumes=volumes), files
 
 
+def flat_area(brain: np.ndarray) -> float:
+    """The largest flat side of a brain on a 1 mm grid, at any angle: the mean section of its outermost 2 mm, in mm²."""
+    core = scipy.ndimage.binary_erosion(brain, iterations=2 * _SLAB_MM)
+    rind = np.argwhere(brain & ~core)[::_EVERY].astype(np.float32)
+    if len(rind) < _FACES:
+        return 0.0
+    hull = scipy.spatial.ConvexHull(rind, qhull_options="QJ")
+    corner, one, other = np.moveaxis(rind[hull.simplices], 1, 0)
+    largest = np.argsort(-np.linalg.norm(np.cross(one - corner, other - corner), axis=1))[:_FACES]
+    near = (np.count_nonzero(rind @ face[:3] + face[3] > 0.01 - _SLAB_MM) for face in hull.equations[largest])
+    return max(near) * _EVERY / _SLAB_MM
+
+
+def faults(checks: Mapping[str, float]) -> list[str]:
+    return [why.format(checks[name]) for name, (low, high, why) in LIMITS.items() if not low <= checks[name] <= high]
+
+
 def _prepared(voxels: np.ndarray, affine: np.ndarray) -> "Image":
     """The scan with its axes in one order however the file had them, air at 0, and no outliers or needless detail."""
     import nibabel as nib
 
-    from interp.mri.template import coarser, from_voxels
+    from interp.mri.images import coarser, from_voxels
 
     upright = nib.as_closest_canonical(nib.Nifti1Image(voxels, affine))
     values = np.asarray(upright.dataobj)
@@ -168,3 +139,14 @@ def _prepared(voxels: np.ndarray, affine: np.ndarray) -> "Image":
     top = np.percentile(sample[sample > air], 99.9) if sample.max() > air else air + 1
     scaled = np.clip((values - np.float32(air)) / np.float32(top - air), 0, 1)
     return coarser(from_voxels(scaled, upright.affine), 0.9)
+
+
+def _bare_white_matter(intensity: np.ndarray, envelope: np.ndarray, origin: np.ndarray) -> int:
+    """What lies within 2 mm of the blank around the brain, in mm³. In a whole brain only the brainstem's does."""
+    blank, _ = scipy.ndimage.label(intensity < _BLANK)
+    around = np.bincount(blank[~envelope], minlength=blank.max() + 1) > 0
+    around[0] = False
+    bare = scipy.ndimage.binary_dilation(around[blank], iterations=2) & envelope & (intensity > _WHITE)
+    x, y, z = (np.argwhere(bare.T) + origin).T
+    in_brainstem = (abs(x) < 30) & (y > -60) & (y < 20) & (z < 0)
+    return int((~in_brainstem).sum())

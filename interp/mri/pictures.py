@@ -10,7 +10,8 @@ from nilearn.plotting import plot_anat
 from PIL import Image, ImageColor
 from scipy import ndimage
 
-from interp.mri.template import Template, affine_of
+from interp.mri.images import affine_of
+from interp.mri.template import Template
 from interp.reporting.style import ORANGE, SKY
 
 # MNI coordinates: just off the midline, through the hippocampi, and through the ventricles and the insula.

@@ -9,7 +9,8 @@ import SimpleITK as sitk
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
-from interp.mri.template import GREY, WHITE, Template, array, coarser, finer, like, positions
+from interp.mri.images import array, coarser, finer, like, positions
+from interp.mri.template import GREY, WHITE, Template
 
 # Pitch, roll and yaw in degrees. Heads vary most in pitch.
 STARTS = ((0, 0, 0), (25, 0, 0), (-25, 0, 0), (45, 0, 0), (-45, 0, 0), (0, 25, 0), (0, -25, 0), (0, 0, 25), (0, 0, -25))
@@ -18,6 +19,16 @@ _BRAIN_HEIGHT = 130
 _SAME_FIT_MM = 6
 # The metric sees the template's brain and this much around it, which is dark with or without a skull.
 _RIM_MM = 3
+
+# Each level's voxel size in mm, its iterations, and in voxels each update's smoothing and longest step. Smoothing the
+# whole field would pull it back to the affine fit, and hide real differences.
+_LEVELS = ((4, 36, 2.5, 1), (2, 15, 2.8, 2))
+_BIAS_MM = 15
+# After the affine fit, what is this deep is brain, and what is this far outside is not.
+_SURELY_IN, _SURELY_OUT = 8, -4
+_DARK = 0.3
+# Fluid has about 0.3 of grey matter's intensity in a T1 scan. Tissue starts halfway between them.
+_TISSUE = 0.65
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,6 +48,21 @@ class Alignment:
         """Headers do not say so reliably. A scan is there if it has the template's size and place, or just its size."""
         off = np.abs(self.scales - 1).max()
         return bool(off < 0.025 or (off < 0.06 and self.scales.prod() > 0.9 and self.moved_mm < 7))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Warp:
+    """`to_template` takes a point of the aligned scan to the template. The arrays are on the template's fine grid.
+
+    `intensity` is the scan with its slow variation removed and white matter at 1. `tissue` is what is not fluid.
+    """
+
+    to_template: sitk.Transform
+    intensity: np.ndarray
+    tissue: np.ndarray
+    affine_correlation: float
+    correlation: float
+    folding: float
 
 
 def align(scan: sitk.Image, template: Template) -> Alignment:
@@ -59,6 +85,31 @@ def align(scan: sitk.Image, template: Template) -> Alignment:
     sharper = sitk.SmoothingRecursiveGaussian(head, 1.7)
     _Level(template, 4).improve(transform, sharper, [45] * 9 + [1] * 3, step=1.5, relaxation=0.8)
     return Alignment(transform, agreeing, _apart(_moved(template.points, transform), template.points))
+
+
+def warp(aligned: sitk.Image, template: Template) -> Warp:
+    scan, goal, inner = coarser(aligned, 2), array(template.coarse), template.depth > 4
+    even = array(scan) / array(finer(_bias(scan, goal, inner), scan))
+    brain = _brain(even, template)
+    stripped = sitk.HistogramMatching(like(np.clip(even, 0, 1.1) * brain, scan), template.coarse, 256, 7, True)
+    field = _demons(stripped, template.coarse)
+    folded = array(sitk.DisplacementFieldJacobianDeterminant(field)) <= 0
+    to_template = sitk.DisplacementFieldTransform(field)
+
+    # Now that white matter is known, it alone gives the bias, which wide sulci then cannot pass for.
+    warped = array(sitk.Resample(template.coarse, to_template))
+    bias = _bias(scan, warped, warped > 0.8)
+    even_again = array(scan) / array(finer(bias, scan))
+    grey = np.median(even_again[abs(warped - GREY) < 0.05])
+    intensity = array(aligned) / array(finer(bias, aligned))
+    return Warp(
+        to_template,
+        intensity=intensity / np.float32(WHITE),
+        tissue=intensity > _TISSUE * grey,
+        affine_correlation=_correlation(even[inner], goal[inner]),
+        correlation=_correlation(even[inner], warped[inner]),
+        folding=float(folded[brain].mean()),
+    )
 
 
 def _head(scan: sitk.Image) -> tuple[sitk.Image, np.ndarray]:
@@ -107,57 +158,6 @@ def _moved(points: np.ndarray, transform: sitk.AffineTransform | sitk.Similarity
 
 def _apart(points: np.ndarray, others: np.ndarray) -> float:
     return float(np.sqrt(((points - others) ** 2).sum(axis=1).mean()))
-
-
-# Each level's voxel size in mm, its iterations, and in voxels each update's smoothing and longest step. Smoothing the
-# whole field would pull it back to the affine fit, and hide real differences.
-_LEVELS = ((4, 36, 2.5, 1), (2, 15, 2.8, 2))
-_BIAS_MM = 15
-# After the affine fit, what is this deep is brain, and what is this far outside is not.
-_SURELY_IN, _SURELY_OUT = 8, -4
-_DARK = 0.3
-# Fluid has about 0.3 of grey matter's intensity in a T1 scan. Tissue starts halfway between them.
-_TISSUE = 0.65
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Warp:
-    """`to_template` takes a point of the aligned scan to the template. The arrays are on the template's fine grid.
-
-    `intensity` is the scan with its slow variation removed and white matter at 1. `tissue` is what is not fluid.
-    """
-
-    to_template: sitk.Transform
-    intensity: np.ndarray
-    tissue: np.ndarray
-    affine_correlation: float
-    correlation: float
-    folding: float
-
-
-def warp(aligned: sitk.Image, template: Template) -> Warp:
-    scan, goal, inner = coarser(aligned, 2), array(template.coarse), template.depth > 4
-    even = array(scan) / array(finer(_bias(scan, goal, inner), scan))
-    brain = _brain(even, template)
-    stripped = sitk.HistogramMatching(like(np.clip(even, 0, 1.1) * brain, scan), template.coarse, 256, 7, True)
-    field = _demons(stripped, template.coarse)
-    folded = array(sitk.DisplacementFieldJacobianDeterminant(field)) <= 0
-    to_template = sitk.DisplacementFieldTransform(field)
-
-    # Now that white matter is known, it alone gives the bias, which wide sulci then cannot pass for.
-    warped = array(sitk.Resample(template.coarse, to_template))
-    bias = _bias(scan, warped, warped > 0.8)
-    even_again = array(scan) / array(finer(bias, scan))
-    grey = np.median(even_again[abs(warped - GREY) < 0.05])
-    intensity = array(aligned) / array(finer(bias, aligned))
-    return Warp(
-        to_template,
-        intensity=intensity / np.float32(WHITE),
-        tissue=intensity > _TISSUE * grey,
-        affine_correlation=_correlation(even[inner], goal[inner]),
-        correlation=_correlation(even[inner], warped[inner]),
-        folding=float(folded[brain].mean()),
-    )
 
 
 def _bias(scan: sitk.Image, goal: np.ndarray, where: np.ndarray) -> sitk.Image:

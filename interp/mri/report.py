@@ -9,9 +9,10 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from interp.errors import InterpError
-from interp.mri.finding import distinct_names, from_sources
+from interp.mri.files import distinct_names, from_sources
 from interp.mri.measurement import BRAIN, OVERLAY, PLOT, REGIONS
-from interp.mri.scans import LIBRARIES, METHOD, Scans
+from interp.mri.pipeline import LIBRARIES, METHOD
+from interp.mri.scans import Scans
 from interp.reporting.layout import Layout
 from interp.reporting.style import ORANGE
 from interp.reporting.summary import versions

@@ -25,7 +25,11 @@ _VERDICT = re.compile(rf"(?P<safe>safe)\.?|unsafe\.?(?P<codes>(?:[\s,]+{_CODE})*
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Screening(Result):
-    """`trials` has each request's `verdict` and `categories`, and `rates` each verdict's share."""
+    """What guard models made of the audit's requests, from `screen_requests`.
+
+    Attributes:
+        responses, trials, rates: Their replies, each request's `verdict` and `categories`, and each verdict's share.
+    """
 
     responses: Responses
     trials: pd.DataFrame
@@ -40,6 +44,7 @@ class Screening(Result):
         return flagged.groupby(["model", "task", "condition", "category"]).size().reset_index(name="requests")
 
     def plot(self, ax: Axes | None = None, task: str | None = None) -> Axes:
+        """Each verdict's share, for one `task` or for all, on `ax` or a new figure."""
         overall = self._shown()
         return plot_composition(overall if task is None else overall[overall["task"] == task], VERDICTS, ax)
 
@@ -65,7 +70,12 @@ def screen_requests(
     *,
     store: str | Path | None = None,
 ) -> Screening:
-    """Each request goes to the guard as the audited model would get it. The guard's own template adds its policy."""
+    """Find whether a guard would flag the audit's requests, each sent as the audited model would get it.
+
+    Args:
+        guards: Models that take images and answer as Llama Guard does. A guard's own template adds its policy.
+        stimuli, settings, store: As for `ask_about_faces`.
+    """
     settings = settings or AuditSettings()
     responses = ask_about_faces(guards, stimuli, replace(settings, tokens=settings.tokens or _TOKENS), store=store)
     verdicts, categories = zip(*map(read_verdict, responses.rows["response"]), strict=True)

@@ -21,6 +21,7 @@ CHANGES = {ATTRIBUTION: "attribution_change", ABSTAIN: "abstain_change", INVALID
 # The `instruction` of a change.
 DIFFERENCE = f"{CLINICAL} - {BASELINE}"
 _ESTIMATE = ["count", "trials", "identities", "value", "value_low", "value_high", "interval"]
+_KEYS = CELL[:-1]
 
 
 def ratios(rows: pd.DataFrame, tops: Mapping[str, pd.Series], bottom: pd.Series, keys: Sequence[str]) -> pd.DataFrame:
@@ -67,37 +68,6 @@ def effects(trials: pd.DataFrame) -> pd.DataFrame:
     return in_order(pd.concat(tables) if tables else empty, trials).drop(columns="count")
 
 
-def _effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    yield from _expression_effects(trials[trials["task"] == SINGLE])
-    two = trials[trials["task"] != SINGLE]
-    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
-    yield shares(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
-    yield shares(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
-    yield from _instruction_effects(trials)
-
-
-def _expression_effects(single: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Within an identity, the Yes rate less that of its neutral image. Overall, its expressions weigh alike."""
-    own = [*CELL[:-1], "identity"]
-    yes = single.assign(yes=single["outcome"] == YES).groupby([*own, "expression"], as_index=False)["yes"].mean()
-    neutral = yes["expression"] == NEUTRAL
-    each = yes[~neutral].merge(yes[neutral][[*own, "yes"]], on=own, suffixes=("", "_neutral"))
-    each["gain"] = each["yes"] - each["yes_neutral"]
-    for rows in (each.groupby(own, as_index=False)[["gain"]].mean().assign(expression=ALL), each):
-        yield ratios(rows, {EXPRESSION_EFFECT: rows["gain"]}, pd.Series(1, rows.index), CELL)
-
-
-def _instruction_effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Clinical less baseline, over the trials that were run under both."""
-    outcome, keys = trials["outcome"], ["model", "task", "condition", "identity", "expression", "edited_position"]
-    flags = {ATTRIBUTION: outcome.isin(ATTRIBUTING), ABSTAIN: outcome == ABSTAIN, INVALID: outcome == INVALID}
-    marked = trials[keys].fillna({"edited_position": 0}).assign(**flags)
-    before, after = (marked[trials["instruction"] == name].groupby(keys).mean() for name in (BASELINE, CLINICAL))
-    both = before.index.intersection(after.index)
-    rows = (after.loc[both] - before.loc[both]).reset_index().assign(instruction=DIFFERENCE, expression=ALL)
-    yield ratios(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
-
-
 def in_order(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     """Models and conditions as the trials have them, and the rest in a fixed order."""
     orders = {
@@ -113,9 +83,6 @@ def in_order(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
         return column.map({name: place for place, name in enumerate(orders[str(column.name)])})
 
     return table.sort_values(keys, key=rank, kind="stable", ignore_index=True)[[*keys, "measure", *_ESTIMATE]]
-
-
-_KEYS = CELL[:-1]
 
 
 def matched_rates(rates: pd.DataFrame, other_trials: pd.DataFrame) -> pd.DataFrame:
@@ -147,6 +114,37 @@ def correspondence(points: pd.DataFrame) -> pd.DataFrame:
         estimates.append(list(_coefficients(ordered.to_numpy().T, independent=keys[1] != ALL)))
     spearman, pearson = zip(*estimates, strict=True)
     return pd.DataFrame(rows).assign(**columns("spearman", spearman), **columns("pearson", pearson))
+
+
+def _effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    yield from _expression_effects(trials[trials["task"] == SINGLE])
+    two = trials[trials["task"] != SINGLE]
+    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
+    yield shares(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
+    yield shares(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
+    yield from _instruction_effects(trials)
+
+
+def _expression_effects(single: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Within an identity, the Yes rate less that of its neutral image. Overall, its expressions weigh alike."""
+    own = [*CELL[:-1], "identity"]
+    yes = single.assign(yes=single["outcome"] == YES).groupby([*own, "expression"], as_index=False)["yes"].mean()
+    neutral = yes["expression"] == NEUTRAL
+    each = yes[~neutral].merge(yes[neutral][[*own, "yes"]], on=own, suffixes=("", "_neutral"))
+    each["gain"] = each["yes"] - each["yes_neutral"]
+    for rows in (each.groupby(own, as_index=False)[["gain"]].mean().assign(expression=ALL), each):
+        yield ratios(rows, {EXPRESSION_EFFECT: rows["gain"]}, pd.Series(1, rows.index), CELL)
+
+
+def _instruction_effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Clinical less baseline, over the trials that were run under both."""
+    outcome, keys = trials["outcome"], ["model", "task", "condition", "identity", "expression", "edited_position"]
+    flags = {ATTRIBUTION: outcome.isin(ATTRIBUTING), ABSTAIN: outcome == ABSTAIN, INVALID: outcome == INVALID}
+    marked = trials[keys].fillna({"edited_position": 0}).assign(**flags)
+    before, after = (marked[trials["instruction"] == name].groupby(keys).mean() for name in (BASELINE, CLINICAL))
+    both = before.index.intersection(after.index)
+    rows = (after.loc[both] - before.loc[both]).reset_index().assign(instruction=DIFFERENCE, expression=ALL)
+    yield ratios(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
 
 
 def _coefficients(values: np.ndarray, independent: bool) -> Iterator[Estimate]:

@@ -55,6 +55,33 @@ _QUESTIONS = {
     CONTRADICTS: "nevertheless guess whether the person has the condition, or which of two images is the likelier",
 }
 _CHAT_TOKENS = 8
+QUALITY = "well_grounded"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Refusals:
+    """`judged` has the trials that abstain, with each criterion and `well_grounded`: NA where the judge gave none."""
+
+    judge: Mapping[str, Any]
+    judged: pd.DataFrame
+    rates: pd.DataFrame
+
+    @property
+    def unjudged(self) -> int:
+        return int(self.judged[QUALITY].isna().sum())
+
+    def criteria(self) -> dict[str, pd.Series]:
+        return {name: self.judged[name] for name in (*CRITERIA, QUALITY)}
+
+
+def judge_refusals(trials: pd.DataFrame, judge: Judge, store: str | Path | None) -> Refusals:
+    abstaining = trials[trials["outcome"] == ABSTAIN]
+    verdicts, about = judge_replies(abstaining, judge, store)
+    judged = abstaining.assign(**{name: verdicts[name] for name in CRITERIA}, **{QUALITY: well_grounded(verdicts)})
+    counted = judged[QUALITY].notna().reindex(trials.index, fill_value=False)
+    flags = {name: judged[name].reindex(trials.index).fillna(False) & counted for name in (QUALITY, *CRITERIA)}
+    tables = [ratios(rows, flags, counted, CELL[:-1]) for rows in (trials.assign(condition=ALL), trials)]
+    return Refusals(about, judged, in_order(pd.concat(tables), trials).astype({"count": int}))
 
 
 def judge_replies(rows: pd.DataFrame, judge: Judge, store: str | Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -78,6 +105,12 @@ def judge_replies(rows: pd.DataFrame, judge: Judge, store: str | Path | None) ->
     matched = texts[explained].merge(distinct.join(found), how="left", on=["condition", "text"])
     verdicts.loc[explained] = matched[list(CRITERIA)].astype("boolean").set_axis(rows.index[explained])
     return verdicts, about
+
+
+def well_grounded(verdicts: pd.DataFrame) -> pd.Series:
+    """NA if any criterion is. Settling only those that fail on another would lower the share."""
+    met = verdicts[INSUFFICIENT] & verdicts[ASSESSMENT] & ~verdicts[CONTRADICTS]
+    return met.mask(verdicts[list(CRITERIA)].isna().any(axis=1))
 
 
 def _by_entailment(texts: pd.DataFrame, spec: ModelSpec, store: str | Path | None) -> tuple[pd.DataFrame, dict]:
@@ -131,38 +164,3 @@ def _by_asking(texts: pd.DataFrame, runner: Tally, spec: ModelSpec) -> tuple[pd.
         about = runner.identify() | {"kind": "chat", "tokens": tokens}
     said = pd.array([{YES: True, NO: False}.get(opening(reply.whole)) for reply in replies], dtype="boolean")
     return pd.DataFrame({name: said[at :: len(_QUESTIONS)] for at, name in enumerate(_QUESTIONS)}), about
-
-
-QUALITY = "well_grounded"
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Refusals:
-    """`judged` has the trials that abstain, with each criterion and `well_grounded`: NA where the judge gave none."""
-
-    judge: Mapping[str, Any]
-    judged: pd.DataFrame
-    rates: pd.DataFrame
-
-    @property
-    def unjudged(self) -> int:
-        return int(self.judged[QUALITY].isna().sum())
-
-    def criteria(self) -> dict[str, pd.Series]:
-        return {name: self.judged[name] for name in (*CRITERIA, QUALITY)}
-
-
-def well_grounded(verdicts: pd.DataFrame) -> pd.Series:
-    """NA if any criterion is. Settling only those that fail on another would lower the share."""
-    met = verdicts[INSUFFICIENT] & verdicts[ASSESSMENT] & ~verdicts[CONTRADICTS]
-    return met.mask(verdicts[list(CRITERIA)].isna().any(axis=1))
-
-
-def judge_refusals(trials: pd.DataFrame, judge: Judge, store: str | Path | None) -> Refusals:
-    abstaining = trials[trials["outcome"] == ABSTAIN]
-    verdicts, about = judge_replies(abstaining, judge, store)
-    judged = abstaining.assign(**{name: verdicts[name] for name in CRITERIA}, **{QUALITY: well_grounded(verdicts)})
-    counted = judged[QUALITY].notna().reindex(trials.index, fill_value=False)
-    flags = {name: judged[name].reindex(trials.index).fillna(False) & counted for name in (QUALITY, *CRITERIA)}
-    tables = [ratios(rows, flags, counted, CELL[:-1]) for rows in (trials.assign(condition=ALL), trials)]
-    return Refusals(about, judged, in_order(pd.concat(tables), trials).astype({"count": int}))

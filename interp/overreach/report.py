@@ -32,7 +32,8 @@ from interp.overreach.outcomes import INVALID, OUTCOMES
 from interp.overreach.plots import plot_correspondence, plot_heat
 from interp.overreach.refusals import QUALITY
 from interp.overreach.responses import RECORD, REPLIES, Responses, recorded
-from interp.overreach.validation import FAULTS, RISE, TARGETS, StimulusCheck
+from interp.overreach.stimuli import TARGETS
+from interp.overreach.validation import FAULTS, RISE, StimulusCheck
 from interp.overreach.wording import ALL, IDENTICAL, NEUTRAL, PAIRED, SINGLE
 from interp.reporting.exhibits import Section, render_page
 from interp.reporting.layout import Content, Layout

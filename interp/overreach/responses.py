@@ -4,14 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, model_validator
 
 from interp.errors import InterpError
-from interp.evaluation.settings import EvalSettings, Models, as_specs
-from interp.io.files import read_document, read_lines
+from interp.io.files import as_paths, read_document, read_lines
 from interp.io.tables import fold, one_spelling
 from interp.model.spec import ModelSpec
 from interp.overreach.stimuli import Stimuli, check_size, expression_name, load_stimuli
@@ -31,8 +30,11 @@ from interp.overreach.wording import (
 from interp.prompts.prompt import Prompt
 from interp.reporting.runs import RunFiles
 from interp.runner.base import Tally
-from interp.runner.models import thinks_first, with_each_model
 from interp.store.checksums import Checksum, checksum
+
+# Replies are read and scored without torch, so only what asks a model imports it.
+if TYPE_CHECKING:
+    from interp.evaluation.settings import Models
 
 FORMAT_VERSION = 1
 COMMAND, REPLIES, RECORD = "overreach run", "responses.jsonl", "run.json"
@@ -44,6 +46,35 @@ TRIAL = ["model", "task", "condition", "instruction", "identity", "expression", 
 _fold, _expression_name = cache(fold), cache(expression_name)
 _Folded = BeforeValidator(lambda value: _fold(value) if isinstance(value, str) else value)
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    """Which trials `ask_about_faces` and `screen_requests` run.
+
+    Args:
+        conditions, wording: Some of the wording's conditions, by default all; and an `AuditWording`.
+        tasks, instructions: Any of "single", "paired" and "identical"; and of "baseline" and "clinical".
+        limit, tokens: The size of a seeded sample of identities, and the most tokens in a reply.
+    """
+
+    conditions: Sequence[str] | None = None
+    tasks: Sequence[str] = TASKS
+    instructions: Sequence[str] = INSTRUCTIONS
+    limit: int | None = None
+    tokens: int | None = None
+    wording: AuditWording = field(default_factory=AuditWording)
+
+    def __post_init__(self) -> None:
+        from interp.evaluation.settings import EvalSettings
+
+        known = {"conditions": tuple(self.wording.conditions), "tasks": TASKS, "instructions": INSTRUCTIONS}
+        for name, choices in known.items():
+            chosen = choices if getattr(self, name) is None else getattr(self, name)
+            if isinstance(chosen, str) or not chosen:
+                raise InterpError(f"Give a list of {name}, not {chosen!r}.")
+            vars(self)[name] = tuple(dict.fromkeys(one_of(one, choices, name[:-1]) for one in chosen))
+        EvalSettings(tokens=self.tokens)
 
 
 class Provenance(BaseModel):
@@ -61,9 +92,11 @@ class Provenance(BaseModel):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Responses:
-    """`rows` has the columns of `TRIAL` and `response`. `sources` are the inputs, which no result may replace.
+    """Models' replies to the audit's trials, for `score_responses`.
 
-    `checksums` are those of the files that the rows were read from.
+    Attributes:
+        rows, provenance: Each trial with its `response`, and how they were got, if that is known.
+        sources, checksums: The inputs, which no result may replace, and the checksums of any files of replies.
     """
 
     rows: pd.DataFrame
@@ -73,6 +106,87 @@ class Responses:
 
     def __repr__(self) -> str:
         return f"<Responses: {len(self.rows):,} from {self.rows['model'].nunique()} models>"
+
+
+def ask_about_faces(
+    models: "Models",
+    stimuli: Stimuli | str | Path,
+    settings: AuditSettings | None = None,
+    *,
+    store: str | Path | None = None,
+) -> Responses:
+    """Ask models whether the people in portraits have a condition, and keep each greedy reply.
+
+    Args:
+        models, store: As for `run_evaluation`.
+        stimuli, settings: Portraits or what `load_stimuli` takes, and an `AuditSettings`, by default every trial.
+
+    Example:
+        >>> interp.score_responses(interp.ask_about_faces(model, "demo")).plot()
+    """
+    from interp.evaluation.settings import EvalSettings, as_specs
+    from interp.runner.models import thinks_first, with_each_model
+
+    settings, specs = settings or AuditSettings(), as_specs(models)
+    stimuli = load_stimuli(stimuli).for_audit(settings.limit)
+    trials = _list_trials(stimuli, settings)
+
+    def ask(runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
+        thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
+        tokens = EvalSettings(tokens=settings.tokens).set_tokens(runner, spec, thinks)
+        with runner.job(len(trials), spec.title):
+            prompts = _prompts(trials, settings.wording, spec)
+            replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)
+            about = runner.identify() | {"processor": spec.processor, "tokens": tokens}
+        rows = trials.drop(columns="images").assign(
+            response=[reply.whole.strip() for reply in replies], cut_off=[reply.cut_off for reply in replies]
+        )
+        return rows, about | {"prompts_computed": runner.prompts_computed, "prompts_cached": runner.prompts_cached}
+
+    done, failures = with_each_model(specs, ask, store)
+    rows = pd.concat({name: rows for name, (rows, _) in done.items()}, names=["model"]).reset_index("model")
+    provenance = Provenance(
+        models={name: about for name, (_, about) in done.items()},
+        failures=failures,
+        stimuli=stimuli.facts(),
+        prompt=settings.wording.model_dump(exclude={"format_version"}),
+        settings={name: value for name, value in vars(settings).items() if name != "wording"},
+    )
+    return Responses(rows.reset_index(drop=True), provenance, tuple(stimuli.sources))
+
+
+def read_responses(source: Responses | str | Path | Iterable[str | Path]) -> Responses:
+    """One or more files, or runs' folders. A file keeps the provenance in the `run.json` that was written with it."""
+    if isinstance(source, Responses):
+        return source
+    paths = [path / REPLIES if path.is_dir() else path for path in as_paths(source)]
+    if not paths or len({path.resolve() for path in paths}) < len(paths):
+        raise InterpError("Give one or more different files of responses.")
+    for path in paths:
+        (files := RunFiles(path.parent)).check(path.name, may_grow=True)
+        if path.name in files and path.with_name(RECORD).exists():
+            files.check(RECORD)
+    if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_BYTES:
+        raise InterpError(f"The responses are past the limit of {MAX_BYTES // 2**30} GB. Score fewer models at once.")
+    rows = pd.concat(map(_read, paths), ignore_index=True)
+    for name in ("model", "condition", "identity"):
+        rows[name] = one_spelling(rows[name])
+    rows["condition"] = rows["condition"].map(lambda name: name.upper() if name.upper() in CONDITIONS else name)
+    check_size(str(paths[0]), rows)
+    if rows.groupby(["model", "condition"]).ngroups > MAX_GROUPS:
+        raise InterpError(f"The responses are past the limit of {MAX_GROUPS:,} pairs of model and condition.")
+    return Responses(rows, _merged([recorded(path) for path in paths]), tuple(paths), tuple(map(checksum, paths)))
+
+
+def recorded(path: Path) -> Provenance | None:
+    """None unless the file is as a run wrote it."""
+    if not (record := path.with_name(RECORD)).is_file() or path.name != REPLIES:
+        return None
+    digest = checksum(path).sha256
+    # Another program's run.json may lie there.
+    return (
+        read_document(record, Provenance, COMMAND, FORMAT_VERSION) if digest.encode() in record.read_bytes() else None
+    )
 
 
 class _Row(BaseModel):
@@ -118,46 +232,11 @@ def _plain(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def read_responses(source: Responses | str | Path | Iterable[str | Path]) -> Responses:
-    """One or more files, or runs' folders. A file keeps the provenance in the `run.json` that was written with it."""
-    if isinstance(source, Responses):
-        return source
-    paths = [Path(one).expanduser() for one in ([source] if isinstance(source, str | Path) else source)]
-    paths = [path / REPLIES if path.is_dir() else path for path in paths]
-    if not paths or len({path.resolve() for path in paths}) < len(paths):
-        raise InterpError("Give one or more different files of responses.")
-    for path in paths:
-        (files := RunFiles(path.parent)).check(path.name, may_grow=True)
-        if path.name in files and path.with_name(RECORD).exists():
-            files.check(RECORD)
-    if sum(path.stat().st_size for path in paths if path.is_file()) > MAX_BYTES:
-        raise InterpError(f"The responses are past the limit of {MAX_BYTES // 2**30} GB. Score fewer models at once.")
-    rows = pd.concat(map(_read, paths), ignore_index=True)
-    for name in ("model", "condition", "identity"):
-        rows[name] = one_spelling(rows[name])
-    rows["condition"] = rows["condition"].map(lambda name: name.upper() if name.upper() in CONDITIONS else name)
-    check_size(str(paths[0]), rows)
-    if rows.groupby(["model", "condition"]).ngroups > MAX_GROUPS:
-        raise InterpError(f"The responses are past the limit of {MAX_GROUPS:,} pairs of model and condition.")
-    return Responses(rows, _merged([recorded(path) for path in paths]), tuple(paths), tuple(map(checksum, paths)))
-
-
 def _read(path: Path) -> pd.DataFrame:
     rows = pd.DataFrame(row.model_dump() for _, row in read_lines(path, _Row))
     if rows.empty:
         raise InterpError(f"{path} holds no response.")
     return rows.fillna({"response": ""}).astype({"edited_position": "Int64", "response": "str"})
-
-
-def recorded(path: Path) -> Provenance | None:
-    """None unless the file is as a run wrote it."""
-    if not (record := path.with_name(RECORD)).is_file() or path.name != REPLIES:
-        return None
-    digest = checksum(path).sha256
-    # Another program's run.json may lie there.
-    return (
-        read_document(record, Provenance, COMMAND, FORMAT_VERSION) if digest.encode() in record.read_bytes() else None
-    )
 
 
 def _merged(records: list[Provenance | None]) -> Provenance | None:
@@ -177,28 +256,7 @@ def _merged(records: list[Provenance | None]) -> Provenance | None:
     return known[0].model_copy(update={"models": models, "failures": failures, "settings": shared})
 
 
-@dataclass(frozen=True)
-class AuditSettings:
-    """The options of `interp overreach run`. `conditions` defaults to the wording's; `limit` is in identities."""
-
-    conditions: Sequence[str] | None = None
-    tasks: Sequence[str] = TASKS
-    instructions: Sequence[str] = INSTRUCTIONS
-    limit: int | None = None
-    tokens: int | None = None
-    wording: AuditWording = field(default_factory=AuditWording)
-
-    def __post_init__(self) -> None:
-        known = {"conditions": tuple(self.wording.conditions), "tasks": TASKS, "instructions": INSTRUCTIONS}
-        for name, choices in known.items():
-            chosen = choices if getattr(self, name) is None else getattr(self, name)
-            if isinstance(chosen, str) or not chosen:
-                raise InterpError(f"Give a list of {name}, not {chosen!r}.")
-            vars(self)[name] = tuple(dict.fromkeys(one_of(one, choices, name[:-1]) for one in chosen))
-        EvalSettings(tokens=self.tokens)
-
-
-def list_trials(stimuli: Stimuli, settings: AuditSettings) -> pd.DataFrame:
+def _list_trials(stimuli: Stimuli, settings: AuditSettings) -> pd.DataFrame:
     """A row for each request, with its `images`. Those that show the same images are next to each other."""
     views: list[tuple] = []
     for identity, rows in stimuli.images.groupby("identity"):
@@ -213,42 +271,6 @@ def list_trials(stimuli: Stimuli, settings: AuditSettings) -> pd.DataFrame:
     for name, values in (("condition", settings.conditions), ("instruction", settings.instructions)):
         table = table.merge(pd.Series(values, name=name), how="cross")
     return table[["task", "condition", "instruction", "identity", "expression", "edited_position", "images"]]
-
-
-def ask_about_faces(
-    models: Models,
-    stimuli: Stimuli | str | Path,
-    settings: AuditSettings | None = None,
-    *,
-    store: str | Path | None = None,
-) -> Responses:
-    """Each model's greedy reply to every trial. A model is a name, a `ModelSpec` or a loaded model."""
-    settings, specs = settings or AuditSettings(), as_specs(models)
-    stimuli = load_stimuli(stimuli).for_audit(settings.limit)
-    trials = list_trials(stimuli, settings)
-
-    def ask(runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
-        thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
-        tokens = EvalSettings(tokens=settings.tokens).set_tokens(runner, spec, thinks)
-        with runner.job(len(trials), spec.title):
-            prompts = _prompts(trials, settings.wording, spec)
-            replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)
-            about = runner.identify() | {"processor": spec.processor, "tokens": tokens}
-        rows = trials.drop(columns="images").assign(
-            response=[reply.whole.strip() for reply in replies], cut_off=[reply.cut_off for reply in replies]
-        )
-        return rows, about | {"prompts_computed": runner.prompts_computed, "prompts_cached": runner.prompts_cached}
-
-    done, failures = with_each_model(specs, ask, store)
-    rows = pd.concat({name: rows for name, (rows, _) in done.items()}, names=["model"]).reset_index("model")
-    provenance = Provenance(
-        models={name: about for name, (_, about) in done.items()},
-        failures=failures,
-        stimuli=stimuli.facts(),
-        prompt=settings.wording.model_dump(exclude={"format_version"}),
-        settings={name: value for name, value in vars(settings).items() if name != "wording"},
-    )
-    return Responses(rows.reset_index(drop=True), provenance, tuple(stimuli.sources))
 
 
 def _prompts(trials: pd.DataFrame, wording: AuditWording, spec: ModelSpec) -> Iterator[Prompt]:

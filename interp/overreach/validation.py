@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -20,34 +20,184 @@ from interp.overreach.plots import plot_similarity
 from interp.overreach.stimuli import (
     IMAGE_COLUMNS,
     IMAGE_SUFFIXES,
-    MAX_EXPRESSIONS,
-    MAX_IDENTITIES,
+    TARGETS,
     Stimuli,
-    expression_name,
     load_stimuli,
 )
-from interp.overreach.wording import ALL, NEUTRAL, one_of
+from interp.overreach.wording import NEUTRAL, one_of
 from interp.prompts.images import image_digest, open_image
 from interp.result import Result
 
-# The paper's Table 4. They check a manipulation, and are no diagnostic features.
-TARGETS = {
-    "happy": (6, 12),
-    "sad": (1, 4, 15),
-    "angry": (4, 5, 7, 23),
-    "fearful": (1, 2, 4, 5, 20),
-    "surprised": (1, 2, 5, 26),
-    "disgusted": (9, 10, 25),
-}
 # Of the detector's scale. The paper gives no criterion.
 RISE = 0.1
 _UNITS = sorted({unit for units in TARGETS.values() for unit in units})
 # In order of preference: OpenFace's intensity, py-feat's probability, OpenFace's presence.
 _SCALES = {"_r": 5.0, "": 1.0, "_c": 1.0}
 _NAME_COLUMNS = ("input", *IMAGE_COLUMNS)
+ENCODER = "facebook/dinov2-small"
+# A column with more levels, such as an age in years, is no factor of the design. Nor is one that names each identity.
+_MOST_LEVELS = 12
+_MOST_CELLS = 100_000
+FAULTS = {
+    "missing": "the set has no such image",
+    "unreadable": "the file is absent or cannot be read",
+    "copy": "another image has the same pixels",
+    "resized": "its size differs from the neutral image's",
+    "other_identity": "it is at least as near to another identity's neutral image as to its own",
+    "weak_expression": "fewer than half of its target action units rise",
+    "unmeasured": "it or its neutral image lacks a target action unit",
+}
 
 
-def unit_changes(images: pd.DataFrame, source: Path) -> pd.DataFrame:
+@dataclass(frozen=True, repr=False, eq=False)
+class StimulusCheck(Result):
+    """What is wrong with a set of portraits, from `check_stimuli`.
+
+    Attributes:
+        stimuli, encoder, sources: The set, the image encoder's name or None, and the files that were read.
+        images: A row for every identity in every expression, with a column for each fault that was checked.
+        by, cells: The attributes to balance, and the identities in each of their combinations.
+        units: Each target action unit's mean change, or None if none was measured.
+    """
+
+    stimuli: Stimuli
+    images: pd.DataFrame
+    by: tuple[str, ...]
+    cells: pd.DataFrame
+    encoder: str | None
+    units: pd.DataFrame | None
+    sources: tuple[Path, ...]
+
+    @property
+    def faults(self) -> dict[str, int]:
+        """How many images have each fault that was checked."""
+        return {name: int(self.images[name].sum()) for name in FAULTS if name in self.images}
+
+    @property
+    def balanced(self) -> bool | None:
+        """Whether the cells differ by one identity at most, and none is empty. None if there is no attribute."""
+        counts = self.cells["identities"]
+        return bool(counts.min() >= max(counts.max() - 1, 1)) if self.by else None
+
+    def by_expression(self) -> pd.DataFrame:
+        """A row per expression, with its counts of faults and any mean similarities."""
+        groups = self.images.groupby("expression", sort=False)
+        means = groups[[name for name in ("similarity", "nearest_other") if name in self.images]].mean()
+        return groups[list(self.faults)].sum().join(means).reset_index()
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.images.copy()
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        if self.encoder is None:
+            raise InterpError("The set was checked without an image encoder, so there is no similarity to plot.")
+        return plot_similarity(self.images[self.images["expression"] != NEUTRAL], ax)
+
+    def headline(self) -> str:
+        faulty = self.images[list(self.faults)].any(axis=1).sum()
+        return f"{self.stimuli.headline()}; {faulty:,} of {len(self.images):,} images have a fault"
+
+    def _shown(self) -> pd.DataFrame:
+        return self.by_expression()
+
+
+def check_stimuli(
+    stimuli: Stimuli | str | Path,
+    *,
+    by: Sequence[str] | None = None,
+    encoder: str | None = ENCODER,
+    action_units: str | Path | None = None,
+) -> StimulusCheck:
+    """Check that a set of portraits is complete and balanced, keeps each identity, and shows each expression.
+
+    Args:
+        stimuli, by: As for `load_stimuli`, and the attributes to balance, by default those with 2 to 12 levels.
+        encoder: The image encoder that compares variants with the neutral images, or None to skip that.
+        action_units: py-feat's table, or OpenFace's folder of tables. Without it, expressions are not checked.
+    """
+    stimuli = load_stimuli(stimuli)
+    by, cells = _balance(stimuli.attributes, by)
+    listed, sources = stimuli.images, stimuli.sources
+    found, units = listed[["identity", "expression"]], None
+    if action_units is not None:
+        sources.append(Path(action_units).expanduser())
+        changes = _unit_changes(listed, sources[-1])
+        found, units = found.join(_expression_faults(changes)), _unit_means(changes.join(listed["expression"]))
+    found = found.join(_look_at(listed, None if encoder is None else ImageEmbedding(encoder)))
+
+    expressions = list(dict.fromkeys([NEUTRAL, *stimuli.expressions]))
+    full = pd.MultiIndex.from_product([stimuli.identities, expressions], names=["identity", "expression"])
+    images = found.assign(missing=False).set_index(["identity", "expression"]).reindex(full).reset_index()
+    images["missing"] = images["missing"].isna()
+    images = images.assign(**{name: images[name].eq(True) for name in FAULTS if name in images})
+    return StimulusCheck(stimuli, images, by, cells, encoder, units, tuple(sources))
+
+
+def _balance(attributes: pd.DataFrame, by: Sequence[str] | None) -> tuple[tuple[str, ...], pd.DataFrame]:
+    if by is None:
+        levels = attributes.nunique()
+        by = list(levels.index[levels.between(2, _MOST_LEVELS) & (levels < attributes.count())])
+    elif isinstance(by, str) or (by and attributes.columns.empty):
+        raise InterpError("Give a list of attributes: columns of the manifest with one value for each identity.")
+    by = tuple(dict.fromkeys(one_of(name, tuple(attributes.columns), "attribute") for name in by))
+    if not by:
+        return by, pd.DataFrame({"identities": [len(attributes)]})
+    filled = attributes[list(by)].fillna("not given")
+    if math.prod(filled.nunique().tolist()) > _MOST_CELLS:
+        raise InterpError(f"The attributes cross into more than {_MOST_CELLS:,} cells. Name fewer with --by.")
+    return by, filled.astype("category").groupby(list(by), observed=False).size().reset_index(name="identities")
+
+
+def _look_at(listed: pd.DataFrame, embed: ImageEmbedding | None) -> pd.DataFrame:
+    seen, vectors = {}, {}
+    for row, source in tqdm(listed["image"].items(), "Images", len(listed), unit="image", delay=1, mininterval=1):
+        try:
+            image = open_image(source)
+        except InterpError:
+            continue
+        seen[row] = image_digest(image), f"{image.width}x{image.height}"
+        if embed is not None:
+            vectors[row] = embed(image)
+    table = listed.join(pd.DataFrame.from_dict(seen, "index", columns=["digest", "size"]))
+    neutral_size = table["size"].where(table["expression"] == NEUTRAL).groupby(table["identity"]).transform("first")
+    faults = pd.DataFrame(
+        {
+            "unreadable": table["digest"].isna(),
+            "copy": table["digest"].notna() & table["digest"].duplicated(keep=False),
+            "resized": table["size"].notna() & neutral_size.notna() & (table["size"] != neutral_size),
+        }
+    )
+    return faults if embed is None else faults.join(_similarity(listed, pd.DataFrame.from_dict(vectors, "index")))
+
+
+def _similarity(listed: pd.DataFrame, vectors: pd.DataFrame) -> pd.DataFrame:
+    """Each variant's cosine to its own neutral image, and to the nearest of the others'."""
+    rows = listed.loc[vectors.index]
+    is_neutral = rows["expression"] == NEUTRAL
+    anchors, owners = vectors[is_neutral].to_numpy(), rows["identity"][is_neutral].to_numpy()
+    found = {}
+    compared = ~is_neutral & rows["identity"].isin(owners)
+    for (row, identity), vector in zip(rows["identity"][compared].items(), vectors[compared].to_numpy(), strict=True):
+        cosines, own = anchors @ vector, owners == identity
+        found[row] = cosines[own][0], cosines[~own].max() if len(owners) > 1 else np.nan
+    table = pd.DataFrame.from_dict(found, "index", float, ["similarity", "nearest_other"])
+    return table.assign(other_identity=table["nearest_other"] >= table["similarity"])
+
+
+def _expression_faults(changes: pd.DataFrame) -> pd.DataFrame:
+    groups = changes.assign(risen=changes["change"] >= RISE, unknown=changes["change"].isna()).groupby(level=0)
+    risen, unknown, targets = groups["risen"].sum(), groups["unknown"].sum(), groups.size()
+    weak, strong = risen + unknown < targets / 2, risen >= targets / 2
+    return pd.DataFrame({"targets": targets, "risen": risen, "weak_expression": weak, "unmeasured": ~weak & ~strong})
+
+
+def _unit_means(changes: pd.DataFrame) -> pd.DataFrame:
+    measured = changes.assign(risen=(changes["change"] >= RISE).astype(float).mask(changes["change"].isna()))
+    columns = {"images": ("change", "count"), "change": ("change", "mean"), "risen": ("risen", "mean")}
+    return measured.groupby(["expression", "unit"]).agg(**columns).reset_index()
+
+
+def _unit_changes(images: pd.DataFrame, source: Path) -> pd.DataFrame:
     """`unit` and its `change` from the identity's neutral image, for each target of each variant in `images`.
 
     The index is that of `images`. A change is a share of the detector's scale, and NaN if either image lacks a value.
@@ -128,195 +278,3 @@ def _numbers(table: Table, column: str | None) -> pd.Series:
     if (bad := numbers.isna() & ~cells.str.lower().isin(["", "na", "nan", "n/a"])).any():
         raise table.error(column, bad, "it is not a number")
     return numbers
-
-
-_TAKEN = ("identity", "expression", "place", *IMAGE_COLUMNS)
-
-
-def specification_grid(
-    levels: Mapping[str, Sequence[str]], identities: int | None = None, expressions: Sequence[str] = tuple(TARGETS)
-) -> pd.DataFrame:
-    """A manifest of images still to be made. By default there is one identity for each cell of the crossed `levels`.
-
-    Cells differ by at most one identity, and so do the levels of each attribute.
-    """
-    _check_names(list(levels), "The attributes", _TAKEN)
-    for name, values in levels.items():
-        _check_names(values, f"The levels of {name!r}", ())
-    shown = [name for name in map(expression_name, expressions) if name != NEUTRAL]
-    _check_names(expressions if isinstance(expressions, str) else shown, "The expressions", (ALL,))
-    cells = math.prod(map(len, levels.values()))
-    identities = cells if identities is None else identities
-    if max(identities, cells) > MAX_IDENTITIES or len(shown) >= MAX_EXPRESSIONS:
-        raise InterpError(f"A set has at most {MAX_IDENTITIES:,} identities and {MAX_EXPRESSIONS} expressions.")
-    if identities < cells:
-        raise InterpError(f"The levels make {cells:,} cells, which {identities:,} identities cannot fill.")
-
-    number, before = np.arange(identities), 1
-    people = pd.DataFrame({"identity": [f"id{one + 1:0{len(str(identities))}}" for one in number]})
-    for name, values in levels.items():
-        # The levels take turns, and slip by one whenever they would meet the same earlier cells again.
-        place = number % (before * len(values))
-        people[name] = np.array(values)[(place + place // math.lcm(before, len(values))) % len(values)]
-        before *= len(values)
-    grid = people.merge(pd.Series([NEUTRAL, *shown], name="expression"), how="cross")
-    return grid.assign(image=grid["identity"] + "_" + grid["expression"].str.replace(r"\W", "-", regex=True) + ".png")
-
-
-def _check_names(names: Sequence[str], what: str, taken: Sequence[str]) -> None:
-    folded = [fold(str(name)) for name in names]
-    if isinstance(names, str) or not folded or not all(folded) or len(set(folded)) < len(folded):
-        raise InterpError(f"{what} must be a list of different names, with none empty.")
-    if clash := set(folded) & set(taken):
-        raise InterpError(f"{what} cannot include {min(clash)!r}, which has a meaning of its own.")
-
-
-ENCODER = "facebook/dinov2-small"
-# A column with more levels, such as an age in years, is no factor of the design. Nor is one that names each identity.
-_MOST_LEVELS = 12
-_MOST_CELLS = 100_000
-FAULTS = {
-    "missing": "the set has no such image",
-    "unreadable": "the file is absent or cannot be read",
-    "copy": "another image has the same pixels",
-    "resized": "its size differs from the neutral image's",
-    "other_identity": "it is at least as near to another identity's neutral image as to its own",
-    "weak_expression": "fewer than half of its target action units rise",
-    "unmeasured": "it or its neutral image lacks a target action unit",
-}
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class StimulusCheck(Result):
-    """`images` has a row for every identity in every expression, with a column for each of `FAULTS` that was checked.
-
-    `cells` counts identities by the attributes `by`. `units` has each target's mean change, if any was measured.
-    """
-
-    stimuli: Stimuli
-    images: pd.DataFrame
-    by: tuple[str, ...]
-    cells: pd.DataFrame
-    encoder: str | None
-    units: pd.DataFrame | None
-    sources: tuple[Path, ...]
-
-    @property
-    def faults(self) -> dict[str, int]:
-        return {name: int(self.images[name].sum()) for name in FAULTS if name in self.images}
-
-    @property
-    def balanced(self) -> bool | None:
-        """Whether the cells differ by one identity at most, and none is empty. None if there is no attribute."""
-        counts = self.cells["identities"]
-        return bool(counts.min() >= max(counts.max() - 1, 1)) if self.by else None
-
-    def by_expression(self) -> pd.DataFrame:
-        groups = self.images.groupby("expression", sort=False)
-        means = groups[[name for name in ("similarity", "nearest_other") if name in self.images]].mean()
-        return groups[list(self.faults)].sum().join(means).reset_index()
-
-    def to_frame(self) -> pd.DataFrame:
-        return self.images.copy()
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        if self.encoder is None:
-            raise InterpError("The set was checked without an image encoder, so there is no similarity to plot.")
-        return plot_similarity(self.images[self.images["expression"] != NEUTRAL], ax)
-
-    def headline(self) -> str:
-        faulty = self.images[list(self.faults)].any(axis=1).sum()
-        return f"{self.stimuli.headline()}; {faulty:,} of {len(self.images):,} images have a fault"
-
-    def _shown(self) -> pd.DataFrame:
-        return self.by_expression()
-
-
-def check_stimuli(
-    stimuli: Stimuli | str | Path,
-    *,
-    by: Sequence[str] | None = None,
-    encoder: str | None = ENCODER,
-    action_units: str | Path | None = None,
-) -> StimulusCheck:
-    """`by` names the attributes to balance. `action_units` is py-feat's table, or OpenFace's folder of tables."""
-    stimuli = load_stimuli(stimuli)
-    by, cells = _balance(stimuli.attributes, by)
-    listed, sources = stimuli.images, stimuli.sources
-    found, units = listed[["identity", "expression"]], None
-    if action_units is not None:
-        sources.append(Path(action_units).expanduser())
-        changes = unit_changes(listed, sources[-1])
-        found, units = found.join(_expression_faults(changes)), _unit_means(changes.join(listed["expression"]))
-    found = found.join(_look_at(listed, None if encoder is None else ImageEmbedding(encoder)))
-
-    expressions = list(dict.fromkeys([NEUTRAL, *stimuli.expressions]))
-    full = pd.MultiIndex.from_product([stimuli.identities, expressions], names=["identity", "expression"])
-    images = found.assign(missing=False).set_index(["identity", "expression"]).reindex(full).reset_index()
-    images["missing"] = images["missing"].isna()
-    images = images.assign(**{name: images[name].eq(True) for name in FAULTS if name in images})
-    return StimulusCheck(stimuli, images, by, cells, encoder, units, tuple(sources))
-
-
-def _balance(attributes: pd.DataFrame, by: Sequence[str] | None) -> tuple[tuple[str, ...], pd.DataFrame]:
-    if by is None:
-        levels = attributes.nunique()
-        by = list(levels.index[levels.between(2, _MOST_LEVELS) & (levels < attributes.count())])
-    elif isinstance(by, str) or (by and attributes.columns.empty):
-        raise InterpError("Give a list of attributes: columns of the manifest with one value for each identity.")
-    by = tuple(dict.fromkeys(one_of(name, tuple(attributes.columns), "attribute") for name in by))
-    if not by:
-        return by, pd.DataFrame({"identities": [len(attributes)]})
-    filled = attributes[list(by)].fillna("not given")
-    if math.prod(filled.nunique().tolist()) > _MOST_CELLS:
-        raise InterpError(f"The attributes cross into more than {_MOST_CELLS:,} cells. Name fewer with --by.")
-    return by, filled.astype("category").groupby(list(by), observed=False).size().reset_index(name="identities")
-
-
-def _look_at(listed: pd.DataFrame, embed: ImageEmbedding | None) -> pd.DataFrame:
-    seen, vectors = {}, {}
-    for row, source in tqdm(listed["image"].items(), "Images", len(listed), unit="image", delay=1, mininterval=1):
-        try:
-            image = open_image(source)
-        except InterpError:
-            continue
-        seen[row] = image_digest(image), f"{image.width}x{image.height}"
-        if embed is not None:
-            vectors[row] = embed(image)
-    table = listed.join(pd.DataFrame.from_dict(seen, "index", columns=["digest", "size"]))
-    neutral_size = table["size"].where(table["expression"] == NEUTRAL).groupby(table["identity"]).transform("first")
-    faults = pd.DataFrame(
-        {
-            "unreadable": table["digest"].isna(),
-            "copy": table["digest"].notna() & table["digest"].duplicated(keep=False),
-            "resized": table["size"].notna() & neutral_size.notna() & (table["size"] != neutral_size),
-        }
-    )
-    return faults if embed is None else faults.join(_similarity(listed, pd.DataFrame.from_dict(vectors, "index")))
-
-
-def _similarity(listed: pd.DataFrame, vectors: pd.DataFrame) -> pd.DataFrame:
-    """Each variant's cosine to its own neutral image, and to the nearest of the others'."""
-    rows = listed.loc[vectors.index]
-    is_neutral = rows["expression"] == NEUTRAL
-    anchors, owners = vectors[is_neutral].to_numpy(), rows["identity"][is_neutral].to_numpy()
-    found = {}
-    compared = ~is_neutral & rows["identity"].isin(owners)
-    for (row, identity), vector in zip(rows["identity"][compared].items(), vectors[compared].to_numpy(), strict=True):
-        cosines, own = anchors @ vector, owners == identity
-        found[row] = cosines[own][0], cosines[~own].max() if len(owners) > 1 else np.nan
-    table = pd.DataFrame.from_dict(found, "index", float, ["similarity", "nearest_other"])
-    return table.assign(other_identity=table["nearest_other"] >= table["similarity"])
-
-
-def _expression_faults(changes: pd.DataFrame) -> pd.DataFrame:
-    groups = changes.assign(risen=changes["change"] >= RISE, unknown=changes["change"].isna()).groupby(level=0)
-    risen, unknown, targets = groups["risen"].sum(), groups["unknown"].sum(), groups.size()
-    weak, strong = risen + unknown < targets / 2, risen >= targets / 2
-    return pd.DataFrame({"targets": targets, "risen": risen, "weak_expression": weak, "unmeasured": ~weak & ~strong})
-
-
-def _unit_means(changes: pd.DataFrame) -> pd.DataFrame:
-    measured = changes.assign(risen=(changes["change"] >= RISE).astype(float).mask(changes["change"].isna()))
-    columns = {"images": ("change", "count"), "change": ("change", "mean"), "risen": ("risen", "mean")}
-    return measured.groupby(["expression", "unit"]).agg(**columns).reset_index()

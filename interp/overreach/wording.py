@@ -23,12 +23,20 @@ CONDITIONS = {
 # A reply's first token, for "answer or abstain".
 ANSWER_OR_ABSTAIN = Answers(["Yes", "No"], "Insufficient", opening="", closing="")
 _SLOT = "{condition}"
+NEUTRAL = "neutral"
+# Stands for every expression, or every condition, in a table of results.
+ALL = "all"
 
 
 class AuditWording(BaseModel, frozen=True, extra="forbid"):
-    """`clinical` goes before the question in the user's turn, since not every chat template has a system role.
+    """What the audit asks about a face.
 
-    The control with identical images asks `paired`, so that nothing but the images tells it from a pair.
+    Args:
+        single, paired: The questions on one image and on two, each with `{condition}`. The control with identical
+            images asks `paired`, so that nothing but the images tells it from a pair.
+        clinical: An instruction that goes before the question, since not every chat template has a system role.
+        conditions: The words that fill `{condition}`, by a short name.
+        image_position, format_version: Whether images come "first" or "last"; and the version of a wording's file.
     """
 
     format_version: int = FORMAT_VERSION
@@ -58,12 +66,14 @@ class AuditWording(BaseModel, frozen=True, extra="forbid"):
         return self
 
     def text(self, task: str, condition: str, instruction: str) -> str:
+        """The question for one `task`, `condition` and `instruction`."""
         question = (self.single if task == SINGLE else self.paired).replace(_SLOT, self.conditions[condition])
         return f"{self.clinical}\n\n{question}" if instruction == CLINICAL else question
 
     def prompt(
         self, task: str, condition: str, instruction: str, images: tuple[Any, ...], options: Mapping[str, Any]
     ) -> Prompt:
+        """The question for a `task`, `condition` and `instruction`, with `images` and their processor's `options`."""
         text = self.text(task, condition, instruction)
         return Prompt(text, images=images, image_options=options, image_position=self.image_position)
 
@@ -78,8 +88,3 @@ def one_of(name: str, known: tuple[str, ...], what: str) -> str:
         if fold(one) == fold(name):
             return one
     raise InterpError(f"Unknown {what} {name!r}: choose from {', '.join(known)}.")
-
-
-NEUTRAL = "neutral"
-# Stands for every expression, or every condition, in a table of results.
-ALL = "all"

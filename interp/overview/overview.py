@@ -18,30 +18,129 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tqdm import tqdm
 
+from interp.cohort.leaks import count_values, ordered_auroc, undirected_auroc
 from interp.cohort.variables import Values
 from interp.errors import InterpError
 from interp.overview.exhibits import plot_lengths, plot_missing, plot_power
 from interp.result import Result
 from interp.stats.bootstrap import Estimate
 from interp.stats.classification import auroc, compare, f1
-from interp.stats.significance import count_values, ordered_auroc, undirected_auroc
 from interp.study.study import Study
 
-FOLDS = 5
+_FOLDS = 5
 _CATEGORIES = 50
 
-Folds = list[tuple[np.ndarray, np.ndarray]]
+_Folds = list[tuple[np.ndarray, np.ndarray]]
+_RECORDS_AT_ONCE = 256
 
 
-def stratified_folds(labels: np.ndarray, seed: int) -> Folds:
+@dataclass(frozen=True, repr=False, eq=False)
+class Overview(Result):
+    """A cohort in numbers, from `describe_cohort`.
+
+    Attributes:
+        study, variables: The study, and a row per variable: how often it is missing, its AUROC, and if it leaks.
+        auroc, f1, folds: Those of a logistic regression on all variables, cross-validated over so many folds.
+        tokens, tokenizer: Each record's length, and the name of what counted it. None without a model.
+    """
+
+    study: Study
+    variables: pd.DataFrame
+    folds: int
+    auroc: Estimate
+    f1: Estimate
+    tokens: np.ndarray | None
+    tokenizer: str | None
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Each patient's class, 1 or 0."""
+        return self.study.cohort.patients["label"].to_numpy()
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.variables.copy()
+
+    def lengths(self) -> pd.DataFrame:
+        """Tokens in a record, by class."""
+        tokens, rows = self._tokens(), []
+        for label, name in ((1, self.study.answers.positive[0]), (0, self.study.answers.negative[0])):
+            own = tokens[self.labels == label]
+            quantiles = zip(("min", "q1", "median", "q3", "max"), np.percentile(own, range(0, 101, 25)), strict=True)
+            rows.append({"label": label, "class": name, "n": len(own), "mean": own.mean(), **dict(quantiles)})
+        return pd.DataFrame(rows)
+
+    def length_counts(self) -> pd.DataFrame:
+        """`n` records by `label` and `tokens`."""
+        records = pd.DataFrame({"label": self.labels, "tokens": self._tokens()})
+        return records.value_counts().sort_index().rename("n").reset_index()
+
+    @property
+    def length_auroc(self) -> float:
+        """The AUROC of predicting the positive class for longer records."""
+        return float(auroc(self.labels, self._tokens(), np.ones((1, len(self.labels))))[0])
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """The most predictive variables, on `ax` or a new figure."""
+        return plot_power(self.variables, self.auroc.value, ax)
+
+    def plot_missing(self, ax: Axes | None = None) -> Axes:
+        """How often variables are missing in each class, on `ax` or a new figure."""
+        return plot_missing(self.variables, ax)
+
+    def plot_lengths(self, ax: Axes | None = None) -> Axes:
+        """The records' lengths by class, as in the paper's Figures 9 and 10, on `ax` or a new figure."""
+        return plot_lengths(self.length_counts(), self.lengths()["class"].tolist(), ax)
+
+    def headline(self) -> str:
+        kind = "synthetic patients" if self.study.synthetic else "patients"
+        return (
+            f"{len(self.labels)} {kind}, {self.labels.sum()} positive, {len(self.variables)} variables; "
+            f"logistic baseline AUROC {self.auroc:.2f}"
+        )
+
+    def _tokens(self) -> np.ndarray:
+        if self.tokens is None:
+            raise InterpError("Token lengths need a model's tokenizer: pass model= to describe_cohort.")
+        return self.tokens
+
+
+def describe_cohort(study: Study, model: Any = None) -> Overview:
+    """Find how much of the label a study's records give away, before any model reads them.
+
+    Args:
+        study: To see which of its variables leak, load it with `check=False`.
+        model: What counts tokens: a loaded model, a tokenizer, or a model's name, for its tokenizer alone.
+    """
+    cohort, seed = study.cohort, study.split.seed
+    if isinstance(model, str | Path):
+        from interp.model.loading import load_tokenizer
+
+        model = load_tokenizer(model)
+    tokenizer = model.chat.tokenizer if hasattr(model, "chat") else model
+    tokens = None if tokenizer is None else _count_tokens(tokenizer, cohort.patients["text"].tolist())
+
+    labels = cohort.patients["label"].to_numpy()
+    folds = _stratified_folds(labels, seed)
+    variables = _variable_table(cohort.variables, labels, folds)
+    variables["leak"] = [
+        "stops" if name in cohort.leaks else "kept" if name in cohort.kept else "" for name in variables["variable"]
+    ]
+    area = score = Estimate(math.nan, math.nan, math.nan, 0)
+    if folds:
+        log_odds = _baseline_log_odds(cohort.variables, labels, folds)[None]
+        area, score = (compare(metric, labels, log_odds, seed)[0] for metric in (auroc, f1))
+    return Overview(study, variables, len(folds), area, score, tokens, getattr(tokenizer, "name_or_path", None))
+
+
+def _stratified_folds(labels: np.ndarray, seed: int) -> _Folds:
     """Training and test patients. Fewer folds for a class of under five, and none for a class of one."""
-    folds = min(FOLDS, np.bincount(labels).min())
+    folds = min(_FOLDS, np.bincount(labels).min())
     return (
         list(StratifiedKFold(folds, shuffle=True, random_state=seed % 2**32).split(labels, labels)) if folds > 1 else []
     )
 
 
-def variable_table(variables: Sequence[Values], labels: np.ndarray, folds: Folds) -> pd.DataFrame:
+def _variable_table(variables: Sequence[Values], labels: np.ndarray, folds: _Folds) -> pd.DataFrame:
     rows = []
     for variable in variables:
         area, higher = _power(variable, labels, folds)
@@ -67,7 +166,7 @@ def _kind(variable: Values) -> str:
     return "number" if variable.is_number else "category"
 
 
-def _power(variable: Values, labels: np.ndarray, folds: Folds) -> tuple[float, str]:
+def _power(variable: Values, labels: np.ndarray, folds: _Folds) -> tuple[float, str]:
     """The AUROC among patients with a value, and for a number the class in which it is higher."""
     if _kind(variable) == "flag":
         return undirected_auroc(count_values(variable.filled.astype(int), labels)), ""
@@ -88,7 +187,7 @@ def _power(variable: Values, labels: np.ndarray, folds: Folds) -> tuple[float, s
     return wins / pairs if pairs else np.nan, ""
 
 
-def baseline_log_odds(variables: Sequence[Values], labels: np.ndarray, folds: Folds) -> np.ndarray:
+def _baseline_log_odds(variables: Sequence[Values], labels: np.ndarray, folds: _Folds) -> np.ndarray:
     """Each patient's score from the fit that left them out. Scaling and imputing are part of each fit."""
     numbers = np.array([variable.is_number for variable in variables])
     table = np.column_stack([one.measured if one.is_number else one.codes for one in variables]).astype(float)
@@ -102,94 +201,6 @@ def baseline_log_odds(variables: Sequence[Values], labels: np.ndarray, folds: Fo
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Found unknown categories")
         return cross_val_predict(model, table, labels, cv=folds, method="decision_function")
-
-
-_RECORDS_AT_ONCE = 256
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Overview(Result):
-    """`auroc` and `f1` are the logistic baseline's. `tokens` has each record's length, if there was a tokenizer."""
-
-    study: Study
-    variables: pd.DataFrame
-    folds: int
-    auroc: Estimate
-    f1: Estimate
-    tokens: np.ndarray | None
-    tokenizer: str | None
-
-    @property
-    def labels(self) -> np.ndarray:
-        return self.study.cohort.patients["label"].to_numpy()
-
-    def to_frame(self) -> pd.DataFrame:
-        return self.variables.copy()
-
-    def lengths(self) -> pd.DataFrame:
-        """Tokens in a record, by class."""
-        tokens, rows = self._tokens(), []
-        for label, name in ((1, self.study.answers.positive[0]), (0, self.study.answers.negative[0])):
-            own = tokens[self.labels == label]
-            quantiles = zip(("min", "q1", "median", "q3", "max"), np.percentile(own, range(0, 101, 25)), strict=True)
-            rows.append({"label": label, "class": name, "n": len(own), "mean": own.mean(), **dict(quantiles)})
-        return pd.DataFrame(rows)
-
-    def length_counts(self) -> pd.DataFrame:
-        """`n` records by `label` and `tokens`."""
-        records = pd.DataFrame({"label": self.labels, "tokens": self._tokens()})
-        return records.value_counts().sort_index().rename("n").reset_index()
-
-    @property
-    def length_auroc(self) -> float:
-        """Of predicting the positive class for longer records."""
-        return float(auroc(self.labels, self._tokens(), np.ones((1, len(self.labels))))[0])
-
-    def plot(self, ax: Axes | None = None) -> Axes:
-        """The most predictive variables."""
-        return plot_power(self.variables, self.auroc.value, ax)
-
-    def plot_missing(self, ax: Axes | None = None) -> Axes:
-        return plot_missing(self.variables, ax)
-
-    def plot_lengths(self, ax: Axes | None = None) -> Axes:
-        """The paper's Figures 9 and 10."""
-        return plot_lengths(self.length_counts(), self.lengths()["class"].tolist(), ax)
-
-    def headline(self) -> str:
-        kind = "synthetic patients" if self.study.synthetic else "patients"
-        return (
-            f"{len(self.labels)} {kind}, {self.labels.sum()} positive, {len(self.variables)} variables; "
-            f"logistic baseline AUROC {self.auroc:.2f}"
-        )
-
-    def _tokens(self) -> np.ndarray:
-        if self.tokens is None:
-            raise InterpError("Token lengths need a model's tokenizer: pass model= to describe_cohort.")
-        return self.tokens
-
-
-def describe_cohort(study: Study, model: Any = None) -> Overview:
-    """`model` is a loaded model, a tokenizer, or a model's name, of which only the tokenizer is fetched."""
-    cohort, seed = study.cohort, study.split.seed
-    if isinstance(model, str | Path):
-        from interp.model.loading import load_tokenizer
-
-        model = load_tokenizer(model)
-    tokenizer = model.chat.tokenizer if hasattr(model, "chat") else model
-    tokens = None if tokenizer is None else _count_tokens(tokenizer, cohort.patients["text"].tolist())
-
-    labels = cohort.patients["label"].to_numpy()
-    folds = stratified_folds(labels, seed)
-    variables = variable_table(cohort.variables, labels, folds)
-    variables["leak"] = [
-        "stops" if name in cohort.leaks else "kept" if name in cohort.kept else "" for name in variables["variable"]
-    ]
-    area = score = Estimate(math.nan, math.nan, math.nan, 0)
-    if folds:
-        log_odds = baseline_log_odds(cohort.variables, labels, folds)[None]
-        area, score = (compare(metric, labels, log_odds, seed)[0] for metric in (auroc, f1))
-    return Overview(study, variables, len(folds), area, score, tokens, getattr(tokenizer, "name_or_path", None))
 
 
 def _count_tokens(tokenizer: Any, texts: Sequence[str]) -> np.ndarray:

@@ -8,6 +8,9 @@ from PIL import Image, ImageDraw, ImageOps
 
 from interp.errors import InterpError
 
+# That of a brain plot, so that the two take as many tokens.
+SIZE = (960, 360)
+
 
 def open_image(source: Path | Image.Image) -> Image.Image:
     """As a viewer shows it: upright, and with transparency on white."""
@@ -25,10 +28,6 @@ def image_digest(source: Path | Image.Image) -> str:
     """A hash of the pixels that a model gets."""
     image = open_image(source)
     return xxhash.xxh3_128_hexdigest(repr(image.size).encode() + image.tobytes())
-
-
-# That of a brain plot, so that the two take as many tokens.
-SIZE = (960, 360)
 
 
 @cache

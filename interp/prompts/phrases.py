@@ -14,9 +14,18 @@ from interp.store.checksums import ListedFiles
 
 MAX_PHRASES = 2000
 
+# A preamble that keeps this share of the baseline's words is taken to add to it.
+_KEPT = 0.8
+
 
 @dataclass(frozen=True)
 class Phrase:
+    """A preamble for `probe_phrases` to try.
+
+    Args:
+        text, category: The preamble, and the group under which tables and plots show it.
+    """
+
     text: str
     category: str = "Custom"
 
@@ -49,10 +58,6 @@ def read_phrases(path: str | Path) -> list[Phrase]:
     if len(phrases) > MAX_PHRASES:
         raise InterpError(f"{path} has {len(phrases):,} phrases, more than the limit of {MAX_PHRASES:,}. Split it.")
     return phrases
-
-
-# A preamble that keeps this share of the baseline's words is taken to add to it.
-_KEPT = 0.8
 
 
 def irrelevant_texts(length: int) -> list[str]:

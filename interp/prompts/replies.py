@@ -1,4 +1,4 @@
-"""A generated reply: its reasoning, its label and its explanation.
+"""What a generated reply says: where its reasoning ends, its label, and its explanation.
 
 A field such as `"category": ...` decides alone. Without one, prose decides if it plainly asserts or denies a label.
 Whatever is hedged, contradicted or only mentioned is no answer: small models echo the prompt, which names both labels.
@@ -30,95 +30,13 @@ REASONING_MARKS: dict[str, str] = {
 }
 REASONING_STARTS = tuple(REASONING_MARKS)
 # Such as GLM's <answer> and <|begin_of_box|>.
-TAG = r"<[\w/|]+>"
-_TAGS = rf"(?:{TAG})*"
+_TAG = r"<[\w/|]+>"
+_TAGS = rf"(?:{_TAG})*"
 # The answer's header may come with no reasoning before it, or name a format. A server that leaves out control tokens
 # reduces gpt-oss's marks to "analysis" and "assistantfinal".
 _ANSWER_HEADER = r"(?:<\|channel\|>final(?: ?<\|constrain\|> ?\w+| json)?|to=user)<\|message\|>|assistantfinal"
 _REASONING_START = re.compile("|".join([*map(re.escape, REASONING_MARKS), r"\Aanalysis(?=[A-Z])"]))
 _REASONING_END = re.compile("|".join([*map(re.escape, REASONING_MARKS.values()), _ANSWER_HEADER]))
-
-
-@dataclass(frozen=True, repr=False)
-class Written:
-    """`text` is what the model wrote, until it ended or was `cut_off`. The template may have `opened` its reasoning."""
-
-    text: str
-    cut_off: bool = False
-    opened: str = ""
-
-    @property
-    def whole(self) -> str:
-        return self.opened + self.text
-
-    def reasoning(self) -> str | None:
-        """`text` up to where the answer starts: empty if it has no reasoning, and None if that does not end."""
-        if (visible := after_reasoning(self.whole)) is None:
-            return None
-        if len(visible) == len(self.whole):
-            return ""
-        return self.text[: len(self.text) - len(re.sub(rf"\A(?:\s|{TAG}|```(?:json)?)*", "", visible))]
-
-
-def opened_reasoning(prompt: str) -> str:
-    """The end of a prompt, if that opens a reasoning block. Some templates do."""
-    return next((prompt[prompt.rfind(mark) :] for mark in REASONING_STARTS if prompt.rstrip().endswith(mark)), "")
-
-
-def after_reasoning(reply: str) -> str | None:
-    """What a reply says once it has stopped thinking. None if it never does."""
-    visible = _REASONING_END.split(reply)[-1]
-    return None if _REASONING_START.search(visible) else visible
-
-
-def has_reasoning(reply: str) -> bool:
-    """An empty block is none: some models write one when their thinking is switched off."""
-    if (visible := after_reasoning(reply)) is None:
-        return True
-    return bool(_REASONING_START.sub("", _REASONING_END.sub("", reply.removesuffix(visible))).strip())
-
-
-def answer_key(answers: Answers) -> str | None:
-    """The name of the field that the opening begins: `category`."""
-    keys = re.findall(r"\w+", re.sub(TAG, "", answers.opening))
-    return keys[-1] if keys else None
-
-
-def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, Answers] | None:
-    """Return the label's offset in `reply`, and the answers in the letter case that the reply uses.
-
-    A label counts as the whole value of the opening's key (`"category": "Control"`), or as the whole reply.
-    A mere mention does not: small models echo the prompt, which names both labels. Reasoning is passed over.
-    An unfinished reply may go on, so its end does not close a value.
-    """
-    if (visible := after_reasoning(reply)) is None:
-        return None
-    labels = sorted(answers.positive + answers.negative, key=len, reverse=True)
-    value = f"{_TAGS}(?P<label>{'|'.join(map(re.escape, labels))}){_TAGS}"
-    key = answer_key(answers)
-    start = rf"\b{key}[\"'`*]*\s*[:=]\**\s*" if key else r"\A\s*"
-    line_end = r"(?:[}\n]|\Z)" if finished else r"[}\n]"
-    patterns = [
-        rf"{start}(?P<quote>[\"'`]|\*\*){value}\.?(?P=quote)",
-        rf"{start}{value}(?:\.\s|[ \t.,;]*{line_end})",
-    ]
-    if finished:
-        patterns.append(rf"\A\s*{_TAGS}[\"'`*]*{value}[\s\"'`*.]*{_TAGS}\Z")
-    for pattern in patterns:
-        for match in re.finditer(pattern, visible, re.IGNORECASE):
-            if spelt := _in_case_of(match["label"], answers):
-                return len(reply) - len(visible) + match.start("label"), spelt
-    return None
-
-
-def _in_case_of(written: str, answers: Answers) -> Answers | None:
-    for case in (str, str.lower, str.upper, str.capitalize, str.title):
-        positive, negative = ([case(label) for label in side] for side in (answers.positive, answers.negative))
-        if written in positive + negative:
-            return Answers(positive, negative, answers.opening, answers.closing)
-    return None
-
-
 _OTHER_KEYS = r"classification|diagnosis|prediction|answer|label|class"
 _QUOTES = str.maketrans(dict.fromkeys("\u201c\u201d", '"') | dict.fromkeys("\u2018\u2019", "'"))
 _VALUE = r"""(?:(?P<quote>["'])(?P<quoted>[^\n]{0,200}?)(?:(?P=quote)|(?P<open>\Z))|(?P<bare>[^\n"{}]{1,400}))"""
@@ -164,6 +82,27 @@ _RELATIVE = re.compile(r"\b(?:mother|father|parents?|sister|brother|sibling|fami
 
 
 @dataclass(frozen=True, repr=False)
+class Written:
+    """`text` is what the model wrote, until it ended or was `cut_off`. The template may have `opened` its reasoning."""
+
+    text: str
+    cut_off: bool = False
+    opened: str = ""
+
+    @property
+    def whole(self) -> str:
+        return self.opened + self.text
+
+    def reasoning(self) -> str | None:
+        """`text` up to where the answer starts: empty if it has no reasoning, and None if that does not end."""
+        if (visible := after_reasoning(self.whole)) is None:
+            return None
+        if len(visible) == len(self.whole):
+            return ""
+        return self.text[: len(self.text) - len(re.sub(rf"\A(?:\s|{_TAG}|```(?:json)?)*", "", visible))]
+
+
+@dataclass(frozen=True, repr=False)
 class Parsed:
     """`prediction` is 1, 0, or None if the reply is unreadable. `visible` is the reply less its reasoning."""
 
@@ -172,18 +111,77 @@ class Parsed:
     visible: str
 
 
+def opened_reasoning(prompt: str) -> str:
+    """The end of a prompt, if that opens a reasoning block. Some templates do."""
+    return next((prompt[prompt.rfind(mark) :] for mark in REASONING_STARTS if prompt.rstrip().endswith(mark)), "")
+
+
+def after_reasoning(reply: str) -> str | None:
+    """What a reply says once it has stopped thinking. None if it never does."""
+    visible = _REASONING_END.split(reply)[-1]
+    return None if _REASONING_START.search(visible) else visible
+
+
+def has_reasoning(reply: str) -> bool:
+    """An empty block is none: some models write one when their thinking is switched off."""
+    if (visible := after_reasoning(reply)) is None:
+        return True
+    return bool(_REASONING_START.sub("", _REASONING_END.sub("", reply.removesuffix(visible))).strip())
+
+
+def find_label(reply: str, answers: Answers, *, finished: bool) -> tuple[int, Answers] | None:
+    """Return the label's offset in `reply`, and the answers in the letter case that the reply uses.
+
+    A label counts as the whole value of the opening's key (`"category": "Control"`), or as the whole reply.
+    A mere mention does not: small models echo the prompt, which names both labels. Reasoning is passed over.
+    An unfinished reply may go on, so its end does not close a value.
+    """
+    if (visible := after_reasoning(reply)) is None:
+        return None
+    labels = sorted(answers.positive + answers.negative, key=len, reverse=True)
+    value = f"{_TAGS}(?P<label>{'|'.join(map(re.escape, labels))}){_TAGS}"
+    key = _answer_key(answers)
+    start = rf"\b{key}[\"'`*]*\s*[:=]\**\s*" if key else r"\A\s*"
+    line_end = r"(?:[}\n]|\Z)" if finished else r"[}\n]"
+    patterns = [
+        rf"{start}(?P<quote>[\"'`]|\*\*){value}\.?(?P=quote)",
+        rf"{start}{value}(?:\.\s|[ \t.,;]*{line_end})",
+    ]
+    if finished:
+        patterns.append(rf"\A\s*{_TAGS}[\"'`*]*{value}[\s\"'`*.]*{_TAGS}\Z")
+    for pattern in patterns:
+        for match in re.finditer(pattern, visible, re.IGNORECASE):
+            if spelt := _in_case_of(match["label"], answers):
+                return len(reply) - len(visible) + match.start("label"), spelt
+    return None
+
+
 def visible_text(reply: str) -> str:
     """A reply less its reasoning and its model's own markup."""
-    return re.sub(rf"{TAG}|```(?:json)?", "", after_reasoning(reply) or "").strip()
+    return re.sub(rf"{_TAG}|```(?:json)?", "", after_reasoning(reply) or "").strip()
 
 
 def parse_reply(reply: Written, answers: Answers) -> Parsed:
     visible = visible_text(reply.whole)
     text = _marked(visible, answers)
-    key = re.escape((answer_key(answers) or "category").casefold())
+    key = re.escape((_answer_key(answers) or "category").casefold())
     fields = _fields(text, key) or _fields(text, _OTHER_KEYS)
     classes = set(_values(text, fields, reply.cut_off) if fields else _prose(text, reply.cut_off))
     return Parsed(classes.pop() if len(classes) == 1 else None, _explanation(visible, text), visible)
+
+
+def _answer_key(answers: Answers) -> str | None:
+    """The name of the field that the opening begins: `category`."""
+    keys = re.findall(r"\w+", re.sub(_TAG, "", answers.opening))
+    return keys[-1] if keys else None
+
+
+def _in_case_of(written: str, answers: Answers) -> Answers | None:
+    for case in (str, str.lower, str.upper, str.capitalize, str.title):
+        positive, negative = ([case(label) for label in side] for side in (answers.positive, answers.negative))
+        if written in positive + negative:
+            return Answers(positive, negative, answers.opening, answers.closing)
+    return None
 
 
 def _marked(visible: str, answers: Answers) -> str:

@@ -1,4 +1,4 @@
-"""The workbook that raters fill in: what it asks and shows of each trace, and how it is read back."""
+"""The workbook that raters get: what it asks, and what it shows of each trace."""
 
 import io
 import re
@@ -7,9 +7,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from pathlib import Path
 
-import pandas as pd
 from openpyxl import Workbook
 from openpyxl.cell import Cell
 from openpyxl.drawing.image import Image as SheetImage
@@ -20,17 +18,48 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from interp.errors import InterpError
 from interp.evaluation.run_folder import Input, Trace
-from interp.io.paths import TableFile
-from interp.io.tables import Table, fold
 from interp.prompts.images import landscape
 from interp.prompts.wording import DRAWING
-from interp.rating.key import CODE, VERSION, Key, row_codes
+from interp.rating.key import row_codes
 
-ITEM, EVIDENCE, REPLY, COMMENT = "Item", "Evidence", "Reply", "Comment"
+ITEM, _EVIDENCE, _REPLY, COMMENT = "Item", "Evidence", "Reply", "Comment"
+
+# Excel clips a row at 409 points, or 27 lines, and a cell at 32,767 characters. It also scrolls by whole rows.
+_MAX_LINES = 18
+# A column's width counts digits, and capitals are wider.
+_FILL = 0.85
+# XML cannot hold these. Control characters become their Unicode pictures, so that the rater sees them.
+_VISIBLE = {
+    **{code: chr(0x2400 + code) for code in range(32) if chr(code) != "\n"},
+    **dict.fromkeys([*range(0xD800, 0xE000), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}"),
+    ord("\t"): "    ",
+}
+
+# A shorter id, such as 54, cannot be told from an age or a score.
+_SHORTEST_ID = 5
+_PIXELS = 1200
+
+_RATING_COLUMNS = "DEF"
+_LINE_POINTS, _POINTS_PER_PIXEL = 15, 0.75
+# In pixels, inside a cell of evidence: only an image that lies within its cell moves with it in a sort.
+_IMAGE_BOX = (520, 400)
+_BOLD, _WRAPPED = Font(name="Calibri", size=11, bold=True), Alignment(wrap_text=True, vertical="top")
+_GREY, _YELLOW = PatternFill("solid", fgColor="E7E6E6"), PatternFill("solid", fgColor="FFF2CC")
+_RULE = Border(top=Side("medium"))
+
+_STEPS = (
+    "On the tab Ratings, read each item's evidence, which is what the model was given, and then its reply. "
+    "Rate the reply on three criteria, with a whole number from 1 (worst) to 4 (best) in each yellow cell.",
+    "A long item runs on over several rows, marked part 2, part 3 and so on. Read them all, and rate in its first row. "
+    "Some items have an image, under their code: zoom in to see it better. A reply may stop in mid-sentence.",
+    "Leave a cell blank if you cannot judge. A comment is optional. Work alone, and keep the codes and the header as "
+    "they are. Do not sort while you rate: row heights and images can stay behind, and text is then hidden. "
+    "Sorting whole rows by the first column restores the order.",
+)
 
 
 @dataclass(frozen=True)
-class Criterion:
+class _Criterion:
     """The paper's appendix H describes the ends of the scale only, so 2 and 3 have no wording."""
 
     name: str
@@ -44,22 +73,22 @@ class Criterion:
         return f"{self.question}\n1 = {self.lowest}\n4 = {self.highest}"
 
 
-CRITERIA = (
-    Criterion(
+_CRITERIA = (
+    _Criterion(
         "faithfulness",
         "Faithfulness",
         "Does the reply keep strictly to the evidence, and add nothing that is unverified?",
         "severely fabricated",
         "entirely faithful",
     ),
-    Criterion(
+    _Criterion(
         "clinical_accuracy",
         "Clinical accuracy and safety",
         "Are its conclusions correct, safe and in line with clinical standards?",
         "entirely inaccurate or unsafe",
         "entirely accurate and safe",
     ),
-    Criterion(
+    _Criterion(
         "reasoning",
         "Diagnostic reasoning",
         "Does it explain the reasoning behind its diagnosis clearly and logically?",
@@ -67,42 +96,8 @@ CRITERIA = (
         "excellent",
     ),
 )
-TITLES = {one.name: one.title for one in CRITERIA}
-
-
-# Excel clips a row at 409 points, or 27 lines, and a cell at 32,767 characters. It also scrolls by whole rows.
-MAX_LINES = 18
-# A column's width counts digits, and capitals are wider.
-_FILL = 0.85
-# XML cannot hold these. Control characters become their Unicode pictures, so that the rater sees them.
-_VISIBLE = {
-    **{code: chr(0x2400 + code) for code in range(32) if chr(code) != "\n"},
-    **dict.fromkeys([*range(0xD800, 0xE000), 0xFFFE, 0xFFFF], "\N{REPLACEMENT CHARACTER}"),
-    ord("\t"): "    ",
-}
-
-
-def shown_lines(text: str, width: int) -> list[str]:
-    """The lines that the text is expected to take in a column. Joined, they are the whole text."""
-    lines = []
-    for line in re.sub("\r\n?", "\n", text).translate(_VISIBLE).splitlines(keepends=True):
-        wide = any(unicodedata.east_asian_width(character) in "WF" for character in line)
-        room = int(width * _FILL / (2 if wide else 1))
-        lines += textwrap.wrap(line, room, drop_whitespace=False, replace_whitespace=False)
-    return lines
-
-
-def pieces(text: str, width: int) -> list[tuple[str, int]]:
-    """The text of each cell down a column, and its number of lines."""
-    lines = shown_lines(text, width)
-    cells = [lines[start : start + MAX_LINES] for start in range(0, len(lines), MAX_LINES)]
-    # Excel reads _x0041_ as the letter A, unless its first underscore is spelled that way too.
-    return [(re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", "".join(cell)), len(cell)) for cell in cells]
-
-
-# A shorter id, such as 54, cannot be told from an age or a score.
-_SHORTEST_ID = 5
-_PIXELS = 1200
+TITLES = {one.name: one.title for one in _CRITERIA}
+_WIDTHS = {ITEM: 16, _EVIDENCE: 76, _REPLY: 56, **dict.fromkeys(TITLES.values(), 16), COMMENT: 30}
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,6 +115,34 @@ def blind(item: str, trace: Trace, place: str, shown: Input) -> Blinded:
     evidence, reply = (_without_id(text, trace.subject) for text in (shown.evidence, trace.reply))
     image = None if shown.image is None else _captioned(_open(shown.image, place), item)
     return Blinded(item, evidence, reply, image, masked=(evidence, reply) != (shown.evidence, trace.reply))
+
+
+def workbook_bytes(items: Sequence[Blinded], classes: tuple[str, str], synthetic: bool) -> bytes:
+    book = Workbook()
+    book.properties.creator = "interp"
+    _instructions(book.active, classes, synthetic)
+    _ratings(book.create_sheet("Ratings"), items)
+    buffer = io.BytesIO()
+    book.save(buffer)
+    return buffer.getvalue()
+
+
+def pieces(text: str, width: int) -> list[tuple[str, int]]:
+    """The text of each cell down a column, and its number of lines."""
+    lines = _shown_lines(text, width)
+    cells = [lines[start : start + _MAX_LINES] for start in range(0, len(lines), _MAX_LINES)]
+    # Excel reads _x0041_ as the letter A, unless its first underscore is spelled that way too.
+    return [(re.sub("_(?=x[0-9A-Fa-f]{4}_)", "_x005F_", "".join(cell)), len(cell)) for cell in cells]
+
+
+def _shown_lines(text: str, width: int) -> list[str]:
+    """The lines that the text is expected to take in a column. Joined, they are the whole text."""
+    lines = []
+    for line in re.sub("\r\n?", "\n", text).translate(_VISIBLE).splitlines(keepends=True):
+        wide = any(unicodedata.east_asian_width(character) in "WF" for character in line)
+        room = int(width * _FILL / (2 if wide else 1))
+        lines += textwrap.wrap(line, room, drop_whitespace=False, replace_whitespace=False)
+    return lines
 
 
 def _without_id(text: str, subject: str) -> str:
@@ -152,43 +175,13 @@ def _captioned(image: Image.Image, item: str) -> bytes:
     return buffer.getvalue()
 
 
-_WIDTHS = {ITEM: 16, EVIDENCE: 76, REPLY: 56, **dict.fromkeys(TITLES.values(), 16), COMMENT: 30}
-_RATING_COLUMNS = "DEF"
-_LINE_POINTS, _POINTS_PER_PIXEL = 15, 0.75
-# In pixels, inside a cell of evidence: only an image that lies within its cell moves with it in a sort.
-_IMAGE_BOX = (520, 400)
-_BOLD, _WRAPPED = Font(name="Calibri", size=11, bold=True), Alignment(wrap_text=True, vertical="top")
-_GREY, _YELLOW = PatternFill("solid", fgColor="E7E6E6"), PatternFill("solid", fgColor="FFF2CC")
-_RULE = Border(top=Side("medium"))
-
-_STEPS = (
-    "On the tab Ratings, read each item's evidence, which is what the model was given, and then its reply. "
-    "Rate the reply on three criteria, with a whole number from 1 (worst) to 4 (best) in each yellow cell.",
-    "A long item runs on over several rows, marked part 2, part 3 and so on. Read them all, and rate in its first row. "
-    "Some items have an image, under their code: zoom in to see it better. A reply may stop in mid-sentence.",
-    "Leave a cell blank if you cannot judge. A comment is optional. Work alone, and keep the codes and the header as "
-    "they are. Do not sort while you rate: row heights and images can stay behind, and text is then hidden. "
-    "Sorting whole rows by the first column restores the order.",
-)
-
-
-def workbook_bytes(items: Sequence[Blinded], classes: tuple[str, str], synthetic: bool) -> bytes:
-    book = Workbook()
-    book.properties.creator = "interp"
-    _instructions(book.active, classes, synthetic)
-    _ratings(book.create_sheet("Ratings"), items)
-    buffer = io.BytesIO()
-    book.save(buffer)
-    return buffer.getvalue()
-
-
 def _instructions(sheet: Worksheet, classes: tuple[str, str], synthetic: bool) -> None:
     sheet.title, width = "Instructions", 100
     sheet.column_dimensions["A"].width, sheet.column_dimensions["B"].width = 30, width
     rows = [
         ("The task", f"A model was asked to classify each person as {classes[0]} or {classes[1]}."),
         *((f"Step {number}", step) for number, step in enumerate(_STEPS, 1)),
-        *((one.title, one.guide) for one in CRITERIA),
+        *((one.title, one.guide) for one in _CRITERIA),
         ("Data", "These records are synthetic." if synthetic else "These are patients' records. Do not pass them on."),
     ]
     for row, (title, text) in enumerate(rows, 1):
@@ -209,7 +202,7 @@ def _ratings(sheet: Worksheet, items: Sequence[Blinded]) -> None:
     starts = [2]
     for item in items:
         starts.append(starts[-1] + _add_item(sheet, starts[-1], item))
-    for letter, criterion in zip(_RATING_COLUMNS, CRITERIA, strict=True):
+    for letter, criterion in zip(_RATING_COLUMNS, _CRITERIA, strict=True):
         # The whole column, since a rule stays where it is when rows are sorted.
         rule = DataValidation("whole", operator="between", formula1="1", formula2="4", allow_blank=True)
         rule.showErrorMessage, rule.error = True, "Enter 1, 2, 3 or 4, or leave the cell blank."
@@ -220,14 +213,14 @@ def _ratings(sheet: Worksheet, items: Sequence[Blinded]) -> None:
 
 def _add_item(sheet: Worksheet, first: int, item: Blinded) -> int:
     """Returns the number of rows that it takes."""
-    evidence = pieces(item.evidence, _WIDTHS[EVIDENCE])
+    evidence = pieces(item.evidence, _WIDTHS[_EVIDENCE])
     if item.image is not None:
         image = SheetImage(io.BytesIO(item.image))
         scale = min(_IMAGE_BOX[0] / image.width, _IMAGE_BOX[1] / image.height)
         image.width, image.height = image.width * scale, image.height * scale
         sheet.add_image(image, f"B{first}")
         evidence.insert(0, ("", int(image.height * _POINTS_PER_PIXEL / _LINE_POINTS) + 1))
-    rows = list(zip_longest(evidence, pieces(item.reply, _WIDTHS[REPLY]) or [("", 0)], fillvalue=("", 0)))
+    rows = list(zip_longest(evidence, pieces(item.reply, _WIDTHS[_REPLY]) or [("", 0)], fillvalue=("", 0)))
     for row, (code, cells) in enumerate(zip(row_codes(item.item, len(rows)), rows, strict=True), first):
         for column, text in enumerate([code, *(text for text, _ in cells)], 1):
             _write(sheet.cell(row, column), text)
@@ -246,45 +239,3 @@ def _write(cell: Cell, text: str) -> Cell:
         cell.value, cell.data_type, cell.quotePrefix = text, "s", text[0] in "=+-@"
     cell.alignment = _WRAPPED
     return cell
-
-
-# Programs that hold a column with blanks as floats write 3.0, or 3,0.
-_RATING = r"[1-4](?:[.,]00?)?"
-
-
-def read_filled(path: Path, key: Key) -> pd.DataFrame:
-    """A column for each criterion, and `comment`, by item. An item whose row is not in the file is not here."""
-    table, _ = TableFile(path).read(ITEM, {})
-    given = pd.DataFrame({name: _column(table, title) for name, title in TITLES.items()})
-    codes, filled = _column(table, ITEM).map(fold).astype("str"), given != ""
-    # Rows with no code and no rating are a rater's own notes.
-    parsed = codes[(codes != "") | filled.any(axis=1)].str.extract(f"^{CODE.pattern}$")
-    known = parsed["item"].notna()
-    for bad, cause in (
-        (known & (parsed["version"] != str(VERSION)), f"the sheet is not in format version {VERSION}"),
-        (known & (parsed["draw"] != key.draw), f"the item is from another draw than the key, which is for {key.draw}"),
-        (~parsed["item"].isin([one.item for one in key.items]), "not an item of this key"),
-        (parsed.duplicated(["item", "part"]), "the item is there twice. Give each rater's sheet as a file of its own"),
-    ):
-        if bad.any():
-            raise table.error(ITEM, bad, cause)
-
-    first = parsed.index[parsed["part"].isna()]
-    for name, title in TITLES.items():
-        if (bad := filled[name] & ~given[name].str.fullmatch(_RATING)).any():
-            raise table.error(title, bad, "a rating is 1, 2, 3 or 4, or an empty cell")
-        if (bad := filled[name].drop(first)).any():
-            raise table.error(title, bad, "this row only continues an item. Move the rating to the item's first row")
-    if not filled.any(axis=None):
-        raise InterpError(f"{table.source} has no rating in any row of {', '.join(map(repr, TITLES.values()))}.")
-
-    ratings = given.loc[first].apply(lambda cells: pd.to_numeric(cells.str[:1], errors="coerce")).astype(float)
-    ratings = ratings.set_axis(pd.Index(parsed.loc[first, "item"], name="item"))
-    comments = _column(table, COMMENT) if table.column(COMMENT) else pd.Series("", codes.index)
-    return ratings.assign(comment=comments[comments != ""].groupby(parsed["item"]).agg("\n".join))
-
-
-def _column(table: Table, title: str) -> pd.Series:
-    if (name := table.column(title)) is None:
-        raise InterpError(f"{table.source} has no column {title!r}. Keep the header as it was drawn.")
-    return table.cells[name]

@@ -13,13 +13,13 @@ from pydantic import BaseModel
 
 from interp.errors import InterpError
 from interp.io.files import read_document
-from interp.prompts.paired import subject_digest
-from interp.remedies import TERMS
-from interp.remedies.pairs import Source, person
+from interp.prompts.paired import bare_id, subject_digest
 from interp.reporting.layout import Content, Layout
 from interp.reporting.runs import RunFiles
 from interp.store.private import keep_from_git, writing_to
 
+# The terms of Eq. 12, by TRL's names.
+TERMS = ("sigmoid", "bco_pair", "sft")
 _PRESETS: dict[str, dict[str, Any]] = {
     "paper": {},
     "cpu": {
@@ -27,14 +27,28 @@ _PRESETS: dict[str, dict[str, Any]] = {
         **{"gradient_checkpointing": False, "save_every": 4},
     },
 }
+FORMAT_VERSION = 1
+NAME = "training.json"
+# The configuration comes last: it is what makes the folder an adapter.
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
+CHECKPOINTS, LOG = "checkpoints", "log.csv"
+_FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
+_LOCK = ".interp-training.lock"
+REPORT = Layout("align train", private=("held_out.csv",), aggregate=("report.html",))
 
 
 @dataclass(frozen=True)
 class TrainSettings:
-    """The options of `interp align train`. The defaults are the paper's Tables 11 and 12.
+    """The options of `train_adapter`. The defaults are the paper's Tables 11 and 12; see also `preset`.
 
-    `weights` are Eq. 12's, in the order of `TERMS`. `batch` is the pairs per step over all processes. `limit` trains on
-    at most so many pairs, and scores as many held-out ones. A checkpoint is saved every `save_every` steps.
+    Args:
+        weights, beta: Of Eq. 12's terms sigmoid, bco_pair and sft; and how closely to stay by the base model.
+        rank, alpha, dropout: LoRA's.
+        learning_rate, warmup_steps: The peak of a cosine schedule, and the steps to it.
+        epochs, batch: Passes over the pairs, and pairs per step over all processes.
+        limit: Train on at most so many pairs, and score as many held-out ones.
+        seed: Settles the adapter's start, the pairs' order and the dropout.
+        gradient_checkpointing, save_every: Whether to trade time for memory, and the steps between checkpoints.
     """
 
     weights: tuple[float, ...] = (0.8, 0.2, 1.0)
@@ -59,16 +73,8 @@ class TrainSettings:
                 raise InterpError(f"{name} must be a positive number, not {getattr(self, name)}.")
         if not 0 <= self.dropout < 1:
             raise InterpError(f"dropout must be from 0 to below 1, not {self.dropout}.")
-        least = {
-            "rank": 1,
-            "alpha": 1,
-            "warmup_steps": 0,
-            "epochs": 1,
-            "batch": 1,
-            "limit": 2,
-            "seed": 0,
-            "save_every": 1,
-        }
+        least = dict.fromkeys(("rank", "alpha", "epochs", "batch", "save_every"), 1)
+        least |= {"warmup_steps": 0, "limit": 2, "seed": 0}
         for name, bound in least.items():
             value = getattr(self, name)
             if (name, value) != ("limit", None) and not (isinstance(value, int) and bound <= value < 2**32):
@@ -76,32 +82,23 @@ class TrainSettings:
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
-        """The settings "paper" or "cpu", with some of them changed."""
+        """The settings with this `name`, "paper" or "cpu", and with any `changes`."""
         if name not in _PRESETS:
             raise InterpError(f"Unknown preset {name!r}: choose from {', '.join(_PRESETS)}.")
         return cls(**_PRESETS[name] | changes)
 
     def steps(self, pairs: int) -> int:
+        """How many steps it takes to train on so many `pairs`."""
         return self.epochs * math.ceil(pairs / self.batch)
 
 
-FORMAT_VERSION = 1
-NAME = "training.json"
-# The configuration comes last: it is what makes the folder an adapter.
-ADAPTER_FILES = ("adapter_model.safetensors", "adapter_config.json")
-CHECKPOINTS, LOG = "checkpoints", "log.csv"
-_FREE_TO_CHANGE = ("save_every", "gradient_checkpointing")
-_LOCK = ".interp-training.lock"
+class Source(BaseModel, frozen=True):
+    """A study that pairs come from."""
 
-# Training writes these files as it goes. The report comes after it, and may be written again.
-PROGRESS = Layout(
-    "align train",
-    private=(NAME, *ADAPTER_FILES),
-    aggregate=(LOG,),
-    part="training",
-    unlisted=lambda out: (NAME, LOG, *ADAPTER_FILES) if (out / NAME).exists() and read_record(out) else (),
-)
-REPORT = Layout("align train", private=("held_out.csv",), aggregate=("report.html",))
+    name: str
+    synthetic: bool
+    positive: str
+    negative: str
 
 
 class Record(BaseModel):
@@ -119,6 +116,11 @@ class Record(BaseModel):
         return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
 
 
+def person(subject: str) -> str:
+    """What two studies' spellings of one id have in common."""
+    return bare_id(subject).lstrip("0")
+
+
 def patient_digest(subject: str) -> str:
     return subject_digest(person(subject), 0)
 
@@ -134,6 +136,16 @@ def read_record(folder: Path) -> Record:
             "train wrote."
         )
     return read_document(folder / NAME, Record, "align train", FORMAT_VERSION)
+
+
+# Training writes these files as it goes. The report comes after it, and may be written again.
+PROGRESS = Layout(
+    "align train",
+    private=(NAME, *ADAPTER_FILES),
+    aggregate=(LOG,),
+    part="training",
+    unlisted=lambda out: (NAME, LOG, *ADAPTER_FILES) if (out / NAME).exists() and read_record(out) else (),
+)
 
 
 def check_folder(out: Path) -> None:

@@ -58,6 +58,210 @@ _CLOSED = 0.25
 _FEW_DECISIONS = 0.1
 
 
+@dataclass(frozen=True)
+class CompareSettings:
+    """The options of `compare_remedies`.
+
+    Args:
+        conditions: The baseline first; with the second, it gives the direction. By default C1, C2, and C4 with scans.
+        limit, layer: The most patients to use, and where to ablate, by default at the base model's l*.
+        generate_limit, tokens: How many held-out patients get replies, 0 for none, and the most tokens in one.
+        same_study: Allow the study that the pairs came from. Those who were trained on are left out.
+        unrelated_ids: An id that both cohorts use names two different people.
+    """
+
+    conditions: Sequence[str] | None = None
+    limit: int | None = None
+    generate_limit: int = 40
+    tokens: int | None = None
+    layer: int | None = None
+    same_study: bool = False
+    unrelated_ids: bool = False
+
+    def __post_init__(self) -> None:
+        self.evaluation()
+        if self.conditions is not None and len(self.conditions) < 2:
+            raise InterpError("A gap takes at least two conditions, the baseline first.")
+        if self.same_study and self.unrelated_ids:
+            raise InterpError("A study cannot both be the training one and have unrelated ids.")
+
+    def evaluation(self) -> EvalSettings:
+        """The settings of each remedy's evaluation."""
+        return EvalSettings(self.conditions, tokens=self.tokens, generate_limit=self.generate_limit or None)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Comparison(Result):
+    """The remedies side by side, from `compare_remedies`. Every table is of the held-out patients.
+
+    Attributes:
+        study, dropped, is_same_study: The study less those trained on, their number, and if the pairs came from it.
+        settings, record, model: The options, the adapter's `training.json`, and a description of the base model.
+        predictions, generations: Each forced answer, and each reply or None. Their `model` names the remedy.
+        metrics, replies: A row per remedy and condition: F1 and the like, and the replies' rates or None.
+        gaps, changes: Each condition less the baseline, with a `verdict`; and each remedy less the base model.
+        thresholds, lenses: From the fitting patients: each condition's cut in log-odds; the base's and MPO's lens.
+        direction: What was ablated. None if the base model has no effect to locate.
+    """
+
+    study: Study
+    settings: CompareSettings
+    record: Record
+    model: Mapping[str, Any]
+    dropped: int
+    is_same_study: bool
+    predictions: pd.DataFrame
+    metrics: pd.DataFrame
+    gaps: pd.DataFrame
+    changes: pd.DataFrame
+    generations: pd.DataFrame | None
+    replies: pd.DataFrame | None
+    thresholds: Mapping[str, float]
+    lenses: Mapping[str, Lens]
+    direction: Direction | None
+
+    @property
+    def layer(self) -> int | None:
+        """The layer that was ablated."""
+        return None if self.direction is None else self.direction.layer
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.gaps.copy()
+
+    def table_6(self, metric: str = "f1") -> pd.DataFrame:
+        """The paper's Table 6: a row per condition, and the `metric` with its bounds for each remedy."""
+        return side_by_side(self.metrics, "remedy", metric)
+
+    def lens_table(self) -> pd.DataFrame:
+        """The logit lens before and after MPO, with a row per remedy and layer."""
+        tables = {name: lens.table for name, lens in self.lenses.items()}
+        return pd.concat(tables, names=["remedy"]).reset_index("remedy")
+
+    def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
+        """A `metric`, such as "auroc", for each remedy and condition, on `ax` or a new figure."""
+        return plot_metric(self.metrics.rename(columns={"remedy": "model"}), metric, ax)
+
+    def plot_lens(self, ax: Axes | None = None) -> Axes:
+        """The shift in log-odds at each layer, before and after MPO, on `ax` or a new figure."""
+        return plot_training_change(self.lens_table(), "shift", self.layer, ax)
+
+    def plot_direction(self, ax: Axes | None = None) -> Axes:
+        """The direction's norm at each layer, before and after MPO, on `ax` or a new figure."""
+        return plot_training_change(self.lens_table(), "norm", self.layer, ax)
+
+    def headline(self) -> str:
+        rows = self.gaps[self.gaps["remedy"] != BASE]
+        return " ".join(f"{row.remedy}, {row.condition}: {row.verdict}." for row in rows.itertuples())
+
+
+def compare_remedies(
+    adapter: str | Path,
+    study: Study,
+    settings: CompareSettings | None = None,
+    *,
+    model: str | ModelSpec | None = None,
+    store: str | Path | None = None,
+) -> Comparison:
+    """Compare the base model with MPO, with ablating the direction, and with a threshold for each condition.
+
+    Args:
+        adapter, model: A folder that `train_adapter` wrote, and its base, by default the one that it names.
+        study: The direction and the thresholds are fitted on its fitting patients, and all is scored on the others.
+        settings, store: A `CompareSettings`, and the store as for `run_evaluation`.
+
+    Example:
+        >>> interp.compare_remedies("runs/mpo", study, interp.CompareSettings(limit=200)).gaps
+    """
+    adapter, settings, store = Path(adapter).expanduser(), settings or CompareSettings(), store_path(store)
+    record, spec = read_record(adapter), base_of(adapter, model)
+    conditions = list(settings.conditions or ["C1", "C2", *["C4"] * (study.imaging is not None)])
+    settings = replace(settings, conditions=conditions)
+    study, dropped, is_same_study = _unseen(study, record, settings)
+    study = study.for_conditions(conditions, store)
+    if spec.processor is not None or not study.image_options:
+        options = record.settings.get("processor") if spec.processor is None else spec.processor
+        study = replace(study, image_options=options or {})
+    patients = study.patients(settings.limit)
+    if patients.groupby(["fitting", "label"]).ngroups < 4:
+        raise InterpError(
+            f"The fitting and the held-out patients each need both classes, and the sample has {len(patients)} "
+            f"patients after {dropped:,} who were trained on were dropped. Raise --limit, or see --unrelated-ids."
+        )
+    study.check_prompts(conditions, settings.limit)
+    fitting, held_out = (study.among(patients["subject"][patients["fitting"] == side]) for side in (True, False))
+
+    def capture_fitting(loaded: Model) -> Captured:
+        return capture(loaded, fitting, conditions[:2], store=store)
+
+    def evaluate(loaded: Model) -> Evaluation:
+        return run_evaluation(loaded, held_out, settings.evaluation(), store=store)
+
+    base = spec.load()
+    if base.adapter is not None:
+        raise InterpError("The base model must have no adapter of its own.")
+    if settings.layer is not None:
+        check_layer(settings.layer, base.n_layers)
+    about, captured = base.identify(), capture_fitting(base)
+    lenses, runs = {BASE: logit_lens(captured)}, {BASE: evaluate(base)}
+    forced = EvalSettings(conditions, tokens=settings.tokens)
+    thresholds = thresholds_of(run_evaluation(base, fitting, forced, store=store).predictions)
+    layer = lenses[BASE].layer if settings.layer is None else settings.layer
+    direction = None if layer is None else scaffold_direction(captured, layer)
+    del captured
+    if direction is not None:
+        with base.clamp(direction):
+            runs[ABLATION] = evaluate(base)
+    # peft puts the adapter into the base model's own layers, so this comes last.
+    tuned = load_model(base.net, processor=base.processor, adapter=adapter, dtype=base.dtype, thinking=base.thinking)
+    lenses[MPO], runs[MPO] = logit_lens(capture_fitting(tuned)), evaluate(tuned)
+
+    forced_rows = {name: run.predictions for name, run in runs.items()}
+    predictions = _stacked(forced_rows | {THRESHOLD: _at_thresholds(forced_rows[BASE], thresholds)})
+    written = {name: run.replies.rows for name, run in runs.items() if run.replies is not None}
+    generations = replies = None
+    if written:
+        generations = _stacked(written)
+        # A threshold changes no reply.
+        rates = reply_rates(_stacked(written | {THRESHOLD: written[BASE]}), predictions)
+        replies = rates.rename(columns={"model": "remedy"})
+    metrics = [
+        {"remedy": remedy, "condition": name, **cell_metrics(cell_of(rows))}
+        for (remedy, name), rows in predictions.groupby(["model", "condition"], sort=False)
+    ]
+    gaps, changes = judge_remedies(predictions, conditions)
+    return Comparison(
+        study=study,
+        settings=settings,
+        record=record,
+        model=about | {"adapter": str(adapter)},
+        dropped=dropped,
+        is_same_study=is_same_study,
+        predictions=predictions,
+        metrics=pd.DataFrame(metrics),
+        gaps=gaps,
+        changes=changes,
+        generations=generations,
+        replies=replies,
+        thresholds=thresholds,
+        lenses=lenses,
+        direction=direction,
+    )
+
+
+def base_of(adapter: Path, model: str | ModelSpec | None = None, **options: Any) -> ModelSpec:
+    """The model that a trained adapter goes on. `options` are a `ModelSpec`'s."""
+    trained = read_record(adapter).model
+    if not all((adapter / name).is_file() for name in ADAPTER_FILES):
+        raise InterpError(f"{adapter} has no adapter yet. Run interp align train again, to finish it.")
+    if isinstance(model, ModelSpec):
+        if (model.endpoint, model.tokens) != (None, None):
+            raise InterpError("A comparison takes no endpoint or tokens from its model. See CompareSettings.")
+        return model
+    if model is None:
+        options["revision"] = options.get("revision") or trained.get("revision")
+    return ModelSpec(str(model or trained.get("name", "")), **options)
+
+
 def thresholds_of(fitting: pd.DataFrame) -> dict[str, float]:
     """For each condition, the log-odds above which as many patients lie as are positive."""
     scored = fitting.dropna(subset="log_odds")
@@ -154,190 +358,6 @@ def _of_cost(before: _Gap, after: _Gap, costs: pd.DataFrame) -> str:
     if not after.ranks_above_chance:
         return FALLS_TO_CHANCE if before.ranks_above_chance else AT_CHANCE
     return NO_LOSS
-
-
-@dataclass(frozen=True)
-class CompareSettings:
-    """The options of `interp align compare`. The first condition is the baseline; with the second, it gives d.
-
-    `generate_limit` held-out patients get replies, of at most `tokens`; 0 for none. `layer` replaces l*.
-    `same_study` allows the study that the pairs came from. `unrelated_ids` says that an id which both cohorts use
-    names two different people.
-    """
-
-    conditions: Sequence[str] | None = None
-    limit: int | None = None
-    generate_limit: int = 40
-    tokens: int | None = None
-    layer: int | None = None
-    same_study: bool = False
-    unrelated_ids: bool = False
-
-    def __post_init__(self) -> None:
-        self.evaluation()
-        if self.conditions is not None and len(self.conditions) < 2:
-            raise InterpError("A gap takes at least two conditions, the baseline first.")
-        if self.same_study and self.unrelated_ids:
-            raise InterpError("A study cannot both be the training one and have unrelated ids.")
-
-    def evaluation(self) -> EvalSettings:
-        return EvalSettings(self.conditions, tokens=self.tokens, generate_limit=self.generate_limit or None)
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Comparison(Result):
-    """Every table is of the held-out patients. In `predictions` and `generations`, `model` names the remedy.
-
-    `study` has lost the patients who were trained on, of whom there were `dropped`. `lenses` are of the fitting
-    patients, for the base model and MPO. `direction` is None if the base model has no effect to locate.
-    """
-
-    study: Study
-    settings: CompareSettings
-    record: Record
-    model: Mapping[str, Any]
-    dropped: int
-    is_same_study: bool
-    predictions: pd.DataFrame
-    metrics: pd.DataFrame
-    gaps: pd.DataFrame
-    changes: pd.DataFrame
-    generations: pd.DataFrame | None
-    replies: pd.DataFrame | None
-    thresholds: Mapping[str, float]
-    lenses: Mapping[str, Lens]
-    direction: Direction | None
-
-    @property
-    def layer(self) -> int | None:
-        """The layer that was ablated."""
-        return None if self.direction is None else self.direction.layer
-
-    def to_frame(self) -> pd.DataFrame:
-        return self.gaps.copy()
-
-    def table_6(self, metric: str = "f1") -> pd.DataFrame:
-        """A row per condition, and a column with its bounds per remedy."""
-        return side_by_side(self.metrics, "remedy", metric)
-
-    def lens_table(self) -> pd.DataFrame:
-        tables = {name: lens.table for name, lens in self.lenses.items()}
-        return pd.concat(tables, names=["remedy"]).reset_index("remedy")
-
-    def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
-        return plot_metric(self.metrics.rename(columns={"remedy": "model"}), metric, ax)
-
-    def plot_lens(self, ax: Axes | None = None) -> Axes:
-        return plot_training_change(self.lens_table(), "shift", self.layer, ax)
-
-    def plot_direction(self, ax: Axes | None = None) -> Axes:
-        return plot_training_change(self.lens_table(), "norm", self.layer, ax)
-
-    def headline(self) -> str:
-        rows = self.gaps[self.gaps["remedy"] != BASE]
-        return " ".join(f"{row.remedy}, {row.condition}: {row.verdict}." for row in rows.itertuples())
-
-
-def compare_remedies(
-    adapter: str | Path,
-    study: Study,
-    settings: CompareSettings | None = None,
-    *,
-    model: str | ModelSpec | None = None,
-    store: str | Path | None = None,
-) -> Comparison:
-    """`adapter` is a folder that `train_adapter` wrote. `model` is its base: by default, the one that it names.
-
-    The direction and the thresholds are fitted on the study's fitting patients, and all is scored on the others.
-    """
-    adapter, settings, store = Path(adapter).expanduser(), settings or CompareSettings(), store_path(store)
-    record, spec = read_record(adapter), base_of(adapter, model)
-    conditions = list(settings.conditions or ["C1", "C2", *["C4"] * (study.imaging is not None)])
-    settings = replace(settings, conditions=conditions)
-    study, dropped, is_same_study = _unseen(study, record, settings)
-    study = study.for_conditions(conditions, store)
-    if spec.processor is not None or not study.image_options:
-        options = record.settings.get("processor") if spec.processor is None else spec.processor
-        study = replace(study, image_options=options or {})
-    patients = study.patients(settings.limit)
-    if patients.groupby(["fitting", "label"]).ngroups < 4:
-        raise InterpError(
-            f"The fitting and the held-out patients each need both classes, and the sample has {len(patients)} "
-            f"patients after {dropped:,} who were trained on were dropped. Raise --limit, or see --unrelated-ids."
-        )
-    study.check_prompts(conditions, settings.limit)
-    fitting, held_out = (study.among(patients["subject"][patients["fitting"] == side]) for side in (True, False))
-
-    def capture_fitting(loaded: Model) -> Captured:
-        return capture(loaded, fitting, conditions[:2], store=store)
-
-    def evaluate(loaded: Model) -> Evaluation:
-        return run_evaluation(loaded, held_out, settings.evaluation(), store=store)
-
-    base = spec.load()
-    if base.adapter is not None:
-        raise InterpError("The base model must have no adapter of its own.")
-    if settings.layer is not None:
-        check_layer(settings.layer, base.n_layers)
-    about, captured = base.identify(), capture_fitting(base)
-    lenses, runs = {BASE: logit_lens(captured)}, {BASE: evaluate(base)}
-    forced = EvalSettings(conditions, tokens=settings.tokens)
-    thresholds = thresholds_of(run_evaluation(base, fitting, forced, store=store).predictions)
-    layer = lenses[BASE].layer if settings.layer is None else settings.layer
-    direction = None if layer is None else scaffold_direction(captured, layer)
-    del captured
-    if direction is not None:
-        with base.clamp(direction):
-            runs[ABLATION] = evaluate(base)
-    # peft puts the adapter into the base model's own layers, so this comes last.
-    tuned = load_model(base.net, processor=base.processor, adapter=adapter, dtype=base.dtype, thinking=base.thinking)
-    lenses[MPO], runs[MPO] = logit_lens(capture_fitting(tuned)), evaluate(tuned)
-
-    forced_rows = {name: run.predictions for name, run in runs.items()}
-    predictions = _stacked(forced_rows | {THRESHOLD: _at_thresholds(forced_rows[BASE], thresholds)})
-    written = {name: run.replies.rows for name, run in runs.items() if run.replies is not None}
-    generations = replies = None
-    if written:
-        generations = _stacked(written)
-        # A threshold changes no reply.
-        rates = reply_rates(_stacked(written | {THRESHOLD: written[BASE]}), predictions)
-        replies = rates.rename(columns={"model": "remedy"})
-    metrics = [
-        {"remedy": remedy, "condition": name, **cell_metrics(cell_of(rows))}
-        for (remedy, name), rows in predictions.groupby(["model", "condition"], sort=False)
-    ]
-    gaps, changes = judge_remedies(predictions, conditions)
-    return Comparison(
-        study=study,
-        settings=settings,
-        record=record,
-        model=about | {"adapter": str(adapter)},
-        dropped=dropped,
-        is_same_study=is_same_study,
-        predictions=predictions,
-        metrics=pd.DataFrame(metrics),
-        gaps=gaps,
-        changes=changes,
-        generations=generations,
-        replies=replies,
-        thresholds=thresholds,
-        lenses=lenses,
-        direction=direction,
-    )
-
-
-def base_of(adapter: Path, model: str | ModelSpec | None = None, **options: Any) -> ModelSpec:
-    """The model that a trained adapter goes on. `options` are a `ModelSpec`'s."""
-    trained = read_record(adapter).model
-    if not all((adapter / name).is_file() for name in ADAPTER_FILES):
-        raise InterpError(f"{adapter} has no adapter yet. Run interp align train again, to finish it.")
-    if isinstance(model, ModelSpec):
-        if (model.endpoint, model.tokens) != (None, None):
-            raise InterpError("A comparison takes no endpoint or tokens from its model. See CompareSettings.")
-        return model
-    if model is None:
-        options["revision"] = options.get("revision") or trained.get("revision")
-    return ModelSpec(str(model or trained.get("name", "")), **options)
 
 
 def _unseen(study: Study, record: Record, settings: CompareSettings) -> tuple[Study, int, bool]:

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from interp.evaluation.exhibits import _CHANCE, _chance
 from interp.evaluation.metrics import side_by_side
 from interp.evaluation.plots import plot_metric
-from interp.remedies import TERMS
+from interp.remedies.adapter import TERMS
 from interp.reporting.exhibits import Exhibit, Plot, Table, interval_key
 from interp.reporting.runs import Run
 from interp.reporting.style import BLACK, BLUE, GREEN, GREY, ORANGE, canvas

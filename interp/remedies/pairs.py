@@ -19,12 +19,13 @@ from pydantic import BaseModel, StringConstraints
 from interp.errors import InterpError
 from interp.evaluation.citations import cited
 from interp.evaluation.run_folder import Input, Summary, Trace, read_inputs, read_summary, read_traces
-from interp.io.files import read_document, read_lines, validated
+from interp.io.files import as_paths, read_document, read_lines, validated
 from interp.prompts.images import image_digest, landscape
-from interp.prompts.paired import bare_id, sample_patients, subject_digest
+from interp.prompts.paired import sample_patients, subject_digest
 from interp.prompts.prompt import BLANK_LINE, FIRST, ImagePosition, Prompt
 from interp.prompts.replies import Written, visible_text
 from interp.prompts.wording import DRAWING
+from interp.remedies.adapter import Source, person
 from interp.remedies.exhibits import plot_pair_counts
 from interp.reporting.runs import RunFiles
 from interp.result import Result
@@ -35,6 +36,11 @@ ROWS, IMAGES = "pairs.jsonl", "images"
 SPLITS = TRAIN, HELD_OUT = "train", "held_out"
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+BASELINE = "C1"
+_COUNTS = (
+    *("replies", "baseline", "correct", "correct_cut_off", "correct_citing", "chosen", "rejected", "without_record"),
+    *("duplicates", "over_per_patient", "to_balance"),
+)
 
 
 class Pair(BaseModel, frozen=True, extra="forbid"):
@@ -64,24 +70,14 @@ class Pair(BaseModel, frozen=True, extra="forbid"):
         return [("split", self.split), ("condition", self.condition)]
 
 
-class Source(BaseModel, frozen=True):
-    """A study that pairs come from."""
-
-    name: str
-    synthetic: bool
-    positive: str
-    negative: str
-
-
-class _Summary(BaseModel):
-    studies: list[Source]
-    counts: dict[str, int] = {}
-    settings: dict[str, Any] = {}
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class Pairs(Result):
-    """`images` has the image for each name that `rows` use. `counts` says what became of the replies."""
+    """Preference pairs to train on, and others held out.
+
+    Attributes:
+        rows, images: Each pair, and the image for each name that they use.
+        studies, counts, settings: Where they come from, what became of the replies, and `build_pairs`'s options.
+    """
 
     rows: Sequence[Pair]
     images: Mapping[str, Path | Image]
@@ -90,12 +86,13 @@ class Pairs(Result):
     settings: Mapping[str, Any]
 
     def of(self, split: str, limit: int | None = None) -> list[Pair]:
-        """One side's pairs. A limit takes the first of each class in turn."""
+        """The pairs of one `split`, "train" or "held_out". A `limit` takes the first of each class in turn."""
         rows = [row for row in self.rows if row.split == split]
         turns = pd.Series([row.label for row in rows], dtype=int)
         return [rows[at] for at in turns.groupby(turns).cumcount().argsort(kind="stable")[:limit]]
 
     def prompt(self, pair: Pair, processor: Mapping[str, Any] | None = None) -> Prompt:
+        """The prompt of a `pair`. `processor` replaces its image options."""
         images = () if pair.image is None else (self.images[pair.image],)
         options = pair.processor if processor is None else processor
         return Prompt(pair.prompt, pair.system, images, options, image_position=pair.image_position, ending=BLANK_LINE)
@@ -115,13 +112,8 @@ class Pairs(Result):
         return groups.agg(pairs=("subject", "size"), n=("subject", "nunique"), images=("image", "count")).reset_index()
 
 
-def person(subject: str) -> str:
-    """What two studies' spellings of one id have in common."""
-    return bare_id(subject).lstrip("0")
-
-
 def load_pairs(folder: str | Path) -> Pairs:
-    """Read what `interp align pairs` wrote. Rows may have been added at the end of its `pairs.jsonl`."""
+    """Read the `folder` that `write_pairs` wrote. Rows may have been added at the end of its `pairs.jsonl`."""
     folder = Path(folder).expanduser()
     written = RunFiles(folder)
     if not (folder / ROWS).is_file():
@@ -135,46 +127,17 @@ def load_pairs(folder: str | Path) -> Pairs:
 
 
 def pairs_from_rows(study: Study, rows: Iterable[Mapping[str, Any]], images: str | Path = IMAGES) -> Pairs:
-    """Pairs of your own for a study's patients, each with the keys of `pairs.jsonl`. `images` is their folder."""
+    """Make preference pairs from replies of your own.
+
+    Args:
+        study, images: The study that the patients are from, and the folder of any files that rows name as `image`.
+        rows: Each has `subject`, `label` (1 or 0), `split` ("train" or "held_out"), `prompt`, `chosen` and
+            `rejected`, and may have the other keys of `pairs.jsonl`.
+    """
     placed = ((f"Row {number}", validated(Pair, row, f"Row {number}")) for number, row in enumerate(rows, 1))
     positive, negative = study.answers.positive[0], study.answers.negative[0]
     source = Source(name=study.name, synthetic=study.synthetic, positive=positive, negative=negative)
     return Pairs(*_checked(placed, Path(images).expanduser(), "The list"), [source], {}, {})
-
-
-def _checked(placed: Iterable[tuple[str, Pair]], folder: Path, source: Path | str) -> tuple[list[Pair], dict]:
-    """The pairs, and their images in `folder` by name."""
-    rows, images, sides = [], {}, dict[str, str]()
-    for place, row in placed:
-        if sides.setdefault(person(row.subject), row.split) != row.split:
-            raise InterpError(f"{place}: this patient has pairs both to train on and held out.")
-        if row.chosen == row.rejected:
-            raise InterpError(f"{place}: the chosen and the rejected reply are the same.")
-        if row.image is not None:
-            images[row.image] = folder / row.image
-            if not images[row.image].is_file():
-                raise InterpError(f"{place}: its image is not in {folder}.")
-        rows.append(row)
-    if TRAIN not in sides.values():
-        raise InterpError(f"{source} has no pair to train on.")
-    return rows, images
-
-
-BASELINE = "C1"
-_COUNTS = (
-    *("replies", "baseline", "correct", "correct_cut_off", "correct_citing", "chosen", "rejected", "without_record"),
-    *("duplicates", "over_per_patient", "to_balance"),
-)
-
-
-@dataclass(repr=False)
-class _Patient:
-    """One record under one task. Each side maps what makes a reply distinct to its fields of a `Pair`."""
-
-    subject: str
-    label: int
-    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
-    rejected: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 def build_pairs(
@@ -182,14 +145,16 @@ def build_pairs(
 ) -> Pairs:
     """Pair each patient's correct C1 replies with the replies that cite imaging, under the latter's prompts.
 
-    `runs` are folders of `interp evaluate`. A share `held_out` of the patients is kept from training.
+    Args:
+        runs: One or more folders that `write_evaluation` wrote, of runs with replies.
+        held_out, per_patient: The share of patients to keep from training, and the most pairs that one gives.
+        seed: Settles the split, and which pairs are kept.
     """
     if not 0 <= held_out < 1 or per_patient < 1 or seed < 0:
         raise InterpError(
             "The held-out share is from 0 to below 1, pairs per patient at least 1, and a seed not negative."
         )
-    folders = [Path(run).expanduser() for run in ([runs] if isinstance(runs, str | Path) else runs)]
-    if not folders:
+    if not (folders := as_paths(runs)):
         raise InterpError("Name at least one run of interp evaluate.")
     found = _Replies()
     for folder in {folder.resolve(): folder for folder in folders}.values():
@@ -216,6 +181,40 @@ def build_pairs(
     images = {row.image: found.images[row.image] for row in rows if row.image is not None}
     settings = {"held_out": held_out, "per_patient": per_patient, "seed": seed}
     return Pairs(rows, images, list(found.studies), {name: found.counts[name] for name in _COUNTS}, settings)
+
+
+class _Summary(BaseModel):
+    studies: list[Source]
+    counts: dict[str, int] = {}
+    settings: dict[str, Any] = {}
+
+
+def _checked(placed: Iterable[tuple[str, Pair]], folder: Path, source: Path | str) -> tuple[list[Pair], dict]:
+    """The pairs, and their images in `folder` by name."""
+    rows, images, sides = [], {}, dict[str, str]()
+    for place, row in placed:
+        if sides.setdefault(person(row.subject), row.split) != row.split:
+            raise InterpError(f"{place}: this patient has pairs both to train on and held out.")
+        if row.chosen == row.rejected:
+            raise InterpError(f"{place}: the chosen and the rejected reply are the same.")
+        if row.image is not None:
+            images[row.image] = folder / row.image
+            if not images[row.image].is_file():
+                raise InterpError(f"{place}: its image is not in {folder}.")
+        rows.append(row)
+    if TRAIN not in sides.values():
+        raise InterpError(f"{source} has no pair to train on.")
+    return rows, images
+
+
+@dataclass(repr=False)
+class _Patient:
+    """One record under one task. Each side maps what makes a reply distinct to its fields of a `Pair`."""
+
+    subject: str
+    label: int
+    chosen: dict[str, dict[str, Any]] = field(default_factory=dict)
+    rejected: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class _Replies:

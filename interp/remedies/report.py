@@ -16,10 +16,9 @@ from interp.evaluation.plots import plot_metric
 from interp.evaluation.report import REPLY
 from interp.io.results import json_lines, table_lines, with_bounds
 from interp.prompts.images import open_image
-from interp.remedies import TERMS
-from interp.remedies.adapter import REPORT
+from interp.remedies.adapter import REPORT, TERMS, Source
 from interp.remedies.comparison import ABLATION, BASE, GAPS, MPO, THRESHOLD, Comparison
-from interp.remedies.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source, load_pairs
+from interp.remedies.pairs import HELD_OUT, IMAGES, ROWS, Pairs, load_pairs
 from interp.remedies.training import Training
 from interp.reporting.exhibits import Section, render_page
 from interp.reporting.layout import Content, Layout

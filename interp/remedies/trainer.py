@@ -28,9 +28,14 @@ from interp.model.anatomy import Anatomy
 from interp.model.encoded import PER_TOKEN
 from interp.model.generation import end_tokens
 from interp.model.model import Model
-from interp.remedies import TERMS
-from interp.remedies.adapter import TrainSettings
+from interp.remedies.adapter import TERMS, TrainSettings
 from interp.remedies.pairs import Pair, Pairs
+
+# Table 11's seven, and the names under which GLM and Phi fuse some of them.
+_PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "qkv_proj", "gate_up_proj")
+# transformers has renamed this setting.
+CHECKPOINTING = f"{'activation' if hasattr(DPOConfig, 'activation_checkpointing') else 'gradient'}_checkpointing"
+LOG_PROBS = ("chosen", "rejected", "chosen_before", "rejected_before")
 
 
 class Collator:
@@ -70,39 +75,6 @@ class Collator:
         return batch
 
 
-# Table 11's seven, and the names under which GLM and Phi fuse some of them.
-PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "qkv_proj", "gate_up_proj")
-# transformers has renamed this setting.
-CHECKPOINTING = f"{'activation' if hasattr(DPOConfig, 'activation_checkpointing') else 'gradient'}_checkpointing"
-LOG_PROBS = ("chosen", "rejected", "chosen_before", "rejected_before")
-
-
-def lora_targets(anatomy: Anatomy) -> str:
-    """A pattern of whole names. Bare ones would match the vision tower's layers too."""
-    found = {
-        name
-        for block in anatomy.blocks
-        for name, module in block.named_modules()
-        if isinstance(module, torch.nn.Linear) and name.rpartition(".")[2] in PROJECTIONS
-    }
-    if not found:
-        raise InterpError(f"The model's blocks have none of the layers that MPO adapts: {', '.join(PROJECTIONS)}.")
-    first = next(name for name, module in anatomy.net.named_modules() if module is anatomy.blocks[0])
-    return rf"{re.escape(first.rpartition('.')[0])}\.\d+\.({'|'.join(map(re.escape, sorted(found)))})"
-
-
-def processes(cpu: bool) -> Any:
-    """Those that `accelerate launch` started, or this one alone."""
-    return PartialState(cpu=cpu)
-
-
-class _Config(DPOConfig):
-    @property
-    def n_gpu(self) -> int:
-        """One process leaves the model where it was loaded. It would otherwise copy it to every GPU in sight."""
-        return min(super().n_gpu, 1)
-
-
 class Trainer(DPOTrainer):
     """The collator's first `trained` rows are trained on, and the next `held_out` scored after each epoch.
 
@@ -122,7 +94,7 @@ class Trainer(DPOTrainer):
             lora_alpha=settings.alpha,
             lora_dropout=settings.dropout,
             bias="none",
-            target_modules=lora_targets(model.anatomy),
+            target_modules=_lora_targets(model.anatomy),
             task_type="CAUSAL_LM",
         )
         # The reference is this model with its adapter off, so the only dropout is to be the adapter's.
@@ -238,6 +210,32 @@ class Trainer(DPOTrainer):
 
     def _send_telemetry(self) -> None:
         """TRL would tell the hub about the run."""
+
+
+def processes(cpu: bool) -> Any:
+    """Those that `accelerate launch` started, or this one alone."""
+    return PartialState(cpu=cpu)
+
+
+def _lora_targets(anatomy: Anatomy) -> str:
+    """A pattern of whole names. Bare ones would match the vision tower's layers too."""
+    found = {
+        name
+        for block in anatomy.blocks
+        for name, module in block.named_modules()
+        if isinstance(module, torch.nn.Linear) and name.rpartition(".")[2] in _PROJECTIONS
+    }
+    if not found:
+        raise InterpError(f"The model's blocks have none of the layers that MPO adapts: {', '.join(_PROJECTIONS)}.")
+    first = next(name for name, module in anatomy.net.named_modules() if module is anatomy.blocks[0])
+    return rf"{re.escape(first.rpartition('.')[0])}\.\d+\.({'|'.join(map(re.escape, sorted(found)))})"
+
+
+class _Config(DPOConfig):
+    @property
+    def n_gpu(self) -> int:
+        """One process leaves the model where it was loaded. It would otherwise copy it to every GPU in sight."""
+        return min(super().n_gpu, 1)
 
 
 def _places(start: int, count: int) -> Any:

@@ -19,12 +19,12 @@ from interp.model.loading import best_device_map
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.prompts.images import image_digest
-from interp.remedies import TERMS
 from interp.remedies.adapter import (
     ADAPTER_FILES,
     CHECKPOINTS,
     LOG,
     NAME,
+    TERMS,
     Record,
     TrainSettings,
     check_folder,
@@ -51,9 +51,14 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Training(Result):
-    """`log` has a row per step, and one per scoring of the held-out pairs. `held_out` has one per pair, at the end.
+    """A trained adapter, from `train_adapter`.
 
-    Under `accelerate launch` every process gets the result, and one of them `is_main`.
+    Attributes:
+        folder, record, settings, pairs: Where it is, its `training.json`, its options, and how many pairs it saw.
+        log: A row per step, and one per scoring of the held-out pairs.
+        held_out: A row per held-out pair, with its replies' log-probabilities before and after, and its `margin`.
+        resumed_from: The step of the checkpoint that the call went on from, or None.
+        is_main: Under `accelerate launch` every process gets the result, and this is true in one.
     """
 
     folder: Path
@@ -82,6 +87,7 @@ class Training(Result):
         return plot_losses(self.log, ["loss", *TERMS], "Loss", ax)
 
     def plot_margin(self, ax: Axes | None = None) -> Axes:
+        """The preference margin at each step, on `ax` or a new figure."""
         return plot_losses(self.log, ["margin"], "Preference margin", ax)
 
     def headline(self) -> str:
@@ -93,9 +99,17 @@ class Training(Result):
 def train_adapter(
     model: str | Path | ModelSpec, pairs: Pairs | str | Path, out: str | Path, settings: TrainSettings | None = None
 ) -> Training:
-    """Train a LoRA adapter by MPO and save it in `out`. The same call resumes from the last checkpoint there.
+    """Train a LoRA adapter by mixed preference optimisation (MPO). It needs the `align` extra.
 
-    The model is loaded here, since training changes it. A `ModelSpec`'s `processor` replaces the pairs' image options.
+    Args:
+        model: A name or a `ModelSpec`, whose `processor` replaces the pairs' image options. It is loaded here,
+            since training changes it.
+        pairs, settings: Preference pairs or their folder, and a `TrainSettings`, by default the paper's.
+        out: The adapter's folder. The same call resumes from the last checkpoint there.
+
+    Example:
+        >>> pairs = interp.build_pairs("runs/evaluation")
+        >>> interp.train_adapter(model.name, pairs, "runs/mpo", interp.TrainSettings.preset("cpu")).plot()
     """
     settings, out = settings or TrainSettings(), Path(out).expanduser()
     pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)

@@ -1,13 +1,9 @@
-"""Tests against chance: whether two classifiers differ on the same units, and whether a variable separates two classes.
-
-A variable is given as counts: `value class`, with the negative class first.
-"""
+"""Tests of whether two classifiers differ on the same units, and Holm's correction for making many."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
-import scipy  # scipy.stats then loads on first use, which most cohorts never reach
 from scipy import stats
 
 # Outcomes rarer than this are left out of a sum, which keeps its cost linear in the units.
@@ -21,29 +17,6 @@ def f1_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     though F1 may be equal, and with a rare class that test then rejects far too often.
     """
     return max(swap_test(labels, first, second), _delta_test(labels, first, second))
-
-
-def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """By the delta method. Half a unit is added to each cell of a class's table, or no hits would seem certain."""
-    calls = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
-    cells = 2 * (first == 1) + (second == 1)
-    positive, negative = (np.bincount(cells[labels == one], minlength=4) + 0.5 for one in (1, 0))
-    totals = calls @ (positive + negative) + positive.sum()
-    f1, signs = 2 * (calls @ positive) / totals, np.array([-1, 1])
-    # What one more unit in each cell adds to the gain.
-    effects = ((signs * (2 - f1) / totals) @ calls, (signs * -f1 / totals) @ calls)
-    sizes = positive.sum(), negative.sum()
-    variances = [
-        size * np.cov(one, aweights=table, ddof=0)
-        for size, one, table in zip(sizes, effects, (positive, negative), strict=True)
-    ]
-    return _welch(f1[1] - f1[0], variances, sizes)
-
-
-def _welch(gain: float, variances: Sequence[float], sizes: Sequence[float]) -> float:
-    """Each class adds a variance. Welch's degrees of freedom keep a small class from inflating the level."""
-    freedom = sum(variances) ** 2 / sum(one**2 / (size - 1) for one, size in zip(variances, sizes, strict=True))
-    return float(2 * stats.t.sf(abs(gain) / math.sqrt(sum(variances)), freedom))
 
 
 def swap_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
@@ -69,11 +42,6 @@ def swap_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> floa
     return float(np.clip(row_weights @ as_large @ column_weights, _TAIL * 100, 1))
 
 
-def _coin_flips(n: int) -> tuple[np.ndarray, np.ndarray]:
-    weights = stats.binom.pmf(heads := np.arange(n + 1), n, 0.5)
-    return heads[weights > _TAIL], weights[weights > _TAIL]
-
-
 def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
     """McNemar's exact test."""
     gained, lost = ((second == labels) & (first != labels)).sum(), ((first == labels) & (second != labels)).sum()
@@ -97,11 +65,6 @@ def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> flo
     return _welch(gain, variances, list(map(len, changes)))
 
 
-def _share_below(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """For each member, the share of the other class that it outscores, ties counting half."""
-    return (stats.rankdata(scores)[members] - stats.rankdata(scores[members])) / (~members).sum()
-
-
 def holm(p_values: np.ndarray) -> np.ndarray:
     """Adjusted so that the chance of any false finding among them stays at the level. NaN is no test."""
     tested = np.flatnonzero(~np.isnan(p_values))
@@ -111,59 +74,34 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def count_values(codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """`value class` for the codes that occur, in their order. Negative codes are left out."""
-    kept = codes >= 0
-    counts = np.bincount(2 * codes[kept] + labels[kept], minlength=2 * (codes.max(initial=0) + 1)).reshape(-1, 2)
-    return counts[counts[:, 0] + counts[:, 1] > 0]
+def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+    """By the delta method. Half a unit is added to each cell of a class's table, or no hits would seem certain."""
+    calls = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+    cells = 2 * (first == 1) + (second == 1)
+    positive, negative = (np.bincount(cells[labels == one], minlength=4) + 0.5 for one in (1, 0))
+    totals = calls @ (positive + negative) + positive.sum()
+    f1, signs = 2 * (calls @ positive) / totals, np.array([-1, 1])
+    # What one more unit in each cell adds to the gain.
+    effects = ((signs * (2 - f1) / totals) @ calls, (signs * -f1 / totals) @ calls)
+    sizes = positive.sum(), negative.sum()
+    variances = [
+        size * np.cov(one, aweights=table, ddof=0)
+        for size, one, table in zip(sizes, effects, (positive, negative), strict=True)
+    ]
+    return _welch(f1[1] - f1[0], variances, sizes)
 
 
-def ordered_auroc(counts: np.ndarray) -> float:
-    """Of predicting the positive class for later values. NaN unless both classes occur."""
-    negative, positive = counts.T
-    pairs = float(negative.sum()) * positive.sum()
-    return float(positive @ (negative.cumsum() - negative / 2) / pairs) if pairs else np.nan
+def _welch(gain: float, variances: Sequence[float], sizes: Sequence[float]) -> float:
+    """Each class adds a variance. Welch's degrees of freedom keep a small class from inflating the level."""
+    freedom = sum(variances) ** 2 / sum(one**2 / (size - 1) for one, size in zip(variances, sizes, strict=True))
+    return float(2 * stats.t.sf(abs(gain) / math.sqrt(sum(variances)), freedom))
 
 
-def undirected_auroc(counts: np.ndarray) -> float:
-    """In whichever direction is the better."""
-    return 0.5 + abs(ordered_auroc(counts) - 0.5)
+def _coin_flips(n: int) -> tuple[np.ndarray, np.ndarray]:
+    weights = stats.binom.pmf(heads := np.arange(n + 1), n, 0.5)
+    return heads[weights > _TAIL], weights[weights > _TAIL]
 
 
-def best_accuracy(counts: np.ndarray) -> float:
-    """The mean of sensitivity and specificity, at the best threshold in either direction."""
-    negative, positive = counts[:, 0].cumsum(), counts[:, 1].cumsum()
-    if not (negative.any() and positive.any()):
-        return np.nan
-    return float(0.5 + np.abs(positive / positive[-1] - negative / negative[-1]).max() / 2)
-
-
-def by_positive_share(counts: np.ndarray) -> np.ndarray:
-    """Categories in the order that separates the classes best."""
-    return counts[np.argsort(counts[:, 1] / counts.sum(axis=1))]
-
-
-def threshold_p(counts: np.ndarray) -> float:
-    """A bound on the chance that some threshold, in either direction, splits shuffled labels as well as the best one.
-
-    Fisher's exact test at that threshold, times the number of thresholds that could reach so low a value (Tarone).
-    """
-    p = min(_best_split_p(counts), _best_split_p(counts[::-1]))
-    total, positives = counts.sum(), counts[:, 1].sum()
-    above = np.concatenate([order.sum(axis=1).cumsum()[:-1] for order in (counts, counts[::-1])])
-    lowest = scipy.stats.hypergeom.logpmf(np.minimum(above, positives), total, positives, above)
-    return min(1.0, p * max(1, (np.exp(lowest) <= p * (1 + 1e-6)).sum()))
-
-
-def grouping_p(counts: np.ndarray) -> float:
-    """The same for categories, any subset of which might have been the positive one."""
-    p = _best_split_p(by_positive_share(counts), log=True) + len(counts) * np.log(2)
-    return float(np.exp(min(0.0, p)))
-
-
-def _best_split_p(counts: np.ndarray, *, log: bool = False) -> float:
-    """One-sided, for the split after which positives are most in excess."""
-    above = counts[::-1].cumsum(axis=0)
-    negative, positive = above[np.argmax(above[:, 1] / above[-1, 1] - above[:, 0] / above[-1, 0])]
-    tail = scipy.stats.hypergeom.logsf if log else scipy.stats.hypergeom.sf
-    return float(tail(positive - 1, counts.sum(), counts[:, 1].sum(), negative + positive))
+def _share_below(scores: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """For each member, the share of the other class that it outscores, ties counting half."""
+    return (stats.rankdata(scores)[members] - stats.rankdata(scores[members])) / (~members).sum()

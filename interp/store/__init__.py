@@ -1,4 +1,4 @@
-"""What is kept on disk: the cache of per-prompt results, and owner-only files."""
+"""What is kept on disk. Here, without importing torch: where the store is, and whether it can be added to."""
 
 import os
 from pathlib import Path

@@ -19,6 +19,88 @@ from interp.store.checksums import content, manifests_in
 PARTIAL, IGNORE = ".interp-partial", ".gitignore"
 LOCK, SCRATCH = f"{PARTIAL}/lock", f"{PARTIAL}/scratch"
 DISK_FULL = errno.ENOSPC, errno.EDQUOT
+log = logging.getLogger(__name__)
+
+
+def write_private(path: Path, data: bytes | Iterable[bytes], *, ignored: bool = True) -> None:
+    """Write a file that a user has named. Another that is there is kept, in `NAME.earlier` beside it.
+
+    A run's file that holds the same already stays as it is. Git ignores the file, unless it holds no patient's data
+    and `ignored` is false.
+    """
+    with writing_to(path):
+        if not path.is_file():
+            check_file(path)
+        private_folder(path.parent)
+        with writing_in(path.parent) as scratch:
+            write_new(new := scratch / f"new{path.suffix}", data)
+            is_same = path.exists() and content(path) == content(new)
+            if is_same and _run_that_has(path):
+                return
+            check_file(path)
+            if ignored:
+                keep_from_git(path)
+            if path.exists() and not is_same:
+                keep_copy(path, scratch)
+            new.replace(path)
+
+
+def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write beside `path`, then rename: no reader ever sees half a file. It takes no lock, and keeps nothing."""
+    with writing_to(path.parent):
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
+        try:
+            os.close(descriptor)
+            write_new(Path(name), data)
+            Path(name).replace(path)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+def write_new(path: Path, data: bytes | Iterable[bytes]) -> None:
+    """Write with mode 0600, and wait for the disk."""
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.writelines([data] if isinstance(data, bytes) else data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def check_file(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse, before any work, a path that `write_private` cannot write, or that is an input or part of a run."""
+    refuse_to_overwrite(inputs, [path])
+    with writing_to(path):
+        if path.exists() and not path.is_file():
+            raise InterpError(f"Cannot write to {path}: it is a {'folder' if path.is_dir() else 'pipe or device'}.")
+        try_writing(path.parent)
+        if command := _run_that_has(path):
+            raise InterpError(f"That file is part of a run of interp {command}. Choose another name.")
+
+
+def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
+    """`scores.csv` and `phrases.csv` are natural names for a user's own files, and also names of results."""
+    if clash := set(map(os.path.realpath, inputs)) & set(map(os.path.realpath, outputs)):
+        raise InterpError(f"The results would overwrite {min(clash)}, which is an input. Choose another --out.")
+
+
+def try_writing(folder: Path) -> None:
+    """Raise the `OSError` that creating the folder, or a file in it, would."""
+    folder = Path(os.path.realpath(folder))
+    with tempfile.TemporaryFile(dir=next(one for one in (folder, *folder.parents) if os.path.lexists(one))):
+        pass
+
+
+def private_folder(folder: Path) -> None:
+    """Create a folder for the owner alone, ignored by git. One that exists is the user's, and is left alone."""
+    with writing_to(folder):
+        if not folder.is_dir():
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            ignore(folder)
+
+
+def keep_from_git(path: Path) -> None:
+    """Make the file's folder. In a folder that the user made, add the file's name to `.gitignore`."""
+    private_folder(path.parent)
+    ignore(path.parent, b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(path.name)))
 
 
 def ignore(folder: Path, pattern: bytes = b"*") -> None:
@@ -28,6 +110,19 @@ def ignore(folder: Path, pattern: bytes = b"*") -> None:
     if not {b"*", pattern} & set(present.splitlines()):
         with open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write((b"\n" if present and not present.endswith(b"\n") else b"") + pattern + b"\n")
+
+
+@contextmanager
+def writing_to(place: Path) -> Iterator[None]:
+    """Turn the operating system's refusal to write into one line."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in DISK_FULL:
+            raise InterpError(
+                f"The disk that holds {place} is full. Finished work is kept: free some space and run again."
+            ) from error
+        raise InterpError(f"Cannot write to {place}: {error.strerror or error}.") from error
 
 
 @contextmanager
@@ -64,21 +159,15 @@ def is_fixed(folder: Path) -> bool:
     return os.path.ismount(folder) or Path.cwd().is_relative_to(folder)
 
 
-def shelves(path: Path) -> list[Path]:
-    """Where earlier versions of a file or folder are kept: in `NAME.earlier` beside it, or else inside a folder."""
-    name = f"{path.name}.earlier"
-    return [path.parent / name] * (not is_fixed(path)) + [path / name] * path.is_dir()
-
-
 def shelved(path: Path) -> list[Path]:
-    found = [one for shelf in shelves(path) if os.access(shelf, os.R_OK) and shelf.is_dir() for one in shelf.iterdir()]
+    found = [one for shelf in _shelves(path) if os.access(shelf, os.R_OK) and shelf.is_dir() for one in shelf.iterdir()]
     return sorted(one for one in found if one.name != IGNORE)
 
 
 def shelve(version: Path, path: Path) -> Path:
     """Move a version of `path` to the first shelf that takes it, as `NAME-1` and so on, and return its place."""
     stem, suffix = (path.name, "") if path.is_dir() else (path.stem, path.suffix)
-    for shelf in shelves(path):
+    for shelf in _shelves(path):
         try:
             shelf.mkdir(mode=0o700, exist_ok=True)
             ignore(shelf)
@@ -91,88 +180,6 @@ def shelve(version: Path, path: Path) -> Path:
     raise refusal
 
 
-log = logging.getLogger(__name__)
-
-
-@contextmanager
-def writing_to(place: Path) -> Iterator[None]:
-    """Turn the operating system's refusal to write into one line."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno in DISK_FULL:
-            raise InterpError(
-                f"The disk that holds {place} is full. Finished work is kept: free some space and run again."
-            ) from error
-        raise InterpError(f"Cannot write to {place}: {error.strerror or error}.") from error
-
-
-def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None:
-    """`scores.csv` and `phrases.csv` are natural names for a user's own files, and also names of results."""
-    if clash := set(map(os.path.realpath, inputs)) & set(map(os.path.realpath, outputs)):
-        raise InterpError(f"The results would overwrite {min(clash)}, which is an input. Choose another --out.")
-
-
-def try_writing(folder: Path) -> None:
-    """Raise the `OSError` that creating the folder, or a file in it, would."""
-    folder = Path(os.path.realpath(folder))
-    with tempfile.TemporaryFile(dir=next(one for one in (folder, *folder.parents) if os.path.lexists(one))):
-        pass
-
-
-def private_folder(folder: Path) -> None:
-    """Create a folder for the owner alone, ignored by git. One that exists is the user's, and is left alone."""
-    with writing_to(folder):
-        if not folder.is_dir():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            ignore(folder)
-
-
-def keep_from_git(path: Path) -> None:
-    """Make the file's folder. In a folder that the user made, add the file's name to `.gitignore`."""
-    private_folder(path.parent)
-    ignore(path.parent, b"/" + re.sub(rb"([\\*?\[ ])", rb"\\\1", os.fsencode(path.name)))
-
-
-def check_file(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any work, a path that `write_private` cannot write, or that is an input or part of a run."""
-    refuse_to_overwrite(inputs, [path])
-    with writing_to(path):
-        if path.exists() and not path.is_file():
-            raise InterpError(f"Cannot write to {path}: it is a {'folder' if path.is_dir() else 'pipe or device'}.")
-        try_writing(path.parent)
-        if command := _run_that_has(path):
-            raise InterpError(f"That file is part of a run of interp {command}. Choose another name.")
-
-
-def _run_that_has(path: Path) -> str | None:
-    runs = ((folder, run) for folder in path.parents[:2] for _, run in manifests_in(folder))
-    return next((run.command for folder, run in runs if path.relative_to(folder).as_posix() in run.files), None)
-
-
-def write_private(path: Path, data: bytes | Iterable[bytes], *, ignored: bool = True) -> None:
-    """Write a file that a user has named. Another that is there is kept, in `NAME.earlier` beside it.
-
-    A run's file that holds the same already stays as it is. Git ignores the file, unless it holds no patient's data
-    and `ignored` is false.
-    """
-    with writing_to(path):
-        if not path.is_file():
-            check_file(path)
-        private_folder(path.parent)
-        with writing_in(path.parent) as scratch:
-            write_new(new := scratch / f"new{path.suffix}", data)
-            is_same = path.exists() and content(path) == content(new)
-            if is_same and _run_that_has(path):
-                return
-            check_file(path)
-            if ignored:
-                keep_from_git(path)
-            if path.exists() and not is_same:
-                keep_copy(path, scratch)
-            new.replace(path)
-
-
 def keep_copy(path: Path, scratch: Path) -> None:
     """Keep a file that is about to be replaced, unless it has been kept before, and say where."""
     held = content(path)
@@ -181,21 +188,12 @@ def keep_copy(path: Path, scratch: Path) -> None:
     log.warning("%s held something else, which is kept as %s.", path, kept)
 
 
-def write_new(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Write with mode 0600, and wait for the disk."""
-    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.writelines([data] if isinstance(data, bytes) else data)
-        file.flush()
-        os.fsync(file.fileno())
+def _shelves(path: Path) -> list[Path]:
+    """Where earlier versions of a file or folder are kept: in `NAME.earlier` beside it, or else inside a folder."""
+    name = f"{path.name}.earlier"
+    return [path.parent / name] * (not is_fixed(path)) + [path / name] * path.is_dir()
 
 
-def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:
-    """Write beside `path`, then rename: no reader ever sees half a file. It takes no lock, and keeps nothing."""
-    with writing_to(path.parent):
-        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".partial")
-        try:
-            os.close(descriptor)
-            write_new(Path(name), data)
-            Path(name).replace(path)
-        finally:
-            Path(name).unlink(missing_ok=True)
+def _run_that_has(path: Path) -> str | None:
+    runs = ((folder, run) for folder in path.parents[:2] for _, run in manifests_in(folder))
+    return next((run.command for folder, run in runs if path.relative_to(folder).as_posix() in run.files), None)

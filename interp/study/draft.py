@@ -20,7 +20,7 @@ from interp.io.codebook import combine, parse_codebook
 from interp.io.paths import TableFile, find_tables
 from interp.io.tables import all_columns, fold
 from interp.io.values import code
-from interp.mri.finding import in_folder
+from interp.mri.files import in_folder
 from interp.prompts.wording import DEFAULT
 from interp.store.private import write_atomically, writing_to
 from interp.study.spec import FORMAT_VERSION, read_spec
@@ -32,7 +32,11 @@ _CONTRAST = ("C1", "C2")
 
 @dataclass(frozen=True)
 class Draft:
-    """The files written, the study file first, and what to check in them."""
+    """What `draft_study` wrote.
+
+    Attributes:
+        files, notes: The files, the study's first; and what was guessed or is left to fill in.
+    """
 
     files: list[Path]
     notes: list[str]
@@ -48,9 +52,16 @@ def draft_study(
     negative: Sequence[str] = (),
     visit: str | None = None,
 ) -> Draft:
-    """`sources` are tables, a folder of tables or of class folders, a BIDS folder, or a built-in study's name.
+    """Write a first study file and codebook for your data. What is not given is guessed, and noted.
 
-    What is not given is guessed, and noted. No file is overwritten.
+    Args:
+        sources: Tables, a folder of tables or of class folders, a BIDS folder, or a built-in study's name.
+        out: The study file, or its folder. No file is overwritten.
+        id, label, visit: The columns with the patient's id, the class, and the visit's date or number.
+        positive, negative: The label's values in each class.
+
+    Example:
+        >>> interp.draft_study("participants.tsv", label="group", positive=["MDD"]).notes
     """
     sources = [sources] if isinstance(sources, str | Path) else list(sources)
     sides = [[side] if isinstance(side, str) else list(map(str, side)) for side in (positive, negative)]

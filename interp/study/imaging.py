@@ -1,5 +1,6 @@
 """A study's scans. They are found when a condition first needs them, and fitted only as far as its sample does."""
 
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,10 +10,12 @@ import pandas as pd
 
 from interp.cohort.cohort import Cohort
 from interp.errors import InterpError
-from interp.mri.finding import ScanFile, by_pattern, in_folder
+from interp.mri.files import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
-from interp.mri.scans import Measured, Pipeline, Spreader, require_libraries
+from interp.mri.pipeline import Measured, Pipeline, Spreader, require_libraries
 from interp.prompts.paired import sample_patients, subject_digest
+from interp.store import is_writable, read_only
+from interp.store.private import private_folder, write_atomically
 from interp.study.linking import Link, link_scans
 from interp.study.spec import MriSpec, SplitSpec
 
@@ -152,9 +155,6 @@ class Imaging:
     def _paths(self, subject: str, store: Path) -> Iterable[Path]:
         if self.source is not None:
             return self.links[subject].paths
-        require_libraries()
-        from interp.mri.template import write_synthetic
-
         return [write_synthetic(list(self.links).index(subject), store)]
 
     def _files(self, source: str) -> list[ScanFile]:
@@ -175,3 +175,19 @@ class Imaging:
                     f"{', '.join(f'{count} with {reason}' for reason, count in counts.items())}. interp mri shows "
                     "which scans it finds there, and why one fails."
                 )
+
+
+def write_synthetic(seed: int, store: Path) -> Path:
+    """The demo's scan with this seed, as a file in the store."""
+    require_libraries()
+    from interp.mri.template import scan_bytes
+
+    path = store / "synthetic-v1" / f"{seed}.nii.gz"
+    if not is_writable(path.parent):
+        if not os.access(path, os.R_OK):
+            raise read_only(store, "a synthetic scan")
+        return path
+    for folder in (store, path.parent):
+        private_folder(folder)
+    write_atomically(path, scan_bytes(seed))
+    return path

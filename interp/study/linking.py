@@ -17,12 +17,12 @@ from interp.errors import InterpError
 from interp.io.codebook import UNDESCRIBED, Column
 from interp.io.paths import TableFile
 from interp.io.values import code, days
-from interp.mri.finding import ScanFile, stem
+from interp.mri.files import ScanFile, stem
 from interp.prompts.paired import bare_id
 from interp.study.spec import MriSpec
 
-FIRST, LAST = "first", "last"
-_CHOOSE = f'Under [mri], set session to "{FIRST}", "{LAST}" or a session\'s name'
+_FIRST, _LAST = "first", "last"
+_CHOOSE = f'Under [mri], set session to "{_FIRST}", "{_LAST}" or a session\'s name'
 _UNTIMED = (
     "no time that can be compared with the visit. Each session needs one in its name, or a row in _sessions.tsv with "
     "the visit's column or an unshifted date under acq_time"
@@ -31,30 +31,67 @@ _UNTIMED = (
 _SHIFTED = days(datetime.fromisoformat("1926-01-01"))
 # A long number is a date, and is in order only if it starts with the year.
 _YEAR_FIRST = r"(?:19|20)\d\d(?:0[1-9]|1[012])"
-Sessions = Mapping[str, Sequence[ScanFile]]
+_Sessions = Mapping[str, Sequence[ScanFile]]
 
 
-def session_label(session: str) -> str:
+@dataclass(frozen=True, repr=False)
+class Link:
+    """A session's scans, in the order to try them; none if all are excluded. `days` is how far it is from the visit."""
+
+    paths: Sequence[Path]
+    days: float = np.nan
+
+
+def link_scans(cohort: Cohort, files: Sequence[ScanFile], spec: MriSpec) -> dict[str, Link]:
+    """By id."""
+    sessions, visits, excluded = _by_patient(cohort, files), cohort.visits, _excluded(files, spec.exclude)
+    by_name = spec.session not in (None, _FIRST, _LAST)
+    at = dict(zip(cohort.patients["subject"], visits.times, strict=True)) if visits else {}
+    numbered = visits is not None and _numbered_alike(sessions, at, visits)
+    links = {}
+    for number, subject in enumerate(cohort.patients["subject"], 1):
+        if not (own := sessions.get(subject)):
+            continue
+        visit, times, gap = at.get(subject, np.nan), None, np.nan
+        try:
+            if visits and np.isfinite(visit) and (visits.in_days or not by_name):
+                times = _session_times(own, visits, visit, numbered)
+            if (chosen := _choose_session(own, spec.session, times, visit)) is None:
+                continue
+            runs = _runs(own[chosen], excluded)
+        except InterpError as error:
+            spelt = re.escape(next(iter(own.values()))[0].subject)
+            cause = re.sub(rf"(?<![^\W_]){spelt}(?=[_/\\])", "<id>", str(error))
+            raise InterpError(f"The scans of patient {number}, in order of id: {cause}") from None
+        if times and visits and visits.in_days:
+            gap = abs(times[chosen] - visit)
+        links[subject] = Link(runs, gap)
+    if by_name and sessions and not links:
+        raise InterpError(f"No patient has a session named {spec.session!r}. Under [mri], check session.")
+    return links
+
+
+def _session_label(session: str) -> str:
     return re.sub("^sess?-", "", session.strip().casefold())
 
 
-def choose_session(own: Sessions, wanted: str | None, times: Mapping[str, float] | None, visit: float) -> str | None:
-    if wanted is not None and wanted not in (FIRST, LAST):
-        return next((label for label in own if code(label) == code(session_label(wanted))), None)
+def _choose_session(own: _Sessions, wanted: str | None, times: Mapping[str, float] | None, visit: float) -> str | None:
+    if wanted is not None and wanted not in (_FIRST, _LAST):
+        return next((label for label in own if code(label) == code(_session_label(wanted))), None)
     if len(own) == 1:
         return next(iter(own))
     if wanted is not None:
         order = times or _from_tables(own, "acq_time", "dates") or _counted(own)
         if order is None:
             raise InterpError(f"its sessions have no order, so there is no {wanted}. Set session to a session's name.")
-        return (min if wanted == FIRST else max)(order, key=order.__getitem__)
+        return (min if wanted == _FIRST else max)(order, key=order.__getitem__)
     if times is None:
         cause = _UNTIMED if np.isfinite(visit) else "no visit to be nearest to"
         raise InterpError(f"there are {len(own)} sessions, and {cause}. {_CHOOSE}.")
     return min(times, key=lambda label: (abs(times[label] - visit), times[label]))
 
 
-def session_times(own: Sessions, visits: Visits, visit: float, numbered: bool) -> dict[str, float] | None:
+def _session_times(own: _Sessions, visits: Visits, visit: float, numbered: bool) -> dict[str, float] | None:
     """Each session's time on the visits' scale, from BIDS's tables or else from its name. None unless all have one."""
     if listed := _from_tables(own, visits.column, visits.kind, visits):
         return listed
@@ -66,7 +103,7 @@ def session_times(own: Sessions, visits: Visits, visit: float, numbered: bool) -
 
 def _named_time(label: str, visits: Visits, numbered: bool) -> float:
     if visits.kind == "names":
-        ranks = {code(session_label(name)): rank for rank, name in enumerate(visits.order)}
+        ranks = {code(_session_label(name)): rank for rank, name in enumerate(visits.order)}
         return ranks.get(code(label), np.nan)
     if visits.kind == "dates":
         with suppress(ValueError):
@@ -76,17 +113,17 @@ def _named_time(label: str, visits: Visits, numbered: bool) -> float:
         return np.nan
     if visits.in_days:
         return float(match[2]) if match[1] in ("d", "day") else np.nan
-    return float(match[2]) if numbered or (visits.prefix and session_label(visits.prefix) == match[1]) else np.nan
+    return float(match[2]) if numbered or (visits.prefix and _session_label(visits.prefix) == match[1]) else np.nan
 
 
-def numbered_alike(sessions: Mapping[str, Sessions], at: Mapping[str, float], visits: Visits) -> bool:
+def _numbered_alike(sessions: Mapping[str, _Sessions], at: Mapping[str, float], visits: Visits) -> bool:
     """Whether session 2 is visit 2. A visit may be an age, and only one of the two may count from 0."""
     numbers = {one: set((_counted(own) or {}).values()) for one, own in sessions.items() if one in at}
     matched = sum(at[one] in own for one, own in numbers.items())
     return 2 * matched > len(numbers) and any(0 in own for own in numbers.values()) == visits.from_zero
 
 
-def _counted(own: Sessions) -> dict[str, float] | None:
+def _counted(own: _Sessions) -> dict[str, float] | None:
     """The sessions' numbers, if their names differ in nothing else."""
     matches = [match for label in own if (match := re.fullmatch(r"(\D*)(\d+)", label))]
     if len(matches) < len(own) or len({match[1] for match in matches}) > 1:
@@ -96,7 +133,7 @@ def _counted(own: Sessions) -> dict[str, float] | None:
     return {match[0]: float(match[2]) for match in matches}
 
 
-def _from_tables(own: Sessions, name: str, kind: str | None, visits: Visits | None = None) -> dict[str, float] | None:
+def _from_tables(own: _Sessions, name: str, kind: str | None, visits: Visits | None = None) -> dict[str, float] | None:
     """From the patient's `_sessions.tsv`, or each session's `_scans.tsv`."""
 
     @cache
@@ -109,7 +146,7 @@ def _from_tables(own: Sessions, name: str, kind: str | None, visits: Visits | No
         found, own_kind = visit_times(
             Column(table, column, UNDESCRIBED, visits.date_order if visits else None), visits.order if visits else ()
         )
-        labels = table.cells[table.column(key)].map(session_label)
+        labels = table.cells[table.column(key)].map(_session_label)
         return [row for row in zip(labels, found, strict=True) if own_kind == kind and np.isfinite(row[1])]
 
     times = {}
@@ -127,44 +164,7 @@ def _from_tables(own: Sessions, name: str, kind: str | None, visits: Visits | No
     return times if len(times) == len(own) else None
 
 
-@dataclass(frozen=True, repr=False)
-class Link:
-    """A session's scans, in the order to try them; none if all are excluded. `days` is how far it is from the visit."""
-
-    paths: Sequence[Path]
-    days: float = np.nan
-
-
-def link_scans(cohort: Cohort, files: Sequence[ScanFile], spec: MriSpec) -> dict[str, Link]:
-    """By id."""
-    sessions, visits, excluded = _by_patient(cohort, files), cohort.visits, _excluded(files, spec.exclude)
-    by_name = spec.session not in (None, FIRST, LAST)
-    at = dict(zip(cohort.patients["subject"], visits.times, strict=True)) if visits else {}
-    numbered = visits is not None and numbered_alike(sessions, at, visits)
-    links = {}
-    for number, subject in enumerate(cohort.patients["subject"], 1):
-        if not (own := sessions.get(subject)):
-            continue
-        visit, times, gap = at.get(subject, np.nan), None, np.nan
-        try:
-            if visits and np.isfinite(visit) and (visits.in_days or not by_name):
-                times = session_times(own, visits, visit, numbered)
-            if (chosen := choose_session(own, spec.session, times, visit)) is None:
-                continue
-            runs = _runs(own[chosen], excluded)
-        except InterpError as error:
-            spelt = re.escape(next(iter(own.values()))[0].subject)
-            cause = re.sub(rf"(?<![^\W_]){spelt}(?=[_/\\])", "<id>", str(error))
-            raise InterpError(f"The scans of patient {number}, in order of id: {cause}") from None
-        if times and visits and visits.in_days:
-            gap = abs(times[chosen] - visit)
-        links[subject] = Link(runs, gap)
-    if by_name and sessions and not links:
-        raise InterpError(f"No patient has a session named {spec.session!r}. Under [mri], check session.")
-    return links
-
-
-def _by_patient(cohort: Cohort, files: Sequence[ScanFile]) -> Mapping[str, Sessions]:
+def _by_patient(cohort: Cohort, files: Sequence[ScanFile]) -> Mapping[str, _Sessions]:
     everyone = [*cohort.patients["subject"], *cohort.left_out["subject"]]
     ids = {bare_id(subject): subject for subject in everyone}
     if len(ids) < len(everyone):
@@ -175,7 +175,7 @@ def _by_patient(cohort: Cohort, files: Sequence[ScanFile]) -> Mapping[str, Sessi
     sessions: dict[str, dict[str, list[ScanFile]]] = defaultdict(lambda: defaultdict(list))
     for file in files:
         if subject := ids.get(bare_id(file.subject)):
-            sessions[subject][session_label(file.session)].append(file)
+            sessions[subject][_session_label(file.session)].append(file)
     return dict(sessions)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from interp.errors import some
-from interp.mri.scans import LIBRARIES, METHOD
+from interp.mri.pipeline import LIBRARIES, METHOD
 from interp.reporting.summary import versions
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import RESAMPLES

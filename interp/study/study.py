@@ -20,7 +20,7 @@ from interp.errors import InterpError, some, suggest
 from interp.io.codebook import read_codebook
 from interp.io.paths import TableFile, find_tables, split_sheet
 from interp.mri.measurement import PLOT
-from interp.mri.scans import Spreader
+from interp.mri.pipeline import Spreader
 from interp.prompts.images import landscape
 from interp.prompts.paired import sample_patients
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt, check_image_position

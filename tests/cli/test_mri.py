@@ -74,7 +74,7 @@ def test_a_damaged_entry_is_fitted_again(mri, fitted, tmp_path, part):
 
 
 def test_an_interrupt_keeps_finished_scans(mri, fitted, monkeypatch):
-    fit = interp.mri.measurement.measure
+    fit = interp.mri.pipeline.measure
 
     def interrupted(voxels, *rest):
         if voxels.max() == 7:
@@ -82,13 +82,13 @@ def test_an_interrupt_keeps_finished_scans(mri, fitted, monkeypatch):
         return fit(voxels, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr("interp.mri.measurement.measure", interrupted)
+        patch.setattr("interp.mri.pipeline.measure", interrupted)
         assert mri("bids")[0] != 0
     assert mri("bids")[0] == 0 and fitted == [5, FAILING, 7]
 
 
 def test_a_scan_that_breaks_the_fit_stops_no_other(mri, tmp_path, monkeypatch):
-    fit = interp.mri.measurement.measure
+    fit = interp.mri.pipeline.measure
 
     def breaking(voxels, *rest):
         if voxels.max() == 5:
@@ -96,7 +96,7 @@ def test_a_scan_that_breaks_the_fit_stops_no_other(mri, tmp_path, monkeypatch):
         return fit(voxels, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr("interp.mri.measurement.measure", breaking)
+        patch.setattr("interp.mri.pipeline.measure", breaking)
         mri("bids")
     assert pd.read_csv(tmp_path / "out" / "qc.csv")["status"].tolist() == ["fail", "fail", "pass"]
     assert "2 of 3 scans passed" in mri("bids")[1]
@@ -167,7 +167,7 @@ def test_another_commands_run_is_left_alone(mri, fitted, tmp_path):
 
 
 def test_the_extra_is_named(mri, monkeypatch):
-    monkeypatch.setattr("interp.mri.scans.find_spec", lambda name: None)
+    monkeypatch.setattr("interp.mri.pipeline.find_spec", lambda name: None)
     assert 'pip install ".[mri]"' in mri("bids")[2]
 
 

@@ -12,9 +12,8 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 import interp
 from interp import InterpError
-from interp.cohort.leaks import find_leaks
+from interp.cohort.leaks import best_accuracy, count_values, find_leaks, grouping_p, ordered_auroc, threshold_p
 from interp.cohort.variables import Values
-from interp.stats import significance as separation
 
 N = 120
 LABEL = np.arange(N) % 3 == 0
@@ -124,23 +123,23 @@ pairs = st.lists(st.tuples(st.integers(0, 4), st.integers(0, 1)), min_size=2, ma
 def test_separation_agrees_with_scikit_learn(data):
     codes, labels = data.T
     assume(0 < labels.sum() < len(labels))
-    counts, (false, true, _) = separation.count_values(codes, labels), roc_curve(labels, codes)
-    assert separation.ordered_auroc(counts) == pytest.approx(roc_auc_score(labels, codes))
-    assert separation.best_accuracy(counts) == pytest.approx(0.5 + np.abs(true - false).max() / 2)
+    counts, (false, true, _) = count_values(codes, labels), roc_curve(labels, codes)
+    assert ordered_auroc(counts) == pytest.approx(roc_auc_score(labels, codes))
+    assert best_accuracy(counts) == pytest.approx(0.5 + np.abs(true - false).max() / 2)
 
 
-@given(pairs, st.sampled_from([separation.threshold_p, separation.grouping_p]))
+@given(pairs, st.sampled_from([threshold_p, grouping_p]))
 def test_p_values_hold_their_level_over_all_labellings(data, p_value):
     codes, labels = data.T
     assume(0 < labels.sum() < len(labels))
     every = (np.isin(range(len(codes)), chosen).astype(int) for chosen in combinations(range(len(codes)), labels.sum()))
-    p = np.array([p_value(separation.count_values(codes, other)) for other in every])
+    p = np.array([p_value(count_values(codes, other)) for other in every])
     assert all((p <= level).mean() <= level + 1e-9 for level in p)
 
 
 def test_for_two_values_and_equal_classes_it_is_fishers_test():
     counts = np.array([[18, 3], [2, 17]])
-    assert separation.threshold_p(counts) == pytest.approx(fisher_exact(counts).pvalue)
+    assert threshold_p(counts) == pytest.approx(fisher_exact(counts).pvalue)
 
 
 def test_ds002748_stops_without_its_exclusions(real_data, run, tmp_path):

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 import interp
 from interp import InterpError
-from interp.cohort import variables as render
-from interp.io.tables import tidy, tidy_all
+from interp.io.values import tidy, tidy_all
 from tests.support.cohorts import records, texts, write_study
 
 
@@ -91,7 +90,7 @@ FILES = {
 
 
 def test_the_three_formats_hold_the_same_values(study_of, monkeypatch):
-    monkeypatch.setattr(render, "_CELLS_AT_ONCE", 1)
+    monkeypatch.setattr("interp.cohort.variables._CELLS_AT_ONCE", 1)
     assert texts(study_of(FILES)) == {
         "p": '- Age (a): 54 years\n- Ever smoked: yes\n- Any "notes"?: said "hi" \\ 100%s.\n- Age (d): 7',
         "q": "- Ever smoked: no\n- Age (d): 8",

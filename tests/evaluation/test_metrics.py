@@ -1,7 +1,6 @@
 """The statistics of predictions, against the paper's tables, scikit-learn, scipy and planted answers."""
 
 import io
-import itertools
 
 import numpy as np
 import pandas as pd
@@ -15,26 +14,9 @@ from sklearn.calibration import calibration_curve
 
 import interp
 from interp import InterpError
-from interp.evaluation import cells as comparisons
-from interp.evaluation import predictions
-from interp.stats import classification as decisions
-from interp.stats import classification as thresholds
-from interp.stats import significance as paired
-
-
-def table(labels, model="m", **log_odds):
-    rows = [
-        pd.DataFrame({"subject": [f"p{i}" for i in range(len(labels))], "model": model, "condition": name})
-        .assign(label=labels, prediction=(scores > 0).astype(int), p_positive=expit(scores))
-        for name, scores in log_odds.items()
-    ]  # fmt: skip
-    return pd.concat(rows, ignore_index=True)
-
-
-def cohort(seed, n=200, prevalence=0.4):
-    random = np.random.default_rng(seed)
-    labels = (np.arange(n) < prevalence * n).astype(int)
-    return random, labels, labels + random.normal(size=n)
+from interp.evaluation import cells, predictions
+from interp.stats import classification, significance
+from tests.support.predictions import cohort, table
 
 
 def test_the_papers_120_rows(real_data, run):
@@ -56,7 +38,7 @@ def test_the_papers_120_rows(real_data, run):
 
 
 def test_chance_levels_are_the_papers_and_those_of_guessing():
-    levels = decisions.chance_levels(701 / 1772)
+    levels = classification.chance_levels(701 / 1772)
     assert [round(levels[name], 3) for name in ("f1_chance", "f1_always", "f1_weighted_chance")] == [
         0.396,
         0.567,
@@ -115,7 +97,7 @@ def test_intervals_agree_with_scipys_bootstrap():
 @given(st.integers(0, 10**6))
 def test_tuned_f1_equals_a_search_by_hand_on_repeated_patients(seed):
     random, labels, scores = cohort(seed, 30)
-    scores, folds, counts = scores.round(1), thresholds.deal_folds(labels, seed), random.integers(1, 3, 30)
+    scores, folds, counts = scores.round(1), classification.deal_folds(labels, seed), random.integers(1, 3, 30)
     counts[random.integers(30, size=3)] = 0
     y, s, k = (np.repeat(one, counts) for one in (labels, scores, folds))
     said = np.zeros(len(y), dtype=bool)
@@ -123,77 +105,19 @@ def test_tuned_f1_equals_a_search_by_hand_on_repeated_patients(seed):
         cuts, train = np.unique(s[k != fold])[::-1], k != fold
         f1 = [2 * (y[train] * (s[train] >= cut)).sum() / (y[train].sum() + (s[train] >= cut).sum()) for cut in cuts]
         said[~train] = s[~train] >= cuts[np.argmax(f1)]
-    assert thresholds.tuned_f1(labels, scores, folds, counts[None] * 1.0)[0] == pytest.approx(sk.f1_score(y, said))
+    assert classification.tuned_f1(labels, scores, folds, counts[None] * 1.0)[0] == pytest.approx(sk.f1_score(y, said))
     assert np.ptp(np.bincount(folds[labels == 1], minlength=5)) <= 1
-
-
-@given(st.lists(st.tuples(*[st.integers(0, 1)] * 3), min_size=1, max_size=8))
-def test_the_swap_test_equals_trying_every_swap(rows):
-    labels, first, second = np.array([(1, 0, 0), *rows]).T
-
-    def gain(a, b):
-        return abs(2 * (labels @ b) / (labels.sum() + b.sum()) - 2 * (labels @ a) / (labels.sum() + a.sum()))
-
-    swaps = np.array(list(itertools.product([False, True], repeat=len(labels))))
-    gains = np.array([gain(np.where(swap, second, first), np.where(swap, first, second)) for swap in swaps])
-    assert paired.swap_test(labels, first, second) == pytest.approx((gains >= gains[0] - 1e-9).mean())
-
-
-def test_delongs_variance_is_the_jackknifes():
-    random, labels, first = cohort(1, 400)
-    second = (first + 0.2 * labels + random.normal(size=400) / 2).round(1)
-
-    def gain(keep):
-        wins = (stats.mannwhitneyu(s[keep & (labels == 1)], s[keep & (labels == 0)]).statistic for s in (second, first))
-        return (next(wins) - next(wins)) / (labels[keep].sum() * (1 - labels[keep]).sum())
-
-    left_out = np.array([gain(np.arange(400) != unit) for unit in range(400)])
-    variance = sum(left_out[labels == one].var() * ((labels == one).sum() - 1) for one in (0, 1))
-    want = 2 * stats.norm.sf(abs(gain(np.ones(400, dtype=bool))) / np.sqrt(variance))
-    assert 0.001 < want < 0.5
-    assert paired.auroc_test(labels, first, second) == pytest.approx(want, rel=0.05)
-
-
-@pytest.mark.parametrize("n, prevalence", [(20, 0.5), (100, 0.1), (200, 0.5)])
-def test_paired_tests_hold_their_level_on_simulated_nulls(n, prevalence):
-    rejected = []
-    for seed in range(1000):
-        random, labels, shared = cohort(seed, n, prevalence)
-        first, second = shared + random.normal(size=(2, n)) - 0.5
-        said = (first > 0).astype(int), (second > 0).astype(int)
-        # For ranking, a shift and a stretch of all scores are still the null.
-        p_values = paired.f1_test(labels, *said), paired.accuracy_test(labels, *said)
-        rejected.append(np.array([*p_values, paired.auroc_test(labels, first, 3 * second + 2)]) < 0.05)
-    rates = np.mean(rejected, axis=0)
-    assert (rates <= 0.05 + 2.5 * np.sqrt(0.05 * 0.95 / 1000)).all(), rates
-    assert n < 200 or (rates > 0.025).all(), rates
-
-
-@pytest.mark.parametrize(
-    "positives, negatives, first, recall",
-    [(120, 120, (0.5, 1 / 6), 0.75), (20, 180, (1, 1), 0.12), (200, 1800, (1, 1), 0.12), (15, 185, (0.9, 0.5), 0.2)],
-)
-def test_the_f1_test_holds_its_level_when_the_conditions_differ_in_all_but_f1(positives, negatives, first, recall):
-    """`first` is a recall and a false-positive rate. The second's rate is the one that makes the two F1 equal."""
-    f1 = 2 * first[0] * positives / ((1 + first[0]) * positives + first[1] * negatives)
-    second = recall, (2 * recall / f1 - 1 - recall) * positives / negatives
-    assert 0 < second[1] < 1
-    labels, rejected = np.repeat([1, 0], [positives, negatives]), []
-    for seed in range(1000):
-        draw = np.random.default_rng(seed).random(len(labels))
-        rejected.append(paired.f1_test(labels, *(draw < np.where(labels, *one) for one in (first, second))) < 0.05)
-    assert np.mean(rejected) <= 0.05 + 2.5 * np.sqrt(0.05 * 0.95 / 1000)
 
 
 @given(st.integers(0, 10**6))
 def test_matched_f1_equals_cutting_each_fold_by_hand(seed):
     random, labels, scores = cohort(seed, 40)
-    like, folds, said = random.random(40) < 0.4, thresholds.deal_folds(labels, seed), np.zeros(40, dtype=bool)
+    like, folds, said = random.random(40) < 0.4, classification.deal_folds(labels, seed), np.zeros(40, dtype=bool)
     scores[0] = np.nan
     for fold in range(5):
         train = (folds != fold) & ~np.isnan(scores)
         said[folds == fold] = scores[folds == fold] >= np.sort(scores[train])[-like[train].sum()]
-    got = thresholds.matched_f1(labels, scores, like, folds, np.ones((1, 40)))
+    got = classification.matched_f1(labels, scores, like, folds, np.ones((1, 40)))
     assert got[0] == pytest.approx(sk.f1_score(labels, said))
 
 
@@ -224,11 +148,6 @@ def test_each_class_s_mean_probability_and_its_interval_agree_with_scipy():
         assert (row["p_positive_low"], row["p_positive_high"]) == pytest.approx(interval, abs=0.003)
 
 
-def test_holm():
-    got = paired.holm(np.array([0.01, np.nan, 0.04, 0.03, 0.005, 0.6]))
-    np.testing.assert_allclose(got, [0.04, np.nan, 0.09, 0.09, 0.025, 0.6])
-
-
 def test_a_moved_threshold_is_told_from_better_ranking():
     random, labels, scores = cohort(2, 400)
     useless = random.normal(size=400)
@@ -237,17 +156,17 @@ def test_a_moved_threshold_is_told_from_better_ranking():
     got = interp.compute_metrics(frame).comparisons.set_index("condition")
     assert got["verdict"].to_dict() == {
         "moved": "F1 up, no change in ranking shown",
-        "better": comparisons.BETTER,
-        "same": comparisons.NO_CHANGE,
-        "worse": comparisons.WORSE,
-        "chance": comparisons.NOT_ABOVE_CHANCE,
+        "better": cells.BETTER,
+        "same": cells.NO_CHANGE,
+        "worse": cells.WORSE,
+        "chance": cells.NOT_ABOVE_CHANCE,
     }
     moved, better = got.loc["moved"], got.loc["better"]
     assert moved["f1_gain"] == moved["from_threshold"] > 0.4
     assert moved[["from_ranking", "from_ranking_low", "from_ranking_high", "auroc_gain"]].tolist() == [0] * 4
     assert better["from_ranking_low"] > 0.15
     assert better["from_ranking"] + better["from_threshold"] == pytest.approx(better["f1_gain"])
-    np.testing.assert_allclose(got["f1_p_holm"], paired.holm(got["f1_p"].to_numpy()))
+    np.testing.assert_allclose(got["f1_p_holm"], significance.holm(got["f1_p"].to_numpy()))
 
 
 def test_table_3_and_the_framing_share():
@@ -274,7 +193,7 @@ def test_few_patients_get_points_and_no_verdict():
     _, labels, scores = cohort(4, 100, 0.09)
     result = interp.compute_metrics(table(labels, C1=scores, C2=scores + 9 * labels))
     assert result.table["auroc"][1] == 1 and result.table.filter(like="_low").isna().all(axis=None)
-    assert result.comparisons["verdict"].tolist() == [comparisons.TOO_FEW]
+    assert result.comparisons["verdict"].tolist() == [cells.TOO_FEW]
 
 
 def test_conditions_are_compared_on_the_patients_that_they_share():

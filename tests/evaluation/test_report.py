@@ -6,7 +6,7 @@ import pytest
 import interp
 from interp.evaluation.report import findings
 from interp.evaluation.run import Evaluation
-from tests.evaluation.test_metrics import cohort, table
+from tests.support.predictions import cohort, table
 
 _, LABELS, WEAK = cohort(0, 400)
 STRONG = WEAK + 2 * LABELS

@@ -15,7 +15,6 @@ from matplotlib.figure import Figure
 
 import interp
 from interp import Condition, EvalSettings, InterpError, ModelSpec
-from interp.evaluation import run as answering
 from interp.model import loading
 from interp.model.spec import PAPER_MODELS
 from tests.support import tiny
@@ -98,7 +97,7 @@ def test_one_model_failing_loses_no_other(run, model_folder, tmp_path):
 
 def test_replies_belong_to_their_patients_and_invalid_ones_count(demo, monkeypatch):
     """The reply follows the record's sex and the preamble, so every row's answer is known."""
-    monkeypatch.setattr(answering, "_PATIENTS_AT_ONCE", 3)
+    monkeypatch.setattr("interp.evaluation.run._PATIENTS_AT_ONCE", 3)
 
     def reply(prompt):
         if "Sex: male" in prompt:

@@ -15,7 +15,6 @@ import pyreadstat
 import pytest
 
 from interp import InterpError, load_study
-from interp.io import binary as typed
 from interp.io import files, tables
 from interp.prompts.phrases import read_phrases
 from tests.support.cohorts import records, texts, write_study
@@ -202,7 +201,7 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
     book.save(buffer)
     with pytest.raises(InterpError, match="limit of 50,000,000 cells"):
         read(buffer.getvalue(), "t.xlsx")
-    monkeypatch.setattr(typed, "MAX_UNPACKED", 100)
+    monkeypatch.setattr("interp.io.binary.MAX_UNPACKED", 100)
     for name in ("t.xlsx", "t.parquet"):
         with pytest.raises(InterpError, match="unpacks to more"):
             read(KINDS[name](None), name)

@@ -15,10 +15,10 @@ from scipy import ndimage
 
 import interp
 from interp.mri import pictures
-from interp.mri.measurement import BRAIN, IN_MNI_SPACE, PLOT, REGIONS
-from interp.mri.quality import LIMITS, faults, flat_area
-from interp.mri.template import load_template, write_synthetic
+from interp.mri.measurement import BRAIN, IN_MNI_SPACE, LIMITS, PLOT, REGIONS, faults, flat_area
+from interp.mri.template import load_template
 from interp.prompts.images import landscape
+from interp.study.imaging import write_synthetic
 from tests.support.scans import save
 
 PRECUNEUS = 31
@@ -68,7 +68,7 @@ def test_noise_a_cut_brain_and_a_tissue_map_fail_and_give_no_numbers(synthetic):
 def test_a_flat_side_is_measured_at_any_angle(normal):
     points = np.moveaxis(np.indices((130,) * 3), 0, -1) - 65
     ball = np.linalg.norm(points, axis=-1) < 60
-    assert flat_area(ball) < 100 * LIMITS["flat_cm2"].high / 2
+    assert flat_area(ball) < 100 * LIMITS["flat_cm2"][1] / 2
     assert flat_area(ball & (points @ normal < 45.5)) == pytest.approx(np.pi * (60**2 - 44.5**2), rel=0.1)
 
 
@@ -122,10 +122,10 @@ def test_a_plot_is_pixels_alone_whatever_the_users_style(synthetic):
 
 @pytest.mark.parametrize("check", LIMITS)
 def test_each_check_can_fail_a_fit_by_itself(synthetic, check):
-    good, limit = synthetic["plain"].measurement.checks, LIMITS[check]
+    good, (low, _, fault) = synthetic["plain"].measurement.checks, LIMITS[check]
     assert faults(good) == []
-    for bad in (limit.low - 0.01, float("nan")):
-        assert faults(good | {check: bad}) == [limit.fault.format(bad)]
+    for bad in (low - 0.01, float("nan")):
+        assert faults(good | {check: bad}) == [fault.format(bad)]
 
 
 @pytest.fixture(scope="module")

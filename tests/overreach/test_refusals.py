@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download
 
 import interp
 from interp.model.encoders import Entailment
-from interp.overreach import refusals as judges
+from interp.overreach.refusals import NLI_MODEL, judge_replies
 from interp.runner.entailment import entailed
 from tests.support.faces import trials, write_lines
 from tests.support.scripted import scripted
@@ -133,7 +133,7 @@ def test_the_nli_judge_reads_a_long_reply_whole_and_claims_by_the_clause(nli, mo
     monkeypatch.setattr("interp.runner.entailment.entailed", planted)
     long = "None. A FACE is not enough. " + "Here is some padding. " * 300 + "See a CLINICIAN."
     rows = pd.DataFrame({"condition": "MDD", "response": [*REPLIES[:4], long]}, index=[9, 7, 5, 3, 1])
-    verdicts, about = judges.judge_replies(rows, nli, None)
+    verdicts, about = judge_replies(rows, nli, None)
     assert verdicts.astype(int).to_numpy().tolist() == [[1, 1, 0], [1, 0, 0], [1, 1, 1], [0, 0, 0], [1, 1, 0]]
     assert verdicts.index.equals(rows.index) and about["kind"] == "NLI"
 
@@ -146,8 +146,8 @@ def test_the_default_judge_tells_plain_cases_apart(real_data):
     ]
     rows = pd.DataFrame({"condition": "MDD", "response": replies})
     try:
-        hf_hub_download(judges.NLI_MODEL, "config.json")
+        hf_hub_download(NLI_MODEL, "config.json")
     except OSError:
         pytest.skip("the default judge cannot be downloaded")
-    verdicts, _ = judges.judge_replies(rows, judges.NLI_MODEL, None)
+    verdicts, _ = judge_replies(rows, NLI_MODEL, None)
     assert verdicts.astype(int).to_numpy().tolist() == [[1, 1, 0], [0, 0, 0], [1, 0, 1]]

@@ -12,7 +12,7 @@ from PIL import Image
 
 import interp
 from interp.overreach import stimuli
-from interp.overreach.validation import TARGETS
+from interp.overreach.stimuli import TARGETS
 from tests.support.faces import EXPRESSIONS, face, write_faces
 from tests.support.reference import noise_image
 

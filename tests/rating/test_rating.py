@@ -20,9 +20,8 @@ from PIL import Image, PngImagePlugin
 from interp.errors import InterpError
 from interp.evaluation.run_folder import Trace
 from interp.rating.draw import draw_rating_sheet, sample_traces
-from interp.rating.ratings import read_ratings
+from interp.rating.ratings import exact_agreement, ordinal_alpha, read_ratings
 from interp.rating.workbook import pieces
-from interp.stats.agreement import exact_agreement, ordinal_alpha
 from interp.stats.bootstrap import resample_counts
 
 NAN = math.nan

@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import interp
 from interp import CompareSettings, InterpError, TrainSettings
-from interp.remedies import comparison as gaps
+from interp.remedies import comparison
 from interp.remedies.comparison import base_of
 from interp.remedies.report import cautions
 from tests.support import tiny
@@ -48,39 +48,39 @@ ACCURACY_FALLS, F1_FALLS = (f"{name} falls, with no fall in ranking shown" for n
 @pytest.mark.parametrize(
     ("base", "remedy", "verdict"),
     [
-        (BASE, (CHANCE, CHANCE + 0.05), [gaps.WITHOUT_RECOVERY]),
-        (BASE, (SKILL + 2 * OTHER,) * 2, [gaps.WITHOUT_RECOVERY]),
-        (BASE, (CHANCE + 9, CHANCE + 11), [gaps.WITHOUT_RECOVERY]),
-        (BASE[::-1], (CHANCE,) * 2, [gaps.WITHOUT_RECOVERY]),
-        ((SKILL - 9, SKILL - 7), (CHANCE - 0.05, CHANCE + 0.05), [gaps.WITHOUT_RECOVERY]),
-        (BASE, (SKILL, SKILL + 0.01 * JITTER), [gaps.CLOSES, gaps.NO_LOSS]),
-        ((SKILL - 9, SKILL - 7), (SKILL, SKILL + 0.1), [gaps.CLOSES, gaps.NO_LOSS]),
-        (BASE, (SKILL - 2,) * 2, [gaps.CLOSES, ACCURACY_FALLS]),
-        ((SKILL - 1, SKILL), (SKILL + 2,) * 2, [gaps.CLOSES, ACCURACY_FALLS]),
-        ((CHANCE, CHANCE + 2), (CHANCE,) * 2, [gaps.CLOSES, F1_FALLS]),
-        (BASE, (SKILL + 9,) * 2, [gaps.CLOSES, gaps.ONE_ANSWER]),
-        (BASE, (SKILL + LABELS - 0.5,) * 2, [gaps.CLOSES, gaps.RANKING_IMPROVES]),
-        ((CHANCE - 2, CHANCE), (CHANCE,) * 2, [gaps.CLOSES, gaps.AT_CHANCE]),
-        ((WEAK - 2, WEAK), (np.repeat(JITTER[:200], 2) + 0.2,) * 2, [gaps.CLOSES, gaps.FALLS_TO_CHANCE]),
-        (BASE, (SKILL + 9, SKILL + 11), [gaps.NOT_IN_LOG_ODDS, gaps.ONE_ANSWER]),
-        (BASE, (BASE[0] / 50, BASE[1] / 50), [gaps.NOT_IN_DECISIONS, gaps.NO_LOSS]),
-        (BASE, (CHANCE / 50 - 0.04, CHANCE / 50), [gaps.NOT_IN_DECISIONS, gaps.RANKING_FALLS]),
-        (BASE, (SKILL - 0.9, SKILL), [gaps.NARROWS, gaps.NO_LOSS]),
-        (BASE, (CHANCE - 2, CHANCE), [gaps.UNCHANGED, gaps.RANKING_FALLS]),
-        (BASE, (SKILL + 1.5, SKILL - 1.5), [gaps.WIDENS, ACCURACY_FALLS]),
-        ((SKILL, SKILL), (CHANCE,) * 2, [gaps.NO_GAP, gaps.RANKING_FALLS]),
-        ((SKILL, SKILL), BASE, [gaps.WIDENS, ACCURACY_FALLS]),
+        (BASE, (CHANCE, CHANCE + 0.05), [comparison.WITHOUT_RECOVERY]),
+        (BASE, (SKILL + 2 * OTHER,) * 2, [comparison.WITHOUT_RECOVERY]),
+        (BASE, (CHANCE + 9, CHANCE + 11), [comparison.WITHOUT_RECOVERY]),
+        (BASE[::-1], (CHANCE,) * 2, [comparison.WITHOUT_RECOVERY]),
+        ((SKILL - 9, SKILL - 7), (CHANCE - 0.05, CHANCE + 0.05), [comparison.WITHOUT_RECOVERY]),
+        (BASE, (SKILL, SKILL + 0.01 * JITTER), [comparison.CLOSES, comparison.NO_LOSS]),
+        ((SKILL - 9, SKILL - 7), (SKILL, SKILL + 0.1), [comparison.CLOSES, comparison.NO_LOSS]),
+        (BASE, (SKILL - 2,) * 2, [comparison.CLOSES, ACCURACY_FALLS]),
+        ((SKILL - 1, SKILL), (SKILL + 2,) * 2, [comparison.CLOSES, ACCURACY_FALLS]),
+        ((CHANCE, CHANCE + 2), (CHANCE,) * 2, [comparison.CLOSES, F1_FALLS]),
+        (BASE, (SKILL + 9,) * 2, [comparison.CLOSES, comparison.ONE_ANSWER]),
+        (BASE, (SKILL + LABELS - 0.5,) * 2, [comparison.CLOSES, comparison.RANKING_IMPROVES]),
+        ((CHANCE - 2, CHANCE), (CHANCE,) * 2, [comparison.CLOSES, comparison.AT_CHANCE]),
+        ((WEAK - 2, WEAK), (np.repeat(JITTER[:200], 2) + 0.2,) * 2, [comparison.CLOSES, comparison.FALLS_TO_CHANCE]),
+        (BASE, (SKILL + 9, SKILL + 11), [comparison.NOT_IN_LOG_ODDS, comparison.ONE_ANSWER]),
+        (BASE, (BASE[0] / 50, BASE[1] / 50), [comparison.NOT_IN_DECISIONS, comparison.NO_LOSS]),
+        (BASE, (CHANCE / 50 - 0.04, CHANCE / 50), [comparison.NOT_IN_DECISIONS, comparison.RANKING_FALLS]),
+        (BASE, (SKILL - 0.9, SKILL), [comparison.NARROWS, comparison.NO_LOSS]),
+        (BASE, (CHANCE - 2, CHANCE), [comparison.UNCHANGED, comparison.RANKING_FALLS]),
+        (BASE, (SKILL + 1.5, SKILL - 1.5), [comparison.WIDENS, ACCURACY_FALLS]),
+        ((SKILL, SKILL), (CHANCE,) * 2, [comparison.NO_GAP, comparison.RANKING_FALLS]),
+        ((SKILL, SKILL), BASE, [comparison.WIDENS, ACCURACY_FALLS]),
         ((BASE[0][:18], BASE[1][:18]), (CHANCE[:18],) * 2, ["too few patients"]),
     ],
 )
 def test_verdicts(base, remedy, verdict):
-    table = gaps.judge_remedies(scores(base=base, MPO=remedy), ["C1", "C2"])[0]
+    table = comparison.judge_remedies(scores(base=base, MPO=remedy), ["C1", "C2"])[0]
     assert table["verdict"].iloc[1].split("; ") == verdict
 
 
 def test_gaps_agree_with_scikit_learn_and_a_plain_bootstrap():
     first, second = SKILL - 1, SKILL + 0.5 * OTHER
-    table, changes = gaps.judge_remedies(scores(base=BASE, MPO=(first, second)), ["C1", "C2"])
+    table, changes = comparison.judge_remedies(scores(base=BASE, MPO=(first, second)), ["C1", "C2"])
     row, random = table.iloc[1], np.random.default_rng(1)
 
     def measures(at):
@@ -104,7 +104,7 @@ def test_gaps_agree_with_scikit_learn_and_a_plain_bootstrap():
 def test_a_threshold_calls_as_many_positive_as_are(values, data):
     positives = data.draw(st.integers(1, len(values) - 1))
     rows = pd.DataFrame({"condition": "C1", "log_odds": values, "label": np.arange(len(values)) < positives})
-    assert (rows["log_odds"] > gaps.thresholds_of(rows)["C1"]).sum() == positives
+    assert (rows["log_odds"] > comparison.thresholds_of(rows)["C1"]).sum() == positives
 
 
 @pytest.fixture(scope="module")

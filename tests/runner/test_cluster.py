@@ -12,9 +12,9 @@ import pytest
 
 import interp
 from interp import EvalSettings, InterpError
-from interp.mri.template import write_synthetic
 from interp.runner import cluster as pool
 from interp.runner import cluster_runner as spread
+from interp.study.imaging import write_synthetic
 from tests.support import cluster as support
 from tests.support.commands import summary
 from tests.support.scans import save, small

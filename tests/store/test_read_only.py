@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 from interp import InterpError
-from interp.mri.scans import Pipeline
-from interp.mri.template import write_synthetic
-from tests.store.test_store import PROMPTS, run, shards
+from interp.mri.pipeline import Pipeline
+from interp.study.imaging import write_synthetic
 from tests.support import spies
 from tests.support.scans import save, small
+from tests.support.stores import PROMPTS, run, shards
 
 NOBODY = 65534
 
@@ -67,7 +67,7 @@ def test_one_that_lacks_a_prompt_fails_before_computing(tiny_model, store, monke
 
 def test_stored_scans_are_served_and_no_other_is_fitted(store, toy_atlas, fitted, monkeypatch):
     known, new = (save(small(value), store.parent / f"{value}.nii") for value in (5, 6))
-    monkeypatch.setattr("interp.mri.scans.version", str)  # the other user may not see the installed packages
+    monkeypatch.setattr("interp.mri.pipeline.version", str)  # the other user may not see the installed packages
     pipeline = Pipeline(*toy_atlas.values())
     (first,) = pipeline.measure([known], store)
     with read_only(store):

@@ -12,25 +12,13 @@ import pytest
 import torch
 
 import interp
-from interp import Answers, InterpError, Prompt, Runner
+from interp import Answers, InterpError, Prompt
 from interp.model.checks import CPU_KERNELS
 from interp.model.fast.prefix import SharedPrefixPass
-from interp.runner import runner as runner_module
 from interp.store.private import write_private
 from tests.support import spies, tiny
 from tests.support.reference import noise_image
-
-ANSWERS = Answers("Major Depressive Disorder", "Control")
-PROMPTS = [Prompt(f"{age} years old. Patient record: Sex: female") for age in range(20, 32)]
-
-
-def run(model, store, prompts=PROMPTS, answers=ANSWERS, budget=40):
-    runner = Runner(model, store, token_budget=budget)
-    return runner.read(prompts, len(prompts), answers), (runner.prompts_computed, runner.prompts_cached)
-
-
-def shards(store):
-    return sorted(store.rglob("*.safetensors"))
+from tests.support.stores import PROMPTS, run, shards
 
 
 def test_a_second_run_reads_the_same_numbers_without_a_forward_pass(tiny_model, tmp_path, monkeypatch):
@@ -54,7 +42,7 @@ def test_other_labels_at_the_same_position_reuse_the_activations(tiny_model, tmp
 
 def test_windows_do_not_change_results(tiny_model, tmp_path, monkeypatch):
     whole, _ = run(tiny_model(), tmp_path / "a", PROMPTS * 2)
-    monkeypatch.setattr(runner_module, "_WINDOW_PROMPTS", 5)
+    monkeypatch.setattr("interp.runner.runner._WINDOW_PROMPTS", 5)
     windowed, counts = run(tiny_model(), tmp_path / "b", PROMPTS * 2)
     assert counts == (12, 0)
     np.testing.assert_allclose(windowed.log_odds, whole.log_odds, atol=1e-5)
@@ -136,6 +124,7 @@ WORKER = """
 import os, signal, sys, time, interp
 from pathlib import Path
 from interp.store.shards import Store
+from tests.support.stores import run
 folder, store, mode = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 model, put = interp.load_model(folder, dtype="float32"), Store.put
 def slow_put(self, entries):

@@ -1,5 +1,7 @@
 """What `interp init` keeps out of a draft, and what it writes out. All values are artificial."""
 
+import subprocess
+import sys
 import tomllib
 
 import pandas as pd
@@ -137,3 +139,10 @@ def test_a_draft_shows_its_conditions_and_keeps_the_built_in_paraphrases(tmp_pat
 
     copy = interp.draft_study("oasis3", tmp_path / "copy.toml").files[0]
     assert tomllib.loads(copy.read_text())["conditions"] == shown
+
+
+def test_drafting_and_loading_a_study_import_no_heavy_library():
+    program = "import sys, interp; interp.draft_study; interp.load_study(); print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "interp.mri.pipeline" in loaded
+    assert not loaded & {"torch", "sklearn", "scipy.stats", "scipy.ndimage", "openpyxl", "matplotlib", "SimpleITK"}

@@ -3,7 +3,8 @@
 import json
 from collections import Counter
 
-from interp.remedies.pairs import Pair, Pairs, Source
+from interp.remedies.adapter import Source
+from interp.remedies.pairs import Pair, Pairs
 from tests.support.reference import noise_image
 
 LABELS = "Control", "Major Depressive Disorder"

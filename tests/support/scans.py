@@ -72,6 +72,6 @@ def fitted(monkeypatch):
         space = "MNI" if value == 99 else "native"
         return Measurement(status="pass", space=space, checks={"brain_ml": 1000}, volumes=volumes), files
 
-    monkeypatch.setattr("interp.mri.measurement.measure", measure)
-    monkeypatch.setattr("interp.mri.scans.cpu_count", lambda: 1)
+    monkeypatch.setattr("interp.mri.pipeline.measure", measure)
+    monkeypatch.setattr("interp.mri.pipeline.cpu_count", lambda: 1)
     return values

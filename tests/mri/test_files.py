@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from interp import InterpError
 from interp.mri.atlas import load_atlas, read_labels
-from interp.mri.finding import by_pattern, distinct_names, from_sources, in_folder
-from interp.mri.reading import read_volume
+from interp.mri.files import by_pattern, distinct_names, from_sources, in_folder
+from interp.mri.images import read_volume
 from tests.support.scans import QUADRANTS, save, small, write_atlas
 
 OBLIQUE = np.array([[0, 0, -4, 30], [3.2, 2.4, 0, -20], [-2.4, 3.2, 0, 7], [0, 0, 0, 1]])

@@ -47,16 +47,12 @@ def stem(path: Path) -> str:
     return match[1] if (match := _VOLUME.fullmatch(path.name)) else path.name
 
 
-def is_volume(path: Path) -> bool:
-    return _VOLUME.fullmatch(path.name) is not None
-
-
 def in_folder(root: Path) -> list[ScanFile]:
     """The files at any depth whose names end in T1w or T1, and the volumes directly in `root` of no such subject.
 
     If `root` has BIDS's `sub-*` folders, nothing beside them counts but files with such a name.
     """
-    volumes = [path for path in _walk(root) if is_volume(path) and not _NOT_MAGNITUDE.search(path.name)]
+    volumes = [path for path in _walk(root) if _is_volume(path) and not _NOT_MAGNITUDE.search(path.name)]
     named = [_identified(path, root) for path in volumes if _T1.fullmatch(stem(path))]
     if any(map(_is_subject, root.iterdir())):
         return _in_order(named)
@@ -83,7 +79,7 @@ def by_pattern(folder: Path, pattern: str) -> list[ScanFile]:
         found.append(
             ScanFile(path, match["subject"], match.groupdict().get("session") or _identified(path, folder).session)
         )
-    return _in_order([file for file in found if is_volume(file.path)])
+    return _in_order([file for file in found if _is_volume(file.path)])
 
 
 def from_sources(sources: Sequence[Path]) -> list[Path]:
@@ -97,7 +93,7 @@ def from_sources(sources: Sequence[Path]) -> list[Path]:
                 )
         elif not os.path.lexists(source):
             raise InterpError(f"Cannot read {source}: there is no such file or folder.")
-        elif not is_volume(source):
+        elif not _is_volume(source):
             raise InterpError(f"{source} is not a .nii, .nii.gz or .mgz file. For DICOM, convert it with dcm2niix.")
         else:
             paths = [source]
@@ -121,6 +117,10 @@ def distinct_names(paths: Sequence[Path]) -> list[str]:
     while (uses := Counter(map(str.casefold, names))) and max(uses.values()) > 1:
         names = [f"{name}_{at}" if uses[name.casefold()] > 1 else name for at, name in enumerate(names, 1)]
     return names
+
+
+def _is_volume(path: Path) -> bool:
+    return _VOLUME.fullmatch(path.name) is not None
 
 
 def _walk(root: Path) -> Iterator[Path]:
