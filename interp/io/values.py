@@ -121,11 +121,11 @@ def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: b
     commas = rest.str.contains(",", regex=False).any()
     # One number such as 26.7 shows that 1.450 is not 1450. Most columns have one near the top.
     if not commas and any(map(_SURE_POINT.fullmatch, done.iloc[:_TOP].tolist())):
-        return pd.concat([done, _tidy_all(rest)]) if len(rest) else done
+        return pd.concat([done, tidy_all(rest)]) if len(rest) else done
 
     numbers = pd.concat([done, rest])
     if not commas and not numbers.str.fullmatch(_POINT_GROUPS).any():
-        return _tidy_all(numbers)
+        return tidy_all(numbers)
     if not measured and _are_pairs(table, numbers, decimal):
         return cells.iloc[:0]
     if (mark := _decimal_mark(table, numbers, measured, decimal)) is None:
@@ -135,7 +135,7 @@ def standard_numbers(table: Table, column: str, cells: pd.Series, *, measured: b
             'the comma or point may mark decimals, thousands or a list. Set decimal = "." or "," in the study, save '
             "numbers as 1234.5, or give the column Levels in a codebook",
         )
-    return _tidy_all(numbers.str.replace("." if mark == "," else ",", "").str.replace(",", "."))
+    return tidy_all(numbers.str.replace("." if mark == "," else ",", "").str.replace(",", "."))
 
 
 def tidy(value: str) -> str:
@@ -144,6 +144,13 @@ def tidy(value: str) -> str:
         return value
     number = Decimal(value).normalize() + 0
     return format(number, "f" if abs(number.adjusted()) < 20 else "e")
+
+
+def tidy_all(numbers: pd.Series) -> pd.Series:
+    """`tidy`, without a Python call for each number that at most has trailing zeros."""
+    short = numbers.mask(numbers.str.contains(".", regex=False), numbers.str.rstrip("0").str.rstrip("."))
+    rare = ~short.str.fullmatch(_TIDY)
+    return short.mask(rare, numbers[rare].map(tidy)) if rare.any() else short
 
 
 def stray_codes(numbers: np.ndarray, also: tuple[int, ...] = ()) -> np.ndarray:
@@ -275,13 +282,6 @@ def _decimal_marks(cells: pd.Series) -> set[str]:
     """`,` if some cell is a number only with a decimal comma, and `.` if some is one only with a point."""
     comma, point = cells.str.fullmatch(_WITH_COMMA), cells.str.fullmatch(_WITH_POINT)
     return {mark for mark, only in ((",", comma & ~point), (".", point & ~comma)) if only.any()}
-
-
-def _tidy_all(numbers: pd.Series) -> pd.Series:
-    """`tidy`, without a Python call for each number that at most has trailing zeros."""
-    short = numbers.mask(numbers.str.contains(".", regex=False), numbers.str.rstrip("0").str.rstrip("."))
-    rare = ~short.str.fullmatch(_TIDY)
-    return short.mask(rare, numbers[rare].map(tidy)) if rare.any() else short
 
 
 def _table_marks(table: Table) -> set[str]:
