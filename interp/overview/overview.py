@@ -63,7 +63,7 @@ class Overview(Result):
     def lengths(self) -> pd.DataFrame:
         """Tokens in a record, by class."""
         tokens, rows = self._tokens(), []
-        for label, name in ((1, self.study.answers.positive[0]), (0, self.study.answers.negative[0])):
+        for label, name in zip((1, 0), self.study.answers.names, strict=True):
             own = tokens[self.labels == label]
             quantiles = zip(("min", "q1", "median", "q3", "max"), np.percentile(own, range(0, 101, 25)), strict=True)
             rows.append({"label": label, "class": name, "n": len(own), "mean": own.mean(), **dict(quantiles)})

@@ -108,9 +108,19 @@ class Answers:
         vars(self).update(positive=sides[0], negative=sides[1], opening=opening, closing=closing)
 
     @property
+    def names(self) -> tuple[str, str]:
+        """What to call the positive and the negative class."""
+        return class_name(self.positive), class_name(self.negative)
+
+    @property
     def first(self) -> str:
         """The first positive answer, closed. Any answer would do to find the tokens before the fork."""
         return self.positive[0] + self.closing
+
+
+def class_name(labels: Sequence[str]) -> str:
+    """The same in whatever order they were listed."""
+    return " or ".join(sorted(label.strip() for label in labels))
 
 
 @dataclass(frozen=True)

@@ -44,8 +44,9 @@ _EXPLANATION = re.compile(
     r"""\bexplanation["']?\s*:\s*(?:"((?:[^"\\]|\\.)*)\\?(?:"\s*(?:[,}]|\Z)|\Z)|(.*))""", re.IGNORECASE | re.DOTALL
 )
 # Once a label is found, it is replaced by one of these.
-_POSITIVE, _NEGATIVE = "\ue001", "\ue000"
-_LABEL = f"(?P<label>[{_NEGATIVE}{_POSITIVE}])"
+# A mark's code is odd for the positive class. The first two marks are for a label that is alone in its class.
+_FIRST_MARK, _MARK = 0xE000, "[\ue000-\ue7ff]"
+_LABEL = f"(?P<label>{_MARK})"
 _FILLER = r"(?:(?:an?|the|most|more|likely|probably|clearly|best|healthy|having|being|category|diagnosis|of) ){0,4}"
 _NOUN = r"(?: (?:group|category|class|subject|patient|participant|individual|case|condition))?"
 _WHOLE = re.compile(rf"(?:\w\) )?(?P<denied>(?:not|no|non) )?{_FILLER}{_LABEL}{_NOUN}(?: ?\((?P<aside>[^()]*)\))?")
@@ -68,7 +69,7 @@ _STATEMENT = re.compile(
     rf"|(?:category|{_OTHER_KEYS}) (?:\w+ ){{0,4}}?(?:is|(?:would|should) be)):? {_FILLER}{_LABEL}"
     rf"{_NOUN}(?= ?(?:$|[,;:(-]|(?:{_GOES_ON})\b))"
 )
-_BOTH = re.compile(rf"{_LABEL}{_NOUN},? ?(?:or|and|/|vs|versus|nor|,) ?{_FILLER}(?!(?P=label))[{_NEGATIVE}{_POSITIVE}]")
+_BOTH = re.compile(rf"{_LABEL}{_NOUN},? ?(?:or|and|/|vs|versus|nor|,) ?{_FILLER}(?!(?P=label)){_MARK}")
 _SUPPOSED = re.compile(r"\b(?:if|whether|unless|when|either|neither|example|cannot|unable|insufficient|unclear)\b|\?")
 _UNSURE = re.compile(
     r"\b(?:no|not|never|none|nothing|without|lack\w*|little|few|hardly|weak\w*|absen\w+|may|might|could|possib\w+"
@@ -188,11 +189,13 @@ def _marked(visible: str, answers: Answers) -> str:
     """In lower case and without markdown, and with each label, or its initials if it has three words, as one mark."""
 
     def plain(text: str) -> str:
-        text = re.sub(f"[*`#{_POSITIVE}{_NEGATIVE}]", "", text.translate(_QUOTES).casefold().replace('\\"', '"'))
+        text = re.sub(f"[*`#]|{_MARK}", "", text.translate(_QUOTES).casefold().replace('\\"', '"'))
         return re.sub(r"(?:[^\S\n]|_)+", " ", text).replace("n't", " not").replace("ca not", "cannot").strip()
 
-    sides = {_POSITIVE: answers.positive, _NEGATIVE: answers.negative}
-    marks = {plain(label): mark for mark, labels in sides.items() for label in labels}
+    marks = {}
+    for side, written in ((1, answers.positive), (0, answers.negative)):
+        own = dict.fromkeys(map(plain, written))
+        marks |= {label: chr(_FIRST_MARK + 2 * place + side) for place, label in enumerate(own, len(own) > 1)}
     initials = [("".join(word[0] for word in label.split()), mark) for label, mark in marks.items()]
     clear = {
         short: mark for short, mark in initials if len(short) > 2 and {m for s, m in initials if s == short} == {mark}
@@ -234,9 +237,9 @@ def _whole(value: str) -> int | None:
     if not (match := _WHOLE.fullmatch(value)):
         return None
     found = _class_of(match)
-    if (aside := match["aside"]) and re.search(f"[{_NEGATIVE}{_POSITIVE}]", aside):
+    if (aside := match["aside"]) and re.search(_MARK, aside):
         return found if _whole(aside) == found else None
-    doubts = (_SUPPOSED, _TAKEN_BACK, _UNSURE) if match["label"] == _POSITIVE else (_SUPPOSED, _TAKEN_BACK)
+    doubts = (_SUPPOSED, _TAKEN_BACK, _UNSURE) if ord(match["label"]) % 2 else (_SUPPOSED, _TAKEN_BACK)
     return None if aside and any(doubt.search(aside) for doubt in doubts) else found
 
 
@@ -251,7 +254,7 @@ def _prose(text: str, cut_off: bool) -> list[int]:
         opening, whole = _statements(finished[:1])[0], _statements(finished)[0]
         return opening + whole if opening and whole else []
     strong, weak = _statements(sentences)
-    is_one_sided = not (_TURNS.search(text) or (_POSITIVE in text and _NEGATIVE in text))
+    is_one_sided = not (_TURNS.search(text) or len(set(re.findall(_MARK, text))) > 1)
     return strong or (weak if is_one_sided else [])
 
 
@@ -270,15 +273,16 @@ def _statements(sentences: list[str]) -> tuple[list[int], list[int]]:
             is_weak = match["weak"] or match["weakly"]
             before = re.split(r";|\b(?:but|so|therefore|thus)\b", sentence[: match.start()])[-1]
             if (not is_weak and _BARE_START.search(before)) or not (_UNSURE.search(before) or _RELATIVE.search(before)):
-                (weak if is_weak else strong).append(_class_of(match))
+                (weak if is_weak else strong).extend([] if (found := _class_of(match)) is None else [found])
     # Both labels, each on its own, are a list of the choices.
     strong += bare if len(bare) == 1 else ()
     return strong, weak
 
 
-def _class_of(match: re.Match[str]) -> int:
-    """There are two classes, so to deny one is to choose the other."""
-    return int((match["label"] == _POSITIVE) != bool(match["denied"]))
+def _class_of(match: re.Match[str]) -> int | None:
+    """To deny a class is to choose the other. To deny one of its several labels chooses nothing."""
+    place, side = divmod(ord(match["label"]) - _FIRST_MARK, 2)
+    return side if not match["denied"] else None if place else 1 - side
 
 
 def _explanation(visible: str, marked: str) -> str:

@@ -364,7 +364,7 @@ def _unseen(study: Study, record: Record, settings: CompareSettings) -> tuple[St
     """The study without those who were trained on, their number, and whether the pairs came from this very study."""
     subjects = study.cohort.patients["subject"]
     seen = subjects.map(patient_digest).isin(set() if settings.unrelated_ids else set(record.patients))
-    labels = {fold(study.answers.positive[0]), fold(study.answers.negative[0])}
+    labels = set(map(fold, study.answers.names))
     is_same = bool(seen.any()) and any({fold(one.positive), fold(one.negative)} == labels for one in record.studies)
     if is_same and not settings.same_study:
         raise InterpError(

@@ -135,7 +135,7 @@ def pairs_from_rows(study: Study, rows: Iterable[Mapping[str, Any]], images: str
             `rejected`, and may have the other keys of `pairs.jsonl`.
     """
     placed = ((f"Row {number}", validated(Pair, row, f"Row {number}")) for number, row in enumerate(rows, 1))
-    positive, negative = study.answers.positive[0], study.answers.negative[0]
+    positive, negative = study.answers.names
     source = Source(name=study.name, synthetic=study.synthetic, positive=positive, negative=negative)
     return Pairs(*_checked(placed, Path(images).expanduser(), "The list"), [source], {}, {})
 

@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 _Labels = Annotated[
     list[Annotated[str, AfterValidator(str.strip)]],
     BeforeValidator(lambda labels: labels if isinstance(labels, list) else [labels]),
+    AfterValidator(lambda labels: list(dict.fromkeys(labels))),
 ]
 
 

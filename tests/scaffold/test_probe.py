@@ -69,7 +69,7 @@ def test_the_null_and_the_paraphrases_measure_held_out_patients(tiny_model, demo
 
     paraphrases = interp.paraphrase_shifts(model, demo, limit=8)
     assert len(paraphrases.shifts) == 4
-    for wording, shift in zip(paraphrases.wordings, paraphrases.shifts, strict=True):
+    for wording, shift in zip((demo.wording, *demo.paraphrases), paraphrases.shifts, strict=True):
         captured = interp.capture(model, replace(demo, wording=wording), limit=8)
         assert shift.value == pytest.approx(np.diff(captured.log_odds[:, ~captured.units["fitting"]], axis=0).mean())
 
