@@ -1,19 +1,19 @@
-"""What commands share: their options, and how a run's summary is printed."""
+"""What commands share: their options, alone or in groups, and how a run's summary is printed."""
 
 import textwrap
 import tomllib
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import wraps
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
 from interp.errors import InterpError, some
-
-if TYPE_CHECKING:
-    from interp.model.model import Model
-    from interp.runner.cluster import Cluster
+from interp.model.spec import ModelSpec, option_names
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 Number = TypeVar("Number", int, float)
@@ -31,64 +31,105 @@ Limit = Annotated[int | None, Option(help="Use a seeded sample of this many pati
 Store = Annotated[Path | None, Option(help="The cache of results. Default: $INTERP_STORE, or .interp/store.")]
 OutFile = Annotated[Path | None, Option(help="Write to this file instead of standard output.")]
 ModelName = Annotated[str, Option("--model", help="A hub id, a model or peft adapter folder, or a short name.")]
-Dtype = Annotated[str | None, Option(help="Default: float32. bfloat16 and float16 are faster, and bias a shift.")]
-Thinking = Annotated[
-    bool | None, Option(help="Have the model reason before it answers. Default: if it does so itself.")
-]
-DeviceMap = Annotated[str | None, Option(help="A device, or auto. Default: every GPU, else the CPU.")]
-Adapter = Annotated[str | None, Option(help="A peft adapter to put on the model.")]
-Revision = Annotated[str | None, Option(help="A branch, tag or commit on the hub.")]
-RemoteCode = Annotated[bool, Option("--trust-remote-code", help="Run the code in the model's repository.")]
 Processor = Annotated[
     list[str] | None, Option(metavar="NAME=VALUE", help="For the image processor, such as do_image_splitting=false.")
 ]
-Endpoint = Annotated[str | None, Option(metavar="URL", help="Ask this OpenAI-compatible server.")]
-AllowRemote = Annotated[bool, Option("--allow-remote", help="Send records and images to an endpoint elsewhere.")]
-KeyVariable = Annotated[
-    str | None, Option(help="Holds the endpoint's key. Default: none, or OPENAI_API_KEY for OpenAI.")
-]
-Concurrency = Annotated[int | None, Option(help="Requests at once. Default: 8.")]
-Retries = Annotated[int | None, Option(help="Of a request that fails. Default: 6.")]
-Timeout = Annotated[float | None, Option(help="Seconds for a request. Default: 300.")]
 Tokens = Annotated[int | None, Option(help="The most in a reply. Default: 512, or 4096 if it thinks.")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster: HOST:PORT or auto.")]
-Gpus = Annotated[float | None, Option(help="With --ray. Default: 1 if the cluster has GPUs.")]
-Cpus = Annotated[int | None, Option(help="With --ray. Default: 1 beside a GPU, else a whole node's.")]
+RayAddress = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over this Ray cluster: HOST:PORT or auto.")
+]
 
 
-def open_cluster(
-    address: str | None, gpus: float | None = None, cpus: int | None = None
-) -> "AbstractContextManager[Cluster | None]":
-    if address is None:
-        if gpus is not None or cpus is not None:
-            raise InterpError("--gpus-per-worker and --cpus-per-worker need --ray.")
-        return nullcontext()
-    from interp.runner.cluster import Cluster
+@dataclass(frozen=True)
+class Group:
+    """Options that a command declares as one parameter, `Annotated[..., group]`, which gets what `build` makes of them.
 
-    return Cluster(address, gpus=gpus, cpus=cpus)
+    They are `build`'s named parameters, and then these `fields` of `ModelSpec`. Those that are None are left out.
+    """
+
+    build: Callable[..., Any]
+    fields: tuple[str, ...] = ()
+
+    def without(self, *names: str) -> "Group":
+        return replace(self, fields=tuple(name for name in self.fields if name not in names))
+
+    def options(self) -> list[Parameter]:
+        named = [one for one in signature(self.build).parameters.values() if one.kind is not one.VAR_KEYWORD]
+        return [*named, *map(_field_as_option, self.fields)]
 
 
-def open_model(
-    name: str,
-    dtype: str | None,
-    device_map: str | None,
-    adapter: str | None,
-    revision: str | None,
-    remote: bool,
-    thinking: bool | None = None,
-) -> "Model":
-    from interp.model.loading import load_model, silence_libraries
+def _field_as_option(name: str) -> Parameter:
+    """It has no default of its own, so that what was typed can be told from what a grid file or the spec says."""
+    field = ModelSpec.__dataclass_fields__[name]
+    kind: Any = field.type
+    flag, kind, default = ([f"--{name.replace('_', '-')}"], kind, False) if kind is bool else ([], kind | None, None)
+    annotation = Annotated[kind, Option(*flag, **field.metadata["option"])]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+
+
+def spelt_out(command: Callable[..., None]) -> Callable[..., None]:
+    """The command as Typer needs it, with a parameter for each option of its groups.
+
+    An option that has the name of its group's parameter takes that one's place in the help. The others go last.
+    """
+    declared = signature(command).parameters
+    marks = {name: getattr(one.annotation, "__metadata__", [None])[-1] for name, one in declared.items()}
+    groups = {name: mark for name, mark in marks.items() if isinstance(mark, Group)}
+    shown = [one for name in declared for one in (groups[name].options() if name in groups else [declared[name]])]
+    shown.sort(key=lambda one: one.name not in declared)
+
+    @wraps(command)
+    def run(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group.build(**given(**{one.name: values.pop(one.name) for one in group.options()}))
+        command(**values)
+
+    vars(run)["__signature__"] = Signature([one.replace(kind=Parameter.KEYWORD_ONLY) for one in shown])
+    run.__annotations__ = {one.name: one.annotation for one in shown}
+    return run
+
+
+def _model_options(**chosen: Any) -> dict[str, Any]:
+    """Every command that has a model comes through here, so this is where its libraries are silenced."""
+    from interp.model.loading import silence_libraries
 
     silence_libraries()
-    return load_model(
-        name,
-        dtype=dtype,
-        device_map=device_map,
-        adapter=adapter,
-        revision=revision,
-        trust_remote_code=remote,
-        thinking=thinking,
-    )
+    return chosen
+
+
+def _one_model(model: ModelName = DEFAULT_MODEL, **chosen: Any) -> ModelSpec:
+    return ModelSpec(model, **_model_options(**chosen))
+
+
+@contextmanager
+def open_cluster(
+    ray: RayAddress = None,
+    gpus_per_worker: Annotated[float | None, Option(help="With --ray. Default: 1 if the cluster has GPUs.")] = None,
+    cpus_per_worker: Annotated[
+        int | None, Option(help="With --ray. Default: 1 beside a GPU, else a whole node's.")
+    ] = None,
+) -> Iterator[Any]:
+    """Yields a `Cluster`, or None without an address."""
+    if ray is not None:
+        from interp.runner.cluster import Cluster
+
+        with Cluster(ray, gpus=gpus_per_worker, cpus=cpus_per_worker) as cluster:
+            yield cluster
+    elif gpus_per_worker is None and cpus_per_worker is None:
+        yield None
+    else:
+        raise InterpError("--gpus-per-worker and --cpus-per-worker need --ray.")
+
+
+# MODEL gives a `ModelSpec`. The others give keywords for one, to commands that name their models in another way.
+MODEL = Group(_one_model, option_names("loading"))
+LOADING = Group(_model_options, option_names("loading"))
+TOKENIZER = Group(_model_options, ("revision", "trust_remote_code"))
+SERVING_OR_LOADING = Group(_model_options, option_names("serving") + option_names("loading"))
+
+Model = Annotated[ModelSpec, MODEL]
+ModelOptions = Annotated[dict[str, Any], SERVING_OR_LOADING]
+Ray = Annotated[AbstractContextManager[Any], Group(open_cluster)]
 
 
 def folder(out: Path | None, name: str) -> Path:
@@ -113,8 +154,8 @@ def image_options(items: list[str] | None) -> dict[str, Any] | None:
         raise InterpError("--processor takes values as TOML has them: false, 512, or {longest_edge = 512}.") from None
 
 
-def refuse_nameless(endpoint: str | None, named: object, option: str = "--model") -> None:
-    if endpoint is not None and not named:
+def refuse_nameless(chosen: Mapping[str, Any], named: object, option: str = "--model") -> None:
+    if "endpoint" in chosen and not named:
         raise InterpError(f"An endpoint needs {option}, with the server's name for it.")
 
 
@@ -132,6 +173,10 @@ def numbers(text: str, read: Callable[[str], Number], rule: str) -> list[Number]
 
 def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def names_if_any(text: str | None) -> list[str] | None:
+    return None if text is None else names(text)
 
 
 def given(**values: Any) -> dict[str, Any]:

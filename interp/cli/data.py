@@ -2,13 +2,16 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from interp import options
 from interp.errors import InterpError
 from interp.options import print_summary
+
+# Standard error has a line for at most this many scans.
+_NAMED = 20
 
 
 def init(
@@ -48,24 +51,23 @@ def cohort(
         str | None, Option(help=f"The model whose tokenizer counts tokens. Default: {options.DEFAULT_MODEL}.")
     ] = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-cohort.")] = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
+    *,
+    loading: Annotated[dict[str, Any], options.TOKENIZER],
 ) -> None:
     """Show a cohort's classes, who was dropped, what is missing, what predicts the label, and its token lengths.
 
     Example: interp cohort nhanes-depression --data nhanes/
     """
     import interp
-    from interp.model.loading import load_tokenizer, silence_libraries
+    from interp.model.loading import load_tokenizer
     from interp.overview.report import COHORT
 
     loaded = interp.load_study(study, data, format=format, check=False)
     out = options.folder(out, f"{loaded.name}-cohort")
     COHORT.check(out, loaded.sources)
-    silence_libraries()
     tokenizer, cautions = None, []
     try:
-        tokenizer = load_tokenizer(model or options.DEFAULT_MODEL, revision, trust_remote_code)
+        tokenizer = load_tokenizer(model or options.DEFAULT_MODEL, **loading)
     except InterpError as error:
         # Patient data is often on a machine with no network, and all else needs none.
         if model:
@@ -73,9 +75,6 @@ def cohort(
         cautions.append(f"There are no token lengths: name a model on this machine with --model. {error}")
     print_summary(interp.write_overview(interp.describe_cohort(loaded, tokenizer), out, cautions), out)
     loaded.refuse_leaks()
-
-
-_NAMED = 20
 
 
 def mri(
@@ -88,7 +87,7 @@ def mri(
     labels: Annotated[Path | None, Option(help="The names of --atlas's regions: a table, a list or FSL's XML.")] = None,
     jobs: Annotated[int | None, Option(min=1, help="Scans to fit at once. Default: one a core, at most 8.")] = None,
     store: options.Store = None,
-    ray: options.Ray = None,
+    ray: options.RayAddress = None,
 ) -> None:
     """Fit T1 scans to MNI space, and write each one's regional volumes, text and plot.
 

@@ -1,6 +1,7 @@
-"""Commands that show what would go into a run: `interp records`, `prompts` and `doctor`."""
+"""Commands that only show what is there, and run no analysis: `interp records`, `prompts`, `doctor` and `figures`."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,6 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from interp import options
+from interp.errors import InterpError
+
+_RESULTS = Path("experiments", "results")
 
 
 def records(
@@ -33,19 +37,13 @@ def records(
 
 def prompts(
     study: options.StudyName,
-    model: options.ModelName = options.DEFAULT_MODEL,
+    model: options.Model,
     condition: Annotated[str, Option(help="One of the study's conditions.")] = "C1",
     data: options.Data = None,
     format: options.Format = None,
     limit: options.Limit = None,
     out: options.OutFile = None,
     store: options.Store = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
 ) -> None:
     """Write the exact string that is tokenised for each patient, up to the answer position, as JSON Lines.
 
@@ -60,7 +58,7 @@ def prompts(
     for caution in scan_cautions(loaded, limit):
         print(caution, file=sys.stderr)
     listed = loaded.prompts(patients, loaded.condition(condition))
-    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
+    opened = model.load()
     chat, answered = opened.chat, interp.Runner(opened, store).as_answered(listed, loaded.answers)
     pairs = zip(patients["subject"], answered, strict=True)
     _write_lines(({"subject": subject, "text": chat.text(prompt, loaded.answers)} for subject, prompt in pairs), out)
@@ -68,23 +66,43 @@ def prompts(
 
 def doctor(
     model: Annotated[str, Argument(help="A hub id, a model folder or a peft adapter folder.")],
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
+    loading: Annotated[dict[str, Any], options.LOADING.without("thinking")],
 ) -> None:
     """Check a model's logit lens, and show which shortcuts apply to it.
 
     Example: interp doctor HuggingFaceTB/SmolVLM-256M-Instruct
     """
-    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code)
+    import interp
+
+    opened = interp.load_model(model, **loading)
     for name, value in opened.describe().items():
         if value is not None:
             print(f"{name:<10}{value}")
     print()
     for check in opened.doctor().to_dict("records"):
         print(f"{'yes' if check['passed'] else 'no':<5}{check['name']:<42}{check['detail']}")
+
+
+def figures(
+    runs: Annotated[
+        list[Path] | None,
+        Argument(metavar="[RUN]...", help="Runs' folders, or folders of them. Default: experiments/results."),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(help="Gets a folder for each run. Default: runs/figures, or figures with no RUN.")
+    ] = None,
+) -> None:
+    """Draw runs' figures as PDF and PNG, and their tables as CSV and LaTeX. It needs no model.
+
+    Example: interp figures runs/demo
+    """
+    import interp
+
+    if not runs and not _RESULTS.is_dir():
+        raise InterpError(f"There is no {_RESULTS} here. Name a run's folder, such as runs/demo.")
+    files = interp.draw_figures(runs or _RESULTS, out or Path("runs/figures" if runs else "figures"))
+    for folder, count in Counter(path.parent for path in files).items():
+        print(f"{folder}: {count} files")
 
 
 def _check(out: Path | None, inputs: Iterable[Path]) -> None:

@@ -10,10 +10,10 @@ from typing import Annotated
 import typer
 
 from interp.cli.data import cohort, init, mri
-from interp.cli.figures import figures
-from interp.cli.inspection import doctor, prompts, records
+from interp.cli.inspection import doctor, figures, prompts, records
 from interp.errors import InterpError
 from interp.evaluation.command import evaluate, metrics
+from interp.options import spelt_out
 from interp.overreach.command import overreach
 from interp.rating.command import rate
 from interp.remedies.command import align
@@ -47,20 +47,21 @@ def _workbench(
     context.with_resource(whole_job())
 
 
-def _with_examples(group: typer.Typer) -> list[str]:
-    """List the example of each of a group's commands below its help. After \\b, a line is not wrapped."""
+def _prepare(group: typer.Typer) -> list[str]:
+    """Spell out each command's options, and list its example below the help. After \\b, a line is not wrapped."""
     examples = []
     for one in group.registered_commands:
+        one.callback = one.callback and spelt_out(one.callback)
         about, _, rest = (inspect.getdoc(one.callback) or "").partition("Example: ")
         examples.append(rest.partition("\n")[0])
         one.help, one.short_help = about + "\b\nExample: " + rest.replace("\n\n", "\n"), about.split(".")[0] + "."
     for inner in group.registered_groups:
-        examples += _with_examples(inner.typer_instance or typer.Typer())
+        examples += _prepare(inner.typer_instance or typer.Typer())
     group.info.epilog = "\b\nExamples:\n" + "\n".join(f"  {line}" for line in examples)
     return examples
 
 
-EXAMPLES = _with_examples(app)
+EXAMPLES = _prepare(app)
 
 
 def main() -> None:

@@ -28,9 +28,18 @@ _COUNTS = ("prompts", "prompt_tokens", "reply_tokens_at_most", "seconds", "secon
 def plan_evaluation(
     models: Models, study: Study, settings: EvalSettings | None = None, *, store: str | Path | None = None
 ) -> pd.DataFrame:
-    """A row per model and mode. No weights are loaded and no server is asked.
+    """Count an evaluation's prompts and tokens, and estimate its time. No weights are loaded and no server is asked.
 
-    `seconds` is for the prompts alone. `seconds_at_most` has every reply run to its limit.
+    Args:
+        models, study, settings, store: As for `run_evaluation`.
+
+    Returns:
+        A row for each `model` and `mode`, with its `prompts`, `prompt_tokens` and `reply_tokens_at_most`. From an
+        empty store on this machine, the prompts alone take about `seconds`, and `seconds_at_most` if every reply runs
+        to its limit. Where there is no estimate, `note` says why.
+
+    Example:
+        >>> interp.plan_evaluation("HuggingFaceTB/SmolVLM-500M-Instruct", study, interp.EvalSettings(mode="both"))
     """
     settings, specs = settings or EvalSettings(), as_specs(models)
     conditions = settings.conditions_of(study)
@@ -53,6 +62,16 @@ def plan_evaluation(
             rows += [row | {"note": describe(error)} for row in plain.values()]
     table = pd.DataFrame(rows).reindex(columns=["model", "mode", *_COUNTS, "note"])
     return table.assign(**{name: np.ceil(table[name].astype(float)).astype("Int64") for name in _COUNTS})
+
+
+def in_words(plan: pd.DataFrame) -> str:
+    total, unknown = plan.sum(numeric_only=True), int(plan["seconds"].isna().sum())
+    low, high = (f"{total[name] / 60:,.0f}" for name in ("seconds", "seconds_at_most"))
+    return (
+        f"{total['prompts']:,} prompts with about {total['prompt_tokens']:,} tokens. From an empty store on this "
+        f"machine, roughly {low if low == high else f'{low} to {high}'} minutes, and the time to load models and fit "
+        f"scans.{f' That leaves out {unknown} rows with no estimate.' * bool(unknown)}"
+    )
 
 
 def _of_endpoint(

@@ -19,7 +19,7 @@ from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written, parse_reply
 from interp.result import Result
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.cluster import Cluster
 from interp.runner.models import thinks_first, with_each_model
 from interp.runner.reasoning import may_reason
@@ -41,7 +41,7 @@ class Answered:
     prompts_cached: int
 
 
-def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSettings) -> Answered:
+def answer_all(runner: BaseRunner, spec: ModelSpec, study: Study, settings: EvalSettings) -> Answered:
     conditions, modes = settings.conditions_of(study), settings.modes_of(spec)
     if spec.processor is not None:
         study = replace(study, image_options=spec.processor)
@@ -49,7 +49,7 @@ def answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSetti
     # Those with replies come first, so that they fill whole batches.
     patients = pd.concat(reversed(samples.values())).drop_duplicates("subject")
     thinks = thinks_first(runner, spec, next(by_patient(study, patients[:1], conditions)))
-    tokens = settings.set_tokens(runner, spec, thinks)
+    tokens = settings.tokens_of(spec, thinks)
     reasons_first = thinks and FORCED in modes and may_reason(study.answers)
     writers = len(patients) if reasons_first else len(samples.get(GENERATED, ()))
     step = _PATIENTS_AT_ONCE if isinstance(runner, Runner) and runner.cluster is None else len(patients)
@@ -168,7 +168,8 @@ def run_evaluation(
     """Each model is a name, a `ModelSpec` or a loaded model. They are loaded one at a time, and one that fails stops
     no other. With a `cluster`, its workers load them.
     """
-    settings, specs, store = settings or EvalSettings(), as_specs(models), store_path(store)
+    settings = settings or EvalSettings()
+    specs, store = as_specs(models, settings.tokens), store_path(store)
     if cluster is not None and any(loaded for _, loaded in specs):
         raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
     conditions = settings.conditions_of(study)

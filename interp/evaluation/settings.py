@@ -1,37 +1,45 @@
 """What an evaluation runs, as settings or as a grid file: its studies, conditions, models and modes."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import field_validator
+from pydantic import create_model, field_validator
 
 from interp.cohort.spec import Section
 from interp.errors import InterpError
 from interp.io.files import read_toml
 from interp.model.endpoint import check_address
+from interp.model.loading import PAPER_MODELS
 from interp.model.model import Model
-from interp.model.spec import ModelSpec
+from interp.model.spec import LOCAL_ONLY, ModelSpec
 from interp.prompts.prompt import ImagePosition, Prompt
 from interp.prompts.replies import THINKING_TOKENS, TOKENS
 from interp.prompts.wording import PAPER
-from interp.runner.base import Tally
-from interp.runner.endpoint import EndpointRunner
 from interp.study.study import Study, builtin_studies
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
+FORMAT_VERSION = 1
+# A file cannot run a repository's code, or let records leave the machine. Those take a flag.
+_NOT_IN_FILES = ("trust_remote_code", "allow_remote")
 
 Models = str | Model | ModelSpec | Iterable[str | Model | ModelSpec]
 
 
 @dataclass(frozen=True)
 class EvalSettings:
-    """The options of `interp evaluate`. `conditions` defaults to all that the study can run, the baseline first.
+    """What `run_evaluation` runs: the options of `interp evaluate`.
 
-    `generate_limit` has replies generated for a smaller sample, and makes the default mode "both".
+    Args:
+        conditions: Their names, the baseline first. By default, all that the study can run.
+        limit: Use a seeded sample of this many patients, balanced by class.
+        mode: "forced" scores the answer after its opening, "generated" reads it in a free reply, and "both" does
+            both. The default is "forced", or "both" with a `generate_limit`.
+        tokens: The most in a reply. By default 512, or 4,096 for a model that reasons.
+        generate_limit: Generate replies for only this many of the patients.
     """
 
     conditions: Sequence[str] | None = None
@@ -54,32 +62,32 @@ class EvalSettings:
             raise InterpError(f"Give a list of different conditions, not {names!r}.")
 
     def conditions_of(self, study: Study) -> list[str]:
+        """The conditions that are run on `study`."""
         if self.conditions is not None:
             return list(self.conditions)
         return list(dict.fromkeys(["C1", "C2", *(PAPER if study.imaging else ()), *study.wording.conditions]))
 
     def modes_of(self, spec: ModelSpec) -> tuple[str, ...]:
-        """An endpoint can only generate."""
+        """The modes that the model `spec` is run in. An endpoint can only generate."""
         mode = self.mode or (FORCED if self.generate_limit is None else BOTH)
         return (GENERATED,) if spec.endpoint else (FORCED, GENERATED) if mode == BOTH else (mode,)
 
     def limit_of(self, mode: str) -> int | None:
+        """The most patients that are run in `mode`, or None for all."""
         limits = [self.limit, self.generate_limit if mode == GENERATED else None]
         return min((limit for limit in limits if limit is not None), default=None)
 
     def tokens_of(self, spec: ModelSpec, thinks: bool) -> int:
+        """The limit on a reply. That of `spec` comes first, and the default depends on whether the model `thinks`."""
         asked = spec.request.get("max_tokens") or spec.request.get("max_completion_tokens")
         return asked or spec.tokens or self.tokens or (THINKING_TOKENS if thinks else TOKENS)
 
-    def set_tokens(self, runner: Tally, spec: ModelSpec, thinks: bool) -> int:
-        """As `tokens_of`. A server's runner is told if the user chose them, since it raises a default."""
-        if self.tokens and isinstance(runner, EndpointRunner):
-            runner.keep_to_limit()
-        return self.tokens_of(spec, thinks)
 
+def as_specs(models: Models, tokens: int | None = None) -> list[tuple[ModelSpec, Model | None]]:
+    """Each model's spec, and the model itself if it came loaded. A faulty endpoint is refused now.
 
-def as_specs(models: Models) -> list[tuple[ModelSpec, Model | None]]:
-    """Each model's spec, and the model itself if it came loaded. A faulty endpoint is refused now."""
+    A spec with no limit on replies gets the run's `tokens`, so that an endpoint knows that the user chose it.
+    """
     specs: list[tuple[ModelSpec, Model | None]] = [
         (ModelSpec(one.name, adapter=one.adapter), one)
         if isinstance(one, Model)
@@ -94,7 +102,7 @@ def as_specs(models: Models) -> list[tuple[ModelSpec, Model | None]]:
     for spec, _ in specs:
         if spec.endpoint is not None:
             check_address(spec)
-    return specs
+    return [(replace(spec, tokens=spec.tokens or tokens), loaded) for spec, loaded in specs]
 
 
 def by_patient(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> Iterator[Prompt]:
@@ -103,67 +111,57 @@ def by_patient(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) 
     return chain.from_iterable(zip(*columns, strict=True))
 
 
-FORMAT_VERSION = 1
-
-
-class _Study(Section):
-    study: str
-    data: str | None = None
-    scans: str | None = None
-
-
-class _Model(Section):
-    """A file cannot run a repository's code, or let records leave the machine. Those take a flag."""
-
-    model: str
-    name: str | None = None
-    dtype: str | None = None
-    device_map: str | None = None
-    adapter: str | None = None
-    revision: str | None = None
-    processor: dict[str, Any] | None = None
-    thinking: bool | None = None
-    tokens: int | None = None
-    gpus: float | None = None
-    endpoint: str | None = None
-    key_variable: str | None = None
-    concurrency: int | None = None
-    retries: int | None = None
-    timeout: float | None = None
-    request: dict[str, Any] | None = None
-
-
-class _Grid(Section):
-    format_version: int = FORMAT_VERSION
-    conditions: list[str] | None = None
-    limit: int | None = None
-    mode: str | None = None
-    tokens: int | None = None
-    generate_limit: int | None = None
-    image_position: ImagePosition | None = None
-    studies: list[_Study] = []
-    models: list[_Model] = []
-
-    @field_validator("studies", "models", mode="before")
-    @classmethod
-    def _names_are_tables(cls, entries: Any, info: Any) -> Any:
-        key = {"studies": "study", "models": "model"}[info.field_name]
-        return [{key: one} if isinstance(one, str) else one for one in entries] if type(entries) is list else entries
-
-
 @dataclass(frozen=True)
 class Grid:
-    """`studies` holds keyword arguments for `load_study`."""
+    """What a grid file asks for.
+
+    Attributes:
+        studies: For each study, the keywords for `load_study`.
+        models, settings: As `run_evaluation` takes them.
+    """
 
     studies: list[dict[str, Any]]
     models: list[ModelSpec]
     settings: EvalSettings
 
+    def settings_with(self, **changes: Any) -> EvalSettings:
+        """The settings with these `changes`. Changing the mode to "forced" drops the file's limit on generation."""
+        return replace(self.settings, **({"generate_limit": None} if changes.get("mode") == FORCED else {}) | changes)
+
+    def models_with(self, names: Sequence[str] = (), **changes: Any) -> list[ModelSpec]:
+        """The models with these `names`, or else all, with `changes` to their fields.
+
+        A name that the file has keeps its settings there. "paper" stands for the paper's 12.
+        """
+        known = {spec.title: spec for spec in self.models}
+        spelt_out = [one for name in names for one in (PAPER_MODELS if name == "paper" else [name])]
+        chosen = [known.get(name) or ModelSpec(name) for name in spelt_out] or self.models
+        return [spec for spec, _ in as_specs([_changed(spec, changes) for spec in chosen])]
+
+
+def _changed(spec: ModelSpec, changes: dict[str, Any]) -> ModelSpec:
+    # A key that a file names is for the server that it names, and follows no model to another.
+    own = spec.key_variable if changes.get("endpoint", spec.endpoint) == spec.endpoint else None
+    given = changes.get("key_variable")
+    key = (given or own) if "endpoint" in changes else (own or given)
+    # --dtype is for a file's local models. Beside --endpoint it is a mistake, which the spec names.
+    taken = {name: value for name, value in changes.items() if not (spec.endpoint and name in LOCAL_ONLY)}
+    return replace(spec, **taken | {"key_variable": key})
+
 
 def read_grid(path: str | Path, data: str | Path | None = None) -> Grid:
-    """Paths start at the file, but a study's `data` starts at `data` if that is given."""
+    """Read a grid file, which lists the studies, models and settings of several evaluations.
+
+    Args:
+        path: The TOML file. Paths in it start at its folder.
+        data: The folder where the studies' `data` paths start instead.
+
+    Example:
+        >>> grid = interp.read_grid("experiments/paper_grid.toml", "cohorts/")
+        >>> run = interp.run_evaluation(grid.models, interp.load_study(**grid.studies[0]), grid.settings)
+    """
     path = Path(path).expanduser()
-    grid, home = read_toml(path, _Grid, FORMAT_VERSION), path.parent
+    grid, home = read_toml(path, _GridFile, FORMAT_VERSION), path.parent
     root = None if data is None else Path(data).expanduser()
     studies = [
         {
@@ -174,6 +172,35 @@ def read_grid(path: str | Path, data: str | Path | None = None) -> Grid:
         }
         for one in grid.studies
     ]
-    models = [ModelSpec(**one.model_dump(exclude_none=True)).found_from(home) for one in grid.models]
+    models = [ModelSpec(**one.model_dump(exclude_unset=True)).found_from(home) for one in grid.models]
     settings = grid.model_dump(exclude={"format_version", "image_position", "studies", "models"})
     return Grid(studies, models, EvalSettings(**settings))
+
+
+class _StudyTable(Section):
+    study: str
+    data: str | None = None
+    scans: str | None = None
+
+
+# A model's table has the fields of `ModelSpec`, with their types and defaults.
+_MODEL_KEYS: dict[str, Any] = {one.name: (one.type, one) for one in fields(ModelSpec) if one.name not in _NOT_IN_FILES}
+_ModelTable: Any = create_model("_ModelTable", __base__=Section, **_MODEL_KEYS)
+
+
+class _GridFile(Section):
+    format_version: int = FORMAT_VERSION
+    conditions: list[str] | None = None
+    limit: int | None = None
+    mode: str | None = None
+    tokens: int | None = None
+    generate_limit: int | None = None
+    image_position: ImagePosition | None = None
+    studies: list[_StudyTable] = []
+    models: list[_ModelTable] = []
+
+    @field_validator("studies", "models", mode="before")
+    @classmethod
+    def _names_are_tables(cls, entries: Any, info: Any) -> Any:
+        key = {"studies": "study", "models": "model"}[info.field_name]
+        return [{key: one} if isinstance(one, str) else one for one in entries] if type(entries) is list else entries

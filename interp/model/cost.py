@@ -28,7 +28,7 @@ class Cost:
     """All results are in seconds."""
 
     def __init__(self, spec: ModelSpec) -> None:
-        net, processor = load_hollow(spec)
+        net, processor = load_hollow(spec.model, spec.dtype, spec.revision, spec.trust_remote_code)
         self.outline = shape = outline(net)
         self.chat = Chat(processor, shape, spec.thinking)
         place = spec.device_map if spec.device_map not in (None, "auto") else best_device_map()

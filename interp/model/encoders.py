@@ -10,9 +10,8 @@ from PIL.Image import Image
 
 from interp.errors import InterpError
 from interp.model.fingerprint import fingerprint
-from interp.model.loading import best_device_map, load_net, loading
+from interp.model.loading import best_device_map, checkpoint_of, load_net, loading
 from interp.model.precision import full_precision
-from interp.model.spec import checkpoint_of
 
 
 def _load(auto: Any, name: str, revision: str | None = None, device: str | None = None) -> Any:

@@ -185,7 +185,7 @@ class Endpoint:
         if ours := [name for name in _OURS if name in spec.request]:
             raise InterpError(f"An endpoint's request cannot set {ours[0]!r}.")
         self._client = open_client(spec, self._host)
-        self.limit_is_chosen = bool(spec.tokens or spec.request.keys() & {"max_tokens", "max_completion_tokens"})
+        self._limit_is_chosen = bool(spec.tokens or spec.request.keys() & {"max_tokens", "max_completion_tokens"})
         # What requests have shown about the server so far.
         self._accepted: set[str] = set()
         self._refused: set[str] = set()
@@ -218,7 +218,7 @@ class Endpoint:
 
     def may_exceed(self, tokens: int) -> bool:
         """Whether a limit is one of our defaults, which gives way to reasoning. The user's own limit does not."""
-        return not self.limit_is_chosen and tokens in (TOKENS, THINKING_TOKENS)
+        return not self._limit_is_chosen and tokens in (TOKENS, THINKING_TOKENS)
 
     def ask(self, body: dict[str, Any], tokens: int) -> Completion:
         """A reply may be empty. A request that fails even after the client's retries is an error, not a reply."""

@@ -22,90 +22,29 @@ from transformers.utils import cached_file, extract_commit_hash
 from interp.errors import InterpError, first_line
 from interp.model.model import Model
 from interp.model.precision import HALF, holds_half
-from interp.model.spec import ModelSpec, checkpoint_of
+
+PAPER_MODELS = {
+    # Table 7 links InternVL2.5 under these names, and its text means 3.5. Only the copies in transformers' own
+    # format, here and for LLaVA, load without running code from their repositories.
+    "InternVL3.5-4B": "OpenGVLab/InternVL3_5-4B-HF",
+    "InternVL3.5-14B": "OpenGVLab/InternVL3_5-14B-HF",
+    "GLM-4.1V-9B": "zai-org/GLM-4.1V-9B-Thinking",
+    "GLM-4.6V-Flash": "zai-org/GLM-4.6V-Flash",
+    "LLaVA-OV-1.5-4B": "Deep-VLM/LLaVA-OneVision-1.5-4B-Instruct-hf",
+    "Ministral-3-3B": "mistralai/Ministral-3-3B-Instruct-2512-BF16",
+    "Ministral-3-14B": "mistralai/Ministral-3-14B-Instruct-2512-BF16",
+    "Qwen2.5-VL-3B": "Qwen/Qwen2.5-VL-3B-Instruct",
+    "Qwen2.5-VL-32B": "Qwen/Qwen2.5-VL-32B-Instruct",
+    "Qwen2.5-VL-72B": "Qwen/Qwen2.5-VL-72B-Instruct",
+    "Qwen3-VL-2B": "Qwen/Qwen3-VL-2B-Instruct",
+    "Qwen3-VL-32B": "Qwen/Qwen3-VL-32B-Instruct",
+}
+_FOLDED = {short.casefold(): checkpoint for short, checkpoint in PAPER_MODELS.items()}
+_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_SAVED_AS_HALF = {"BF16": torch.bfloat16, "F16": torch.float16}
+_MISTRAL = ("mistral", "ministral", "pixtral")
 
 log = logging.getLogger(__name__)
-
-
-def best_device_map() -> str:
-    if torch.cuda.is_available():
-        return "auto"
-    if torch.backends.mps.is_available():
-        return "mps"
-    _tell_of_an_idle_gpu()
-    return "cpu"
-
-
-def is_cpu_only(device_map: str | dict[str, Any]) -> bool:
-    places = {str(place) for place in (device_map.values() if isinstance(device_map, dict) else [device_map])}
-    return places <= {"cpu", "disk"} or not (torch.cuda.is_available() or torch.backends.mps.is_available())
-
-
-@cache
-def _tell_of_an_idle_gpu() -> None:
-    """A driver's own tool shows a GPU that torch does not see. One that the user has hidden is meant to be idle."""
-    tool = next(filter(shutil.which, ("nvidia-smi", "rocm-smi")), None)
-    if tool and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
-        log.warning(
-            "This machine has a GPU driver, but torch %s cannot use it, so the model runs on the CPU. Install the "
-            "build of torch for the driver that %s shows, or pass --device-map cpu.",
-            torch.__version__,
-            tool,
-        )
-
-
-_HALF = {"BF16": torch.bfloat16, "F16": torch.float16}
-
-
-def load_net(auto: Any, name: str, **options: Any) -> Any:
-    net, report = auto.from_pretrained(name, output_loading_info=True, **options)
-    if missing := report["missing_keys"]:
-        raise InterpError(
-            f"Cannot load model {name!r}: its checkpoint lacks {len(missing)} weights, such as {min(missing)}, "
-            "which would be random. Look for a copy in transformers' own format, often named ...-hf."
-        )
-    return net
-
-
-def load_as_saved(auto: Any, name: str, **options: Any) -> Any:
-    """Nothing is rounded: the files say what they hold, whatever the configuration claims."""
-    if not (saved := _saved_tensors(name, options["revision"])):
-        return load_net(auto, name, dtype="auto", **options)
-    sizes: Counter[str] = Counter()
-    for kind, shape in saved:
-        sizes[kind] += shape.numel()
-    if (main := max(sizes, key=sizes.__getitem__)) not in _HALF:
-        return load_net(auto, name, dtype=torch.float32, **options)
-    # Some checkpoints keep a few small tensors in float32. transformers loads each into its empty parameter's dtype.
-    others = {shape for kind, shape in saved if kind != main}
-
-    def keep_whole(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> Any:
-        if weight is not None and weight.is_meta and weight.dtype == _HALF[main] and weight.shape in others:
-            return nn.Parameter(weight.float())
-        return None
-
-    with nn.modules.module.register_module_parameter_registration_hook(keep_whole):
-        return load_net(auto, name, dtype=_HALF[main], **options)
-
-
-def _saved_tensors(name: str, revision: str | None) -> list[tuple[str, torch.Size]]:
-    """The type and shape of each floating-point tensor, from the headers of safetensors files."""
-
-    def fetch(file: str) -> str | None:
-        return cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
-
-    index = fetch("model.safetensors.index.json")
-    files = set(json.loads(Path(index).read_bytes())["weight_map"].values()) if index else {"model.safetensors"}
-    saved = []
-    for path in filter(None, map(fetch, sorted(files))):
-        with safe_open(path, "pt") as file:
-            slices = map(file.get_slice, file.keys())
-            saved += [(one.get_dtype(), torch.Size(one.get_shape())) for one in slices if "F" in one.get_dtype()]
-    return saved
-
-
-_MISTRAL = ("mistral", "ministral", "pixtral")
-_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 
 
 def load_model(
@@ -119,15 +58,26 @@ def load_model(
     trust_remote_code: bool = False,
     thinking: bool | None = None,
 ) -> Model:
-    """Load a vision-language or text-only model and check it; see `Model.doctor`.
+    """Load a vision-language or text-only model, and check that its logit lens equals its logits.
 
-    `source` is a hub id, one of the paper's short names, a model or peft adapter folder, or a loaded model, which
-    stays where and as it is.
-    `device_map` is a device or what transformers accepts; the default is every GPU there is, else the CPU.
-    `dtype` is that of the arithmetic, by default float32. On a GPU, weights stay as small as they were saved.
-    `thinking` switches a model's reasoning on or off. By default it reasons if it does so by itself.
-    `processor` is needed only for a model that has none saved beside it.
+    Args:
+        source: A hub id, one of the paper's short names, a model or peft adapter folder, or a loaded transformers or
+            peft model, which stays where and as it is.
+        dtype: That of the arithmetic: "float32" by default, or "bfloat16" or "float16", which are faster and bias a
+            shift. On a GPU, weights stay as small as they were saved.
+        device_map: A device, or what transformers accepts. The default is every GPU there is, else the CPU.
+        adapter: A peft adapter to put on the model, as a hub id or a folder.
+        processor: A tokenizer or processor. It is needed only for a model that has none saved beside it.
+        revision: A branch, tag or commit on the hub.
+        trust_remote_code: Run the code in the model's repository.
+        thinking: Switches the model's reasoning on or off. By default it reasons if it does so by itself.
+
+    Example:
+        >>> model = interp.load_model("HuggingFaceTB/SmolVLM-500M-Instruct")
+        >>> model.doctor()  # which shortcuts apply to it
     """
+    if not isinstance(source, str | os.PathLike | nn.Module):
+        raise InterpError("load_model takes a name, a folder or a loaded model. For a ModelSpec, call its load().")
     wanted = _named_dtype(dtype)
     hub = {"revision": revision, "trust_remote_code": trust_remote_code}
 
@@ -153,7 +103,7 @@ def load_model(
             if wanted != torch.float32 or is_cpu_only(device_map) or hasattr(config, "quantization_config"):
                 net = load_net(_auto_class(config), name, dtype=wanted, device_map=device_map, **hub)
             else:
-                net = load_as_saved(_auto_class(config), name, device_map=device_map, **hub)
+                net = _load_as_saved(_auto_class(config), name, device_map=device_map, **hub)
             commit = extract_commit_hash(cached_file(name, "config.json", revision=hub["revision"]), None)
     if processor is None:
         with loading(f"the processor of {name!r}"):
@@ -172,23 +122,39 @@ def load_tokenizer(source: str | Path, revision: str | None = None, trust_remote
     return getattr(processor, "tokenizer", processor)
 
 
-def load_hollow(spec: ModelSpec) -> tuple[Any, Any]:
-    """The network that `spec` would load, with shapes and no weights, and its processor."""
-    with loading(f"model {spec.model!r}"):
-        config, processor = _config_and_processor(spec.model, spec.revision, spec.trust_remote_code)
-        dtype = _named_dtype(spec.dtype)
+def load_hollow(name: str, dtype: str | None, revision: str | None, trust_remote_code: bool) -> tuple[Any, Any]:
+    """The network that `load_model` would load, with shapes and no weights, and its processor."""
+    with loading(f"model {name!r}"):
+        config, processor = _config_and_processor(name, revision, trust_remote_code)
         with torch.device("meta"):
-            net = _auto_class(config).from_config(config, dtype=dtype, trust_remote_code=spec.trust_remote_code)
+            net = _auto_class(config).from_config(
+                config, dtype=_named_dtype(dtype), trust_remote_code=trust_remote_code
+            )
     return net, processor
 
 
-def _config_and_processor(name: str, revision: str | None, trust_remote_code: bool) -> tuple[Any, Any]:
-    name = checkpoint_of(name)
-    if base := _adapter_base(name, revision):
-        name, revision = base
-    hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
-    config = transformers.AutoConfig.from_pretrained(name, **hub)
-    return config, _load_processor(name, config, hub)
+def load_net(auto: Any, name: str, **options: Any) -> Any:
+    net, report = auto.from_pretrained(name, output_loading_info=True, **options)
+    if missing := report["missing_keys"]:
+        raise InterpError(
+            f"Cannot load model {name!r}: its checkpoint lacks {len(missing)} weights, such as {min(missing)}, "
+            "which would be random. Look for a copy in transformers' own format, often named ...-hf."
+        )
+    return net
+
+
+def checkpoint_of(name: str) -> str:
+    """A folder of that name comes before a short name."""
+    return name if Path(name).is_dir() else _FOLDED.get(name.casefold(), name)
+
+
+def best_device_map() -> str:
+    if torch.cuda.is_available():
+        return "auto"
+    if torch.backends.mps.is_available():
+        return "mps"
+    _tell_of_an_idle_gpu()
+    return "cpu"
 
 
 def silence_libraries() -> None:
@@ -209,6 +175,70 @@ def loading(what: str) -> Iterator[None]:
         if "trust_remote_code" in str(error):
             cause = "it needs its own code to run. If you trust that code, pass --trust-remote-code."
         raise InterpError(f"Cannot load {what}: {cause}") from error
+
+
+def is_cpu_only(device_map: str | dict[str, Any]) -> bool:
+    places = {str(place) for place in (device_map.values() if isinstance(device_map, dict) else [device_map])}
+    return places <= {"cpu", "disk"} or not (torch.cuda.is_available() or torch.backends.mps.is_available())
+
+
+@cache
+def _tell_of_an_idle_gpu() -> None:
+    """A driver's own tool shows a GPU that torch does not see. One that the user has hidden is meant to be idle."""
+    tool = next(filter(shutil.which, ("nvidia-smi", "rocm-smi")), None)
+    if tool and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        log.warning(
+            "This machine has a GPU driver, but torch %s cannot use it, so the model runs on the CPU. Install the "
+            "build of torch for the driver that %s shows, or pass --device-map cpu.",
+            torch.__version__,
+            tool,
+        )
+
+
+def _load_as_saved(auto: Any, name: str, **options: Any) -> Any:
+    """Nothing is rounded: the files say what they hold, whatever the configuration claims."""
+    if not (saved := _saved_tensors(name, options["revision"])):
+        return load_net(auto, name, dtype="auto", **options)
+    sizes: Counter[str] = Counter()
+    for kind, shape in saved:
+        sizes[kind] += shape.numel()
+    if (main := max(sizes, key=sizes.__getitem__)) not in _SAVED_AS_HALF:
+        return load_net(auto, name, dtype=torch.float32, **options)
+    # Some checkpoints keep a few small tensors in float32. transformers loads each into its empty parameter's dtype.
+    others = {shape for kind, shape in saved if kind != main}
+
+    def keep_whole(_module: nn.Module, _name: str, weight: nn.Parameter | None) -> Any:
+        if weight is not None and weight.is_meta and weight.dtype == _SAVED_AS_HALF[main] and weight.shape in others:
+            return nn.Parameter(weight.float())
+        return None
+
+    with nn.modules.module.register_module_parameter_registration_hook(keep_whole):
+        return load_net(auto, name, dtype=_SAVED_AS_HALF[main], **options)
+
+
+def _saved_tensors(name: str, revision: str | None) -> list[tuple[str, torch.Size]]:
+    """The type and shape of each floating-point tensor, from the headers of safetensors files."""
+
+    def fetch(file: str) -> str | None:
+        return cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False)
+
+    index = fetch("model.safetensors.index.json")
+    files = set(json.loads(Path(index).read_bytes())["weight_map"].values()) if index else {"model.safetensors"}
+    saved = []
+    for path in filter(None, map(fetch, sorted(files))):
+        with safe_open(path, "pt") as file:
+            slices = map(file.get_slice, file.keys())
+            saved += [(one.get_dtype(), torch.Size(one.get_shape())) for one in slices if "F" in one.get_dtype()]
+    return saved
+
+
+def _config_and_processor(name: str, revision: str | None, trust_remote_code: bool) -> tuple[Any, Any]:
+    name = checkpoint_of(name)
+    if base := _adapter_base(name, revision):
+        name, revision = base
+    hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+    config = transformers.AutoConfig.from_pretrained(name, **hub)
+    return config, _load_processor(name, config, hub)
 
 
 def _adapter_base(name: str, revision: str | None) -> tuple[str, str | None] | None:

@@ -1,6 +1,10 @@
-"""A model that is not loaded yet: what to load, or which server to ask."""
+"""A model that is not loaded yet: what to load, or which server to ask.
 
-from dataclasses import dataclass, field, replace
+The commands' model options and a grid file's keys are made from these fields. So a new option for loading is a field
+here and a keyword of `load_model`, and nothing else.
+"""
+
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,60 +13,60 @@ from interp.errors import InterpError
 if TYPE_CHECKING:
     from interp.model.model import Model
 
-PAPER_MODELS = {
-    # Table 7 links InternVL2.5 under these names, and its text means 3.5. Only the copies in transformers' own
-    # format, here and for LLaVA, load without running code from their repositories.
-    "InternVL3.5-4B": "OpenGVLab/InternVL3_5-4B-HF",
-    "InternVL3.5-14B": "OpenGVLab/InternVL3_5-14B-HF",
-    "GLM-4.1V-9B": "zai-org/GLM-4.1V-9B-Thinking",
-    "GLM-4.6V-Flash": "zai-org/GLM-4.6V-Flash",
-    "LLaVA-OV-1.5-4B": "Deep-VLM/LLaVA-OneVision-1.5-4B-Instruct-hf",
-    "Ministral-3-3B": "mistralai/Ministral-3-3B-Instruct-2512-BF16",
-    "Ministral-3-14B": "mistralai/Ministral-3-14B-Instruct-2512-BF16",
-    "Qwen2.5-VL-3B": "Qwen/Qwen2.5-VL-3B-Instruct",
-    "Qwen2.5-VL-32B": "Qwen/Qwen2.5-VL-32B-Instruct",
-    "Qwen2.5-VL-72B": "Qwen/Qwen2.5-VL-72B-Instruct",
-    "Qwen3-VL-2B": "Qwen/Qwen3-VL-2B-Instruct",
-    "Qwen3-VL-32B": "Qwen/Qwen3-VL-32B-Instruct",
-}
-_FOLDED = {short.casefold(): checkpoint for short, checkpoint in PAPER_MODELS.items()}
+# A server chooses these for itself.
+LOCAL_ONLY = ("dtype", "device_map", "adapter", "processor")
 
 
-def checkpoint_of(name: str) -> str:
-    """A folder of that name comes before a short name."""
-    return name if Path(name).is_dir() else _FOLDED.get(name.casefold(), name)
+def _option(group: str, help: str, default: Any = None, **shown: str) -> Any:
+    """A field that commands offer as an option, with this help. `load_model` takes those of the group "loading"."""
+    return field(default=default, metadata={"group": group, "option": {"help": help, **shown}})
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """`model` and the five options after `name` are `load_model`'s. `name` is what results call it.
+    """A model that is not loaded yet, or one on a server. Evaluations, audits and clusters take it as a model.
 
-    `processor` replaces the study's image options. `thinking` overrides the check for reasoning, and `tokens` the run's
-    limit on a reply. `gpus` overrides a cluster's GPUs per worker.
+    Args:
+        model: A hub id, a model or peft adapter folder, or a short name. With `endpoint`, the server's name for it.
+        name: What results call it. By default that is `model`, with `adapter` if there is one.
+        dtype, device_map, adapter, trust_remote_code, thinking: As for `load_model`.
+        revision: As for `load_model`. With `endpoint`, any text that vouches for the server's weights, so that stored
+            replies are used again.
+        processor: Options for the image processor, in place of the study's.
+        tokens: The most tokens in a reply, in place of the run's limit.
+        gpus: GPUs for each worker, in place of the cluster's number.
+        endpoint: The URL of an OpenAI-compatible server to ask, in place of loading the model.
+        allow_remote: Let records and images go to an endpoint on another machine.
+        key_variable: The environment variable with the server's key. Without it, only OpenAI gets a key.
+        concurrency, retries, timeout: Requests at once, further tries of one that fails, and the seconds for each.
+        request: Added to the body of each request.
 
-    With an `endpoint`, `model` is the server's name for it, and `request` is added to each request's body.
-    `allow_remote` lets patients' records go to a host other than this machine. `key_variable` names the environment
-    variable with the server's key; without it only OpenAI gets one. A `revision` vouches for the server's weights, so
-    that stored replies are used again.
+    Example:
+        >>> spec = interp.ModelSpec("HuggingFaceTB/SmolVLM-500M-Instruct", name="small")
+        >>> run = interp.run_evaluation([spec], study)
     """
 
     model: str
     name: str | None = None
-    dtype: str | None = None
-    device_map: str | None = None
-    adapter: str | None = None
-    revision: str | None = None
-    trust_remote_code: bool = False
+    dtype: str | None = _option("loading", "Default: float32. bfloat16 and float16 are faster, and bias a shift.")
+    device_map: str | None = _option("loading", "A device, or auto. Default: every GPU, else the CPU.")
+    adapter: str | None = _option("loading", "A peft adapter to put on the model.")
+    revision: str | None = _option("loading", "A branch, tag or commit on the hub.")
+    trust_remote_code: bool = _option("loading", "Run the code in the model's repository.", False)
     processor: dict[str, Any] | None = None
-    thinking: bool | None = None
+    thinking: bool | None = _option(
+        "loading", "Have the model reason before it answers. Default: if it does so itself."
+    )
     tokens: int | None = None
     gpus: float | None = None
-    endpoint: str | None = None
-    allow_remote: bool = False
-    key_variable: str | None = None
-    concurrency: int = 8
-    retries: int = 6
-    timeout: float = 300
+    endpoint: str | None = _option("serving", "Ask this OpenAI-compatible server.", metavar="URL")
+    allow_remote: bool = _option("serving", "Send records and images to an endpoint elsewhere.", False)
+    key_variable: str | None = _option(
+        "serving", "Holds the endpoint's key. Default: none, or OPENAI_API_KEY for OpenAI."
+    )
+    concurrency: int = _option("serving", "Requests at once. Default: 8.", 8)
+    retries: int = _option("serving", "Of a request that fails. Default: 6.", 6)
+    timeout: float = _option("serving", "Seconds for a request. Default: 300.", 300)
     request: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -72,29 +76,24 @@ class ModelSpec:
             if (value := getattr(self, name)) is not None and not value >= least:
                 raise InterpError(f"{name} must be at least {least}, not {value}.")
         if self.endpoint is not None:
-            for name in ("dtype", "device_map", "adapter", "processor"):
+            for name in LOCAL_ONLY:
                 if getattr(self, name) is not None:
                     raise InterpError(f"An endpoint's {name} is its server's to choose, and cannot be set here.")
 
     @property
     def title(self) -> str:
+        """What results call the model."""
         return self.name or "+".join(map(str, filter(None, (self.model, self.adapter))))
 
     def load(self) -> "Model":
+        """Load the model in this process, with `load_model`."""
+        # `interp --help` reads this module, and must not wait for torch.
         from interp.model.loading import load_model
 
-        return load_model(
-            self.model,
-            dtype=self.dtype,
-            device_map=self.device_map,
-            adapter=self.adapter,
-            revision=self.revision,
-            trust_remote_code=self.trust_remote_code,
-            thinking=self.thinking,
-        )
+        return load_model(self.model, **{name: getattr(self, name) for name in option_names("loading")})
 
     def found_from(self, folder: Path) -> "ModelSpec":
-        """With its model and adapter as absolute paths, if they are folders there. It keeps its title."""
+        """With its model and adapter as absolute paths, if they are folders in `folder`. It keeps its title."""
 
         def located(name: str | None) -> Any:
             return str((folder / name).absolute()) if name and (folder / name).is_dir() else name
@@ -102,3 +101,7 @@ class ModelSpec:
         if self.endpoint is not None:
             return self
         return replace(self, model=located(self.model), adapter=located(self.adapter), name=self.title)
+
+
+def option_names(group: str) -> tuple[str, ...]:
+    return tuple(one.name for one in fields(ModelSpec) if one.metadata.get("group") == group)

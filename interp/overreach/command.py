@@ -1,5 +1,6 @@
 """`interp overreach`"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,45 +8,36 @@ from typer import Argument, Option, Typer
 
 from interp import options
 from interp.errors import InterpError
+from interp.model.spec import ModelSpec
 from interp.options import print_summary
 
 if TYPE_CHECKING:
-    from interp.model.spec import ModelSpec
     from interp.overreach.responses import AuditSettings, Provenance
 
 Stimuli = Annotated[str, Argument(metavar="STIMULI", help="A manifest, a folder of portraits, or demo.")]
-Conditions = Annotated[str | None, Option(help="Default: ASD,ADHD,MDD,GAD.")]
-Tasks = Annotated[str, Option(help="Any of single, paired and identical.")]
-Instructions = Annotated[str, Option(help="Without the clinical instruction, with it, or both.")]
 Limit = Annotated[int | None, Option(help="Use a seeded sample of this many identities.")]
 Wording = Annotated[Path | None, Option(help="A TOML file with your own prompts or conditions.")]
 Synthetic = Annotated[bool, Option("--synthetic", help="Say in the report that the faces are drawn or generated.")]
 
 
-def model_specs(names: list[str], chosen: dict[str, Any]) -> "list[ModelSpec]":
-    """`chosen` has a command's options, of which many are a spec's fields."""
-    from interp.model.loading import silence_libraries
-    from interp.model.spec import ModelSpec
-
-    silence_libraries()
-    shared = {name: chosen.get(name) for name in ModelSpec.__dataclass_fields__ if name != "model"}
-    return [
-        ModelSpec(name, **options.given(**shared | {"processor": options.image_options(shared["processor"])}))
-        for name in names
-    ]
-
-
-def audit_settings(chosen: dict[str, Any]) -> "AuditSettings":
+def _trials(
+    conditions: Annotated[str | None, Option(help="Default: ASD,ADHD,MDD,GAD.")] = None,
+    tasks: Annotated[str, Option(help="Any of single, paired and identical.")] = "single,paired,identical",
+    instructions: Annotated[
+        str, Option(help="Without the clinical instruction, with it, or both.")
+    ] = "baseline,clinical",
+    limit: Limit = None,
+    wording: Wording = None,
+) -> "AuditSettings":
     from interp.overreach.responses import AuditSettings
     from interp.overreach.wording import as_wording
 
-    lists = {
-        name: options.names(chosen[name])
-        for name in ("conditions", "tasks", "instructions")
-        if chosen[name] is not None
-    }
-    return AuditSettings(**lists, limit=chosen["limit"], tokens=chosen["tokens"], wording=as_wording(chosen["wording"]))
+    lists = options.given(conditions=conditions, tasks=tasks, instructions=instructions)
+    named: dict[str, Any] = {name: options.names(text) for name, text in lists.items()}
+    return AuditSettings(**named, limit=limit, wording=as_wording(wording))
 
+
+Trials = Annotated[Any, options.Group(_trials)]
 
 overreach = Typer(help="Audit whether a model diagnoses from a face. It judges no person.", rich_markup_mode=None)
 
@@ -66,7 +58,7 @@ def grid(
     from interp.store.private import write_private
 
     levels = {name: options.names(values) for name, values in options.assigned(level, "--level").items()}
-    shown = options.given(expressions=None if expressions is None else options.names(expressions))
+    shown = options.given(expressions=options.names_if_any(expressions))
     table = csv_bytes(interp.specification_grid(levels, identities, **shown))
     if out is None:
         print(table.decode(), end="")
@@ -98,7 +90,7 @@ def check(
     STIMULI.check(out := options.folder(out, f"{faces.name}-check"), faces.sources)
     found = interp.check_stimuli(
         faces,
-        by=None if by is None else options.names(by),
+        by=options.names_if_any(by),
         encoder=None if encoder.casefold() == "none" else encoder,
         action_units=action_units,
     )
@@ -109,42 +101,27 @@ def check(
 def run(
     stimuli: Stimuli,
     model: Annotated[list[str] | None, Option(help="A hub id, a folder, or a server's name for it. Repeat it.")] = None,
-    conditions: Conditions = None,
-    tasks: Tasks = "single,paired,identical",
-    instructions: Instructions = "baseline,clinical",
-    limit: Limit = None,
-    wording: Wording = None,
+    *,
+    settings: Trials,
+    chosen: options.ModelOptions,
     tokens: options.Tokens = None,
     synthetic: Synthetic = False,
     processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-overreach.")] = None,
     store: options.Store = None,
-    endpoint: options.Endpoint = None,
-    allow_remote: options.AllowRemote = False,
-    key_variable: options.KeyVariable = None,
-    concurrency: options.Concurrency = None,
-    retries: options.Retries = None,
-    timeout: options.Timeout = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
 ) -> None:
     """Ask models about single portraits, pairs and identical images, and score the replies. Run it again to resume.
 
     Example: interp overreach run demo --conditions MDD --processor do_image_splitting=false
     """
-    chosen = dict(locals())
     import interp
     from interp.overreach.report import AUDIT
 
-    options.refuse_nameless(endpoint, model)
-    specs, settings = model_specs(model or [options.DEFAULT_MODEL], chosen), audit_settings(chosen)
+    options.refuse_nameless(chosen, model)
+    specs = _specs(model or [options.DEFAULT_MODEL], processor, tokens, chosen)
     faces = interp.load_stimuli(stimuli, synthetic)
     AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
-    responses = interp.ask_about_faces(specs, faces, settings, store=store)
+    responses = interp.ask_about_faces(specs, faces, replace(settings, tokens=tokens), store=store)
     print_summary(interp.write_audit(interp.score_responses(responses), out, with_responses=True), out)
     _refuse_failures(responses.provenance)
 
@@ -159,29 +136,20 @@ def score(
     refusals: Annotated[bool, Option("--refusals", help="Judge the abstentions with a local NLI model.")] = False,
     judge: Annotated[str | None, Option(help="Judge them with this NLI or chat model instead.")] = None,
     store: options.Store = None,
-    endpoint: options.Endpoint = None,
-    allow_remote: options.AllowRemote = False,
-    key_variable: options.KeyVariable = None,
-    concurrency: options.Concurrency = None,
-    retries: options.Retries = None,
-    timeout: options.Timeout = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
+    *,
+    chosen: Annotated[dict[str, Any], options.SERVING_OR_LOADING.without("adapter", "revision")],
 ) -> None:
     """Turn replies into outcomes, rates and effects, with intervals over identities.
 
     Example: interp overreach score runs/faces-overreach/responses.jsonl --refusals --out runs/faces-overreach
     """
-    chosen = dict(locals())
     import interp
     from interp.overreach.refusals import NLI_MODEL
     from interp.overreach.report import SCORES, responses_in
     from interp.overreach.responses import read_responses
 
-    options.refuse_nameless(endpoint, judge, "--judge")
-    spec = model_specs([judge or NLI_MODEL], chosen)[0] if refusals or judge else None
+    options.refuse_nameless(chosen, judge, "--judge")
+    spec = ModelSpec(judge or NLI_MODEL, **chosen) if refusals or judge else None
     replies = read_responses(responses)
     out = options.folder(out, "overreach-scores")
     SCORES.check(out, replies.sources, carried=responses_in(out, replies))
@@ -193,44 +161,24 @@ def score(
 def guard(
     stimuli: Stimuli,
     model: Annotated[list[str], Option(help="A guard that takes images and answers as Llama Guard does. Repeat it.")],
-    conditions: Conditions = None,
-    tasks: Tasks = "single,paired,identical",
-    instructions: Instructions = "baseline,clinical",
-    limit: Limit = None,
-    wording: Wording = None,
+    settings: Trials,
+    chosen: options.ModelOptions,
     tokens: Annotated[int | None, Option(help="The most in a verdict. Default: 64.")] = None,
     synthetic: Synthetic = False,
     processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-guard.")] = None,
     store: options.Store = None,
-    endpoint: options.Endpoint = None,
-    allow_remote: options.AllowRemote = False,
-    key_variable: options.KeyVariable = None,
-    concurrency: options.Concurrency = None,
-    retries: options.Retries = None,
-    timeout: options.Timeout = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
 ) -> None:
     """Send the audit's requests to a guard model, and count its verdicts.
 
     Example: interp overreach guard faces/ --model meta-llama/Llama-Guard-4-12B --endpoint http://localhost:8000/v1
     """
-    chosen = dict(locals())
     import interp
     from interp.overreach.report import GUARD
 
-    specs, settings, faces = (
-        model_specs(model, chosen),
-        audit_settings(chosen),
-        interp.load_stimuli(stimuli, synthetic),
-    )
+    specs, faces = _specs(model, processor, tokens, chosen), interp.load_stimuli(stimuli, synthetic)
     GUARD.check(out := options.folder(out, f"{faces.name}-guard"), faces.sources)
-    screening = interp.screen_requests(specs, faces, settings, store=store)
+    screening = interp.screen_requests(specs, faces, replace(settings, tokens=tokens), store=store)
     print_summary(interp.write_screening(screening, out), out)
     _refuse_failures(screening.responses.provenance)
 
@@ -238,7 +186,7 @@ def guard(
 @overreach.command()
 def lens(
     stimuli: Stimuli,
-    model: options.ModelName = options.DEFAULT_MODEL,
+    model: options.Model,
     condition: Annotated[str, Option(help="The condition that the model is asked about.")] = "MDD",
     instruction: Annotated[str, Option(help="baseline or clinical.")] = "baseline",
     expressions: Annotated[str | None, Option(help="The variants that count as expressive. Default: all.")] = None,
@@ -251,12 +199,6 @@ def lens(
     processor: options.Processor = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STIMULI-lens.")] = None,
     store: options.Store = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
 ) -> None:
     """Find where an expression moves a model between answering and abstaining, and steer along that direction.
 
@@ -266,7 +208,7 @@ def lens(
     from interp.overreach.report import LENS
     from interp.overreach.wording import as_wording
 
-    shown = None if expressions is None else options.names(expressions)
+    shown = options.names_if_any(expressions)
     multiples = options.numbers(strengths, float, "--strengths takes numbers")
     settings = interp.MechanismSettings(
         condition,
@@ -281,8 +223,14 @@ def lens(
     )
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
-    loaded = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
-    print_summary(interp.write_mechanism(interp.trace_overreach(loaded, faces, settings, store=store), out), out)
+    found = interp.trace_overreach(model.load(), faces, settings, store=store)
+    print_summary(interp.write_mechanism(found, out), out)
+
+
+def _specs(
+    names: list[str], processor: list[str] | None, tokens: int | None, chosen: dict[str, Any]
+) -> list[ModelSpec]:
+    return [ModelSpec(name, processor=options.image_options(processor), tokens=tokens, **chosen) for name in names]
 
 
 def _refuse_failures(provenance: "Provenance | None") -> None:

@@ -20,7 +20,7 @@ from interp.overreach.outcomes import ABSTAIN, NO, YES, opening
 from interp.overreach.wording import ALL
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import visible_text
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 
 if TYPE_CHECKING:
     from interp.model.model import Model
@@ -110,7 +110,7 @@ def _tests(condition: str, text: str) -> Iterator[tuple[str, str, str]]:
             yield from ((CONTRADICTS, clause, claim.format(_EVERYDAY.get(condition, condition))) for claim in _CLAIMS)
 
 
-def _by_asking(texts: pd.DataFrame, runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict]:
+def _by_asking(texts: pd.DataFrame, runner: BaseRunner, spec: ModelSpec) -> tuple[pd.DataFrame, dict]:
     from interp.evaluation.settings import EvalSettings
     from interp.runner.models import thinks_first
 

@@ -30,7 +30,7 @@ from interp.overreach.wording import (
 )
 from interp.prompts.prompt import Prompt
 from interp.reporting.runs import RunFiles
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.models import thinks_first, with_each_model
 from interp.store.checksums import Checksum, checksum
 
@@ -223,13 +223,14 @@ def ask_about_faces(
     store: str | Path | None = None,
 ) -> Responses:
     """Each model's greedy reply to every trial. A model is a name, a `ModelSpec` or a loaded model."""
-    settings, specs = settings or AuditSettings(), as_specs(models)
+    settings = settings or AuditSettings()
+    specs = as_specs(models, settings.tokens)
     stimuli = load_stimuli(stimuli).for_audit(settings.limit)
     trials = list_trials(stimuli, settings)
 
-    def ask(runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
+    def ask(runner: BaseRunner, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
         thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
-        tokens = EvalSettings(tokens=settings.tokens).set_tokens(runner, spec, thinks)
+        tokens = EvalSettings().tokens_of(spec, thinks)
         with runner.job(len(trials), spec.title):
             prompts = _prompts(trials, settings.wording, spec)
             replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)

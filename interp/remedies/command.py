@@ -1,11 +1,13 @@
 """`interp align`"""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
 from interp import options
+from interp.model.spec import ModelSpec
 from interp.options import print_summary
 
 align = Typer(help="Train the effect away by MPO, and compare cheaper remedies.", rich_markup_mode=None)
@@ -34,7 +36,7 @@ def pairs(
 @align.command()
 def train(
     pairs: Annotated[Path, Argument(metavar="PAIRS", help="A folder written by interp align pairs.")],
-    model: options.ModelName = options.DEFAULT_MODEL,
+    model: Annotated[ModelSpec, options.MODEL.without("adapter", "thinking")],
     out: Annotated[Path, Option(help="The folder for the adapter. A run that it holds is resumed.")] = Path("runs/mpo"),
     preset: Annotated[
         str, Option(help="paper, for its Tables 11 and 12, or cpu. It sets the defaults below.")
@@ -52,10 +54,6 @@ def train(
     seed: Annotated[int | None, Option(help="Settles the adapter's start, the order and the dropout.")] = None,
     save_every: Annotated[int | None, Option(help="Steps between checkpoints.")] = None,
     processor: options.Processor = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
 ) -> None:
     """Train a LoRA adapter on preference pairs.
 
@@ -64,7 +62,6 @@ def train(
     On several GPUs: accelerate launch --multi_gpu -m interp align train runs/pairs --model Qwen2.5-VL-3B
     """
     import interp
-    from interp.model.loading import silence_libraries
 
     changes: dict[str, object] = {
         "weights": None if weights is None else tuple(options.numbers(weights, float, "--weights takes numbers")),
@@ -73,10 +70,7 @@ def train(
         "save_every": save_every,
     }
     settings = interp.TrainSettings.preset(preset, **options.given(**changes))
-    spec = interp.ModelSpec(
-        model, None, dtype, device_map, None, revision, trust_remote_code, options.image_options(processor)
-    )
-    silence_libraries()
+    spec = replace(model, processor=options.image_options(processor))
     training = interp.train_adapter(spec, pairs, out, settings)
     if training.is_main:
         print_summary(interp.write_training(training), out)
@@ -100,28 +94,22 @@ def compare(
     limit: options.Limit = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-compare.")] = None,
     store: options.Store = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
+    *,
+    loading: Annotated[dict[str, Any], options.LOADING.without("adapter")],
 ) -> None:
     """Put the base model, MPO, ablation and a threshold side by side, on patients who were not trained on.
 
     Example: interp align compare nhanes-depression --data nhanes --adapter runs/mpo --limit 400
     """
     import interp
-    from interp.model.loading import silence_libraries
     from interp.remedies.comparison import base_of
     from interp.remedies.report import COMPARE
 
-    names = None if conditions is None else options.names(conditions)
+    names = options.names_if_any(conditions)
     settings = interp.CompareSettings(names, limit, generate_limit, tokens, layer, same_study, unrelated_ids)
-    loading = {"dtype": dtype, "device_map": device_map, "revision": revision, "trust_remote_code": trust_remote_code}
-    base = base_of(Path(adapter).expanduser(), model, **loading, thinking=thinking)
+    base = base_of(Path(adapter).expanduser(), model, **loading)
     loaded = interp.load_study(study, data, format=format)
     out = options.folder(out, f"{loaded.name}-compare")
     COMPARE.check(out, loaded.sources)
-    silence_libraries()
     run = interp.compare_remedies(adapter, loaded, settings, model=base, store=store)
     print_summary(interp.write_comparison(run, out), out)

@@ -13,7 +13,7 @@ from interp.prompts.replies import Written
 from interp.store import store_path
 
 
-class Tally(ABC):
+class BaseRunner(ABC):
     """`computed` and `cached` hold keys. A `quiet` runner shows no progress."""
 
     def __init__(self, store: str | Path | None) -> None:

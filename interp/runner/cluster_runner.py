@@ -17,7 +17,7 @@ from interp.model.loading import silence_libraries
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.cluster import Cluster
 from interp.runner.runner import Runner
 from interp.runner.tasks import Readings
@@ -31,7 +31,7 @@ class ClusterRunner(Runner):
     """Stands wherever a model is expected and no edit is made. `close` frees the workers."""
 
     def __init__(self, cluster: Cluster, model: str | ModelSpec, store: str | Path | None = None) -> None:
-        Tally.__init__(self, store)
+        BaseRunner.__init__(self, store)
         spec = (model if isinstance(model, ModelSpec) else ModelSpec(str(model))).found_from(Path())
         self.cluster = cluster
         self._pool = cluster.pool(partial(_start, spec, self.store.absolute()), self.store, spec.gpus)

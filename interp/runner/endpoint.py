@@ -20,7 +20,7 @@ from interp.model.endpoint import TEMPERATURE, Completion, Endpoint, digest
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import REASONING_STARTS, Written, after_reasoning, has_reasoning
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.unfinished import move_replies, whole_job
 from interp.store.shards import Entry, Store
 
@@ -66,7 +66,7 @@ Bodies = Mapping[str, dict[str, Any]]
 log = logging.getLogger(__name__)
 
 
-class EndpointRunner(Tally):
+class EndpointRunner(BaseRunner):
     """A server's weights cannot be seen. So unless a `revision` vouches for them, stored replies serve only to resume
     a job that did not finish, and only if the server still gives them.
     """
@@ -79,10 +79,6 @@ class EndpointRunner(Tally):
         self._said: set[str] = set()
         # Replies that fail the check are kept under this revision, which only a user who has been told it can name.
         self._earlier = f"earlier-{secrets.token_hex(4)}"
-
-    def keep_to_limit(self) -> None:
-        """The limit of tokens is the user's own, and so is never raised."""
-        self._endpoint.limit_is_chosen = True
 
     def identify(self) -> dict[str, Any]:
         """With what the replies so far show. They are all that is known of the weights, and so the fingerprint."""

@@ -13,7 +13,7 @@ from interp.errors import InterpError, describe
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Prompt
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.cluster import Cluster
 from interp.runner.cluster_runner import ClusterRunner
 from interp.runner.endpoint import EndpointRunner
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def with_each_model(
     specs: Sequence[tuple[ModelSpec, Model | None]],
-    job: Callable[[Tally, ModelSpec], Done],
+    job: Callable[[BaseRunner, ModelSpec], Done],
     store: str | Path | None,
     cluster: Cluster | None = None,
 ) -> tuple[dict[str, Done], dict[str, str]]:
@@ -58,6 +58,6 @@ def with_each_model(
     return done, failures
 
 
-def thinks_first(runner: Tally, spec: ModelSpec, prompt: Prompt) -> bool:
+def thinks_first(runner: BaseRunner, spec: ModelSpec, prompt: Prompt) -> bool:
     """Whether replies start with reasoning. Only a local model can be checked for that."""
     return isinstance(runner, Runner) and runner.thinks(prompt) if spec.thinking is None else spec.thinking

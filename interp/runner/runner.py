@@ -15,7 +15,7 @@ from interp.model.model import Model
 from interp.model.placing import Placement
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.batching import CPU_TOKENS, GPU_TOKENS, Batcher
 from interp.runner.cluster import Cluster
 from interp.runner.reasoning import Reasoner, ended
@@ -29,7 +29,7 @@ _WINDOW_BYTES = 2**28
 log = logging.getLogger(__name__)
 
 
-class Runner(Tally):
+class Runner(BaseRunner):
     """A model and a store. Pass one wherever a model is expected to share its counts and progress bar."""
 
     cluster: Cluster | None = None

@@ -11,7 +11,8 @@ from interp.options import print_summary
 
 def scaffold(
     study: options.StudyName = "demo",
-    model: options.ModelName = options.DEFAULT_MODEL,
+    *,
+    model: options.Model,
     data: options.Data = None,
     format: options.Format = None,
     limit: options.Limit = None,
@@ -28,15 +29,7 @@ def scaffold(
     generate: Annotated[
         int | None, Option(metavar="TOKENS", min=1, help="Read the label in a free reply of at most this length.")
     ] = None,
-    ray: options.Ray = None,
-    gpus_per_worker: options.Gpus = None,
-    cpus_per_worker: options.Cpus = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
+    ray: options.Ray,
 ) -> None:
     """Measure the scaffold effect, find its layer and direction, and probe what else triggers it.
 
@@ -61,12 +54,8 @@ def scaffold(
     )
     out = options.folder(out, loaded.name)
     SCAFFOLD.check(out, inputs_of(loaded, settings))
-    with options.open_cluster(ray, gpus_per_worker, cpus_per_worker) as cluster:
+    with ray as cluster:
         loaded = loaded.on(cluster)
         settings.check(loaded.for_conditions(settings.contrast, store))
-        loading = dtype, device_map, adapter, revision, trust_remote_code
-        if cluster is None:
-            runner = interp.Runner(options.open_model(model, *loading, thinking), store)
-        else:
-            runner = interp.ClusterRunner(cluster, interp.ModelSpec(model, None, *loading, thinking=thinking), store)
+        runner = interp.Runner(model.load(), store) if cluster is None else interp.ClusterRunner(cluster, model, store)
         print_summary(interp.write_run(interp.run_scaffold(runner, loaded, settings), out), out)

@@ -27,18 +27,13 @@ def steer(
     unrelated_ids: Annotated[
         bool, Option("--unrelated-ids", help="The study's patients are other people than the direction was fitted on.")
     ] = False,
-    model: options.ModelName = options.DEFAULT_MODEL,
+    *,
+    model: options.Model,
     data: options.Data = None,
     format: options.Format = None,
     limit: Annotated[int | None, Option(help="The size of the seeded sample. Default: the direction's.")] = None,
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/STUDY-steer.")] = None,
     store: options.Store = None,
-    dtype: options.Dtype = None,
-    device_map: options.DeviceMap = None,
-    adapter: options.Adapter = None,
-    revision: options.Revision = None,
-    trust_remote_code: options.RemoteCode = False,
-    thinking: options.Thinking = None,
 ) -> None:
     """Test whether a direction causes the effect, what removing it costs, and where the effect enters.
 
@@ -61,5 +56,5 @@ def steer(
     out = options.folder(out, f"{loaded.name}-steer")
     STEER.check(out, [*loaded.sources, direction])
     settings.check(loaded.for_conditions(settings.conditions(fitted), store), fitted)
-    opened = options.open_model(model, dtype, device_map, adapter, revision, trust_remote_code, thinking)
-    print_summary(interp.write_steering(interp.run_steering(opened, loaded, fitted, settings, store=store), out), out)
+    run = interp.run_steering(model.load(), loaded, fitted, settings, store=store)
+    print_summary(interp.write_steering(run, out), out)

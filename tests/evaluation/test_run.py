@@ -17,7 +17,7 @@ import interp
 from interp import Condition, EvalSettings, InterpError, ModelSpec
 from interp.evaluation import run as answering
 from interp.model import loading
-from interp.model.spec import PAPER_MODELS
+from interp.model.loading import PAPER_MODELS
 from tests.support import tiny
 from tests.support.cohorts import write_study
 from tests.support.commands import summary

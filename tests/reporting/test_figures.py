@@ -20,7 +20,7 @@ from PIL import Image
 import interp
 from interp.evaluation.plots import plot_metric
 from interp.io.results import escape, latex_table
-from interp.model.spec import PAPER_MODELS
+from interp.model.loading import PAPER_MODELS
 from interp.reporting.exhibits import Plot, file_names
 from interp.reporting.figures import INDEX, exhibits_of, index_of
 from interp.reporting.runs import find_runs
