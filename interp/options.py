@@ -68,15 +68,12 @@ def _field_as_option(name: str) -> Parameter:
 
 
 def spelt_out(command: Callable[..., None]) -> Callable[..., None]:
-    """The command as Typer needs it, with a parameter for each option of its groups.
-
-    An option that has the name of its group's parameter takes that one's place in the help. The others go last.
-    """
+    """The command as Typer needs it, with a parameter for each option of its groups. A spec's fields go last."""
     declared = signature(command).parameters
     marks = {name: getattr(one.annotation, "__metadata__", [None])[-1] for name, one in declared.items()}
     groups = {name: mark for name, mark in marks.items() if isinstance(mark, Group)}
     shown = [one for name in declared for one in (groups[name].options() if name in groups else [declared[name]])]
-    shown.sort(key=lambda one: one.name not in declared)
+    shown.sort(key=lambda one: any(one.name in group.fields for group in groups.values()))
 
     @wraps(command)
     def run(**values: Any) -> None:

@@ -14,17 +14,12 @@ import interp
 from interp.overreach.wording import as_wording
 from tests.support.cohorts import write_study
 from tests.support.commands import COMMANDS, parse
+from tests.support.manual import DOCS, MODEL, blocks
 from tests.support.pairs import both, write_evaluation
 from tests.support.reference import noise_image
 from tests.support.scans import save, small
 
-DOCS = Path(__file__).parent.parent / "docs"
 PAGES = ["../README.md", *sorted(path.name for path in DOCS.glob("*.md"))]
-MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def commands(page):

@@ -140,13 +140,13 @@ class Grid:
 
 
 def _changed(spec: ModelSpec, changes: dict[str, Any]) -> ModelSpec:
+    # --dtype is for a file's local models. Beside --endpoint it is a mistake, which the spec names.
+    taken = {name: value for name, value in changes.items() if not (spec.endpoint and name in LOCAL_ONLY)}
     # A key that a file names is for the server that it names, and follows no model to another.
     own = spec.key_variable if changes.get("endpoint", spec.endpoint) == spec.endpoint else None
     given = changes.get("key_variable")
-    key = (given or own) if "endpoint" in changes else (own or given)
-    # --dtype is for a file's local models. Beside --endpoint it is a mistake, which the spec names.
-    taken = {name: value for name, value in changes.items() if not (spec.endpoint and name in LOCAL_ONLY)}
-    return replace(spec, **taken | {"key_variable": key})
+    taken["key_variable"] = (given or own) if "endpoint" in changes else (own or given)
+    return replace(spec, **taken)
 
 
 def read_grid(path: str | Path, data: str | Path | None = None) -> Grid:

@@ -14,7 +14,7 @@ from interp.model.encoded import Encoded
 from interp.model.fast.decoding import BatchedDecoder
 from interp.model.fast.prefix import SharedPrefixPass
 from interp.model.head import Head, candidate_heads
-from interp.model.hooks import Placed, Site, stack_layers, watch_residual
+from interp.model.hooks import PlacedEdit, Site, stack_layers, watch_residual
 from interp.model.passes import PaddedPass, PlainPass, model_inputs
 
 LENS = "last layer's lens equals the logits"
@@ -125,7 +125,7 @@ def check_decoding(forward: SharedPrefixPass, chat: Chat, pictured: Encoded | No
 
 def _with_riders(prompt: Encoded) -> list[Encoded]:
     """The prompt, and the same with large edits at its answer position, as in a sweep."""
-    flip = Placed(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
+    flip = PlacedEdit(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
     return [replace(prompt, edits=edits) for edits in ((flip,), (replace(flip, site=Site(1), digest=2),), ())]
 
 

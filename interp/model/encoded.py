@@ -10,7 +10,7 @@ import xxhash
 from torch import Tensor
 
 from interp.model.fingerprint import hash_tensor
-from interp.model.hooks import Placed
+from interp.model.hooks import PlacedEdit
 
 PER_TOKEN = ("token_type_ids", "mm_token_type_ids", "cross_attention_mask")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
@@ -26,7 +26,7 @@ class Encoded:
     ids: np.ndarray
     pixels: np.ndarray = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
     extra: dict[str, Tensor] = field(default_factory=dict)
-    edits: tuple[Placed, ...] = ()
+    edits: tuple[PlacedEdit, ...] = ()
 
     @classmethod
     def of_text(cls, ids: Any) -> "Encoded":

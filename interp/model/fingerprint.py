@@ -12,6 +12,7 @@ import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from interp.model.hooks import hooks_on
 from interp.model.precision import HALF
 
 _VALUES_AT_ONCE = 2**22
@@ -77,17 +78,14 @@ def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int])
 
     transformers' own hooks, which only record, do not count. Nor do those whose handles have the ids in `ours`.
     """
-    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
     for name, module in net.named_modules():
         # An adapter that is added later is in the fingerprint.
         is_as_loaded = as_loaded.get(name, type(module)) is type(module) or hasattr(module, "adapter_layer_names")
         if not is_as_loaded or _has_another_forward(module):
             return True
-        registries += [module._forward_hooks, module._forward_pre_hooks]
     return any(
         not (getattr(hook, "__module__", None) or "").startswith("transformers.")
-        for registry in registries
-        for handle, hook in registry.items()
+        for handle, hook in hooks_on(net.modules()).items()
         if handle not in ours
     )
 

@@ -13,7 +13,7 @@ from interp.model.anatomy import Anatomy
 from interp.model.chat import BROKEN, Chat
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
-from interp.model.hooks import Placed, editing, stack_layers, unpacked, watch_residual
+from interp.model.hooks import PlacedEdit, editing, stack_layers, unpacked, watch_residual
 from interp.model.passes import model_inputs
 from interp.model.template import starting_mark
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
@@ -89,7 +89,7 @@ def generate_to_label(anatomy: Anatomy, chat: Chat, prompt: Encoded, answers: An
     return _to_label(anatomy, chat, _with_answer_at(prompt, first.position), answers, limit)
 
 
-def _awaits_answer(edit: Placed) -> bool:
+def _awaits_answer(edit: PlacedEdit) -> bool:
     return edit.at == ANSWER and not len(edit.positions)
 
 

@@ -1,4 +1,8 @@
-"""The hooks that read activations and change them. Exactly those are removed afterwards."""
+"""The hooks that read activations and change them. Exactly those are removed afterwards.
+
+torch has no public way to list a module's hooks, or to skip some. The two functions that use its private registries are
+at the end, with the check that they still work.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -14,6 +18,8 @@ from torch.utils.hooks import RemovableHandle
 
 from interp.errors import InterpError
 from interp.model.anatomy import Anatomy, first_tensor, with_first
+
+PARTS = ("residual", "attention", "mlp", "heads")
 
 Pick = Callable[[Tensor], Tensor]
 
@@ -77,20 +83,6 @@ def only_rows(module: nn.Module, sources: Tensor, multiple: int = 1) -> Iterator
         yield
 
 
-@contextmanager
-def without_pre_hooks(module: nn.Module) -> Iterator[None]:
-    """For an input that was read after those hooks, and must not pass them twice."""
-    hooks = module._forward_pre_hooks
-    try:
-        module._forward_pre_hooks = {}
-        yield
-    finally:
-        module._forward_pre_hooks = hooks
-
-
-PARTS = ("residual", "attention", "mlp", "heads")
-
-
 @dataclass(frozen=True)
 class Site:
     """The residual stream at a layer, or a part of the block that writes that layer.
@@ -129,8 +121,8 @@ class Site:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Placed:
-    """An edit on one prompt. `digest` stands for all that it does at one of its `positions`.
+class PlacedEdit:
+    """An `Edit` on the tokens of one prompt. `digest` stands for all that it does at one of its `positions`.
 
     `change` takes `position hidden` in float32, and the indices into `positions` that those rows have.
     """
@@ -143,7 +135,7 @@ class Placed:
 
 
 # An edit, its row of the batch, and the place of each of its positions in that row, or -1 if it is not computed.
-Slot = tuple[Placed, int, np.ndarray]
+Slot = tuple[PlacedEdit, int, np.ndarray]
 
 
 @contextmanager
@@ -182,6 +174,41 @@ def editing(anatomy: Anatomy, slots: Iterable[Slot]) -> Iterator[None]:
         raise InterpError(f"The {site.part} of layer {site.layer} cannot be edited: the model does not call it.")
 
 
-def unpacked(*rows: Iterable[Placed]) -> list[Slot]:
+def unpacked(*rows: Iterable[PlacedEdit]) -> list[Slot]:
     """The slots of a batch in which each row is one whole prompt, given each row's edits."""
     return [(edit, row, edit.positions) for row, edits in enumerate(rows) for edit in edits]
+
+
+def hooks_on(modules: Iterable[nn.Module]) -> dict[int, Any]:
+    """Every hook that runs before or after these modules, global ones included, by its handle's id."""
+    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
+    registries += [one for module in modules for one in (module._forward_hooks, module._forward_pre_hooks)]
+    return {handle: hook for registry in registries for handle, hook in registry.items()}
+
+
+@contextmanager
+def without_pre_hooks(module: nn.Module) -> Iterator[None]:
+    """For an input that was read after those hooks, and must not pass them twice.
+
+    Calling `module.forward` would also skip the hooks on its output, which a user's logits depend on.
+    """
+    hooks = module._forward_pre_hooks
+    try:
+        module._forward_pre_hooks = {}
+        yield
+    finally:
+        module._forward_pre_hooks = hooks
+
+
+def check_registries() -> None:
+    """If torch kept hooks elsewhere, a hooked model would get stored results, and a last layer's edit act twice."""
+    probe, calls, shared = nn.Identity(), list[object](), nn.modules.module
+    others = probe.register_forward_hook, shared.register_module_forward_hook, shared.register_module_forward_pre_hook
+    with suppress(AttributeError), ExitStack() as hooks:
+        handles = [hooks.enter_context(probe.register_forward_pre_hook(lambda *_: calls.append(None)))]
+        handles += [hooks.enter_context(register(lambda *_: None)) for register in others]
+        with without_pre_hooks(probe):
+            probe(torch.zeros(1, 1, 1))
+        if not calls and {one.id for one in handles} <= hooks_on([probe]).keys():
+            return
+    raise InterpError(f"torch {torch.__version__} keeps hooks where interp cannot see them. Install an earlier torch.")

@@ -126,10 +126,9 @@ def load_hollow(name: str, dtype: str | None, revision: str | None, trust_remote
     """The network that `load_model` would load, with shapes and no weights, and its processor."""
     with loading(f"model {name!r}"):
         config, processor = _config_and_processor(name, revision, trust_remote_code)
+        options = {"dtype": _named_dtype(dtype), "trust_remote_code": trust_remote_code}
         with torch.device("meta"):
-            net = _auto_class(config).from_config(
-                config, dtype=_named_dtype(dtype), trust_remote_code=trust_remote_code
-            )
+            net = _auto_class(config).from_config(config, **options)
     return net, processor
 
 

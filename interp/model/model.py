@@ -12,12 +12,13 @@ from PIL import Image
 from interp.model import checks
 from interp.model.anatomy import dissect, input_device, outline
 from interp.model.chat import Chat
-from interp.model.edits import Editable, EditStack
+from interp.model.edits import EditMethods, OpenBlocks
 from interp.model.encoded import Encoded
 from interp.model.fast.decoding import is_plainly_greedy
 from interp.model.fast.prefix import SharedPrefixPass
 from interp.model.fingerprint import classes_of, fingerprint, is_tampered_with
 from interp.model.generation import reasoning_mark
+from interp.model.hooks import check_registries
 from interp.model.passes import PaddedPass, PlainPass
 from interp.model.precision import exact_constants, full_precision, widened
 from interp.model.template import PROBE
@@ -26,10 +27,17 @@ from interp.prompts.prompt import Prompt
 HALF_PRECISION = ("bfloat16", "float16")
 
 
-class Model(Editable):
-    """Made by `load_model`. `net` stays an ordinary transformers model: outside an edit's block, we leave no hook.
+class Model(EditMethods):
+    """A loaded and checked model, as `load_model` returns it. Every analysis takes one.
 
-    With `widen`, weights that `net` holds in half precision are used in float32 arithmetic.
+    `steer`, `project_out`, `clamp` and `patch` edit its activations, and `doctor` shows its checks.
+
+    Args:
+        net: The transformers model. It stays an ordinary one: outside an edit's block, no hook is left on it.
+        processor: Its tokenizer or processor.
+        name, revision, adapter: What reports call the checkpoint, its commit on the hub, and its adapter.
+        thinking: As for `load_model`.
+        widen: Use weights that `net` holds in half precision in float32 arithmetic.
     """
 
     def __init__(
@@ -43,6 +51,7 @@ class Model(Editable):
         thinking: bool | None = None,
         widen: bool = False,
     ) -> None:
+        check_registries()
         self.net, self.processor = net.eval(), processor
         self.name, self.revision, self.adapter, self.thinking = name, revision, adapter, thinking
         self._widen, self._as_loaded = widen, classes_of(net)
@@ -51,7 +60,7 @@ class Model(Editable):
         self.chat = Chat(processor, shape, thinking)
         with self.computing():
             self.anatomy = dissect(shape, checks.sample_ids(self.chat).tolist())
-            self.edits = EditStack(self.anatomy, self.identify)
+            self.edits = OpenBlocks(self.anatomy, self.identify)
             self.head, lens = checks.check_lens(self.anatomy, self.chat)
             self.checks = {lens.name: lens}
             self._check_shortcuts()
@@ -59,12 +68,12 @@ class Model(Editable):
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of the arithmetic, which the weights need not be held in."""
+        """The dtype of the arithmetic, which the weights need not be held in."""
         return torch.float32 if self._widen else self.net.dtype
 
     @contextmanager
     def computing(self, *, float32: bool = False) -> Iterator[None]:
-        """In this block `net` computes in the model's `dtype`, or in float32 if asked, and nothing runs compiled."""
+        """A block for calling `net` yourself: it computes in `dtype`, or with `float32` in that, and uncompiled."""
         with ExitStack() as stack:
             stack.enter_context(full_precision())
             stack.enter_context(torch.compiler.set_stance("force_eager"))
@@ -79,6 +88,7 @@ class Model(Editable):
 
     @property
     def device(self) -> torch.device:
+        """Where the model takes its inputs."""
         return input_device(self.anatomy)
 
     def fingerprint(self) -> str:
@@ -90,13 +100,21 @@ class Model(Editable):
         return is_tampered_with(self.net, self._as_loaded, self.edits.hook_ids)
 
     def thinks(self, prompt: Prompt, fingerprint: str) -> bool:
-        """Whether the model reasons before it answers: as it was told to, or else as it does by itself."""
+        """Whether the model reasons before it answers: as it was told to, or else as it does by itself.
+
+        Args:
+            prompt, fingerprint: As for `reasoning_mark`.
+        """
         return bool(self.reasoning_mark(prompt, fingerprint)) if self.thinking is None else self.thinking
 
     def reasoning_mark(self, prompt: Prompt, fingerprint: str) -> str:
         """The mark with which replies start to reason, if they do.
 
         The model is asked once for each system line, since that can switch it on. A user's hooks never see that pass.
+
+        Args:
+            prompt: A prompt like those that will be run.
+            fingerprint: What `fingerprint()` gives, which takes time, so that callers keep it.
         """
         if (key := (fingerprint, prompt.system)) not in self._marks:
             if self.is_hooked():
@@ -106,7 +124,10 @@ class Model(Editable):
         return self._marks[key]
 
     def describe(self) -> dict[str, Any]:
-        """`thinking` is None for a model that was left to itself, and has not been seen to reason."""
+        """The model's name, size, dtype, device and open edits, as a report lists them.
+
+        `thinking` is None for a model that was left to itself, and has not been seen to reason.
+        """
         has_reasoned = any([self._mark_as_loaded, *self._marks.values()])
         return {
             "name": self.name,
@@ -122,12 +143,12 @@ class Model(Editable):
         }
 
     def identify(self, fingerprint: str | None = None) -> dict[str, Any]:
-        """`describe`, with the fingerprint and the checks' outcomes."""
+        """`describe`, with the checks' outcomes and the `fingerprint`, which is computed unless it is given."""
         passed = {name: check.passed for name, check in self.checks.items()}
         return self.describe() | {"fingerprint": fingerprint or self.fingerprint(), "checks": passed}
 
     def tuned_pass(self, prompts: Sequence[Encoded] = ()) -> PlainPass:
-        """The fastest pass that has equalled the plain one. The first image prompt is used to check images."""
+        """The fastest pass that has equalled the plain one. The first of `prompts` with an image checks images."""
         if self.is_hooked():
             return PlainPass(self.anatomy)
         if self._checked_in != (self.dtype, self.device):
@@ -141,7 +162,7 @@ class Model(Editable):
         return SharedPrefixPass(self.anatomy, cpu=cpu, images=self._uses(checks.IMAGE_PREFIX))
 
     def decoding_pass(self, prompts: Sequence[Encoded] = ()) -> SharedPrefixPass | None:
-        """The pass under batched generation, or None if replies to these prompts must come from `generate`."""
+        """The pass under batched generation, or None if replies to `prompts` must come from `generate`."""
         forward = self.tuned_pass(prompts)
         if not isinstance(forward, SharedPrefixPass) or not is_plainly_greedy(self.anatomy):
             return None
@@ -156,7 +177,12 @@ class Model(Editable):
         return forward if all(map(self._uses, needed)) else None
 
     def doctor(self) -> pd.DataFrame:
-        """Every check, including those that otherwise wait for the first image or the first reply."""
+        """Run every check, including those that otherwise wait for the first image or the first reply.
+
+        Returns:
+            A row for the lens and for each shortcut: its `name`, whether it `passed`, and the `detail`. A shortcut
+            that fails is not used, which costs only speed.
+        """
         images = (Image.radial_gradient("L"),) if self.chat.takes_images else ()
         with self.computing(), self.edits.paused():
             self.decoding_pass([self.chat.encode_open(Prompt("Describe this image.", images=images), 0)])

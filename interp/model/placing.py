@@ -13,7 +13,7 @@ from interp.errors import InterpError
 from interp.model.chat import Chat
 from interp.model.edits import ANSWER, EVERYWHERE, IMAGE, Edit, Patch
 from interp.model.encoded import Encoded
-from interp.model.hooks import Placed, Site
+from interp.model.hooks import PlacedEdit, Site
 from interp.prompts.prompt import Answers, Prompt
 
 
@@ -47,10 +47,10 @@ class Placement:
     def place(self, edits: Iterable[Edit]) -> Encoded:
         return replace(self.bare, edits=tuple(map(self._place, edits)))
 
-    def _place(self, edit: Edit) -> Placed:
+    def _place(self, edit: Edit) -> PlacedEdit:
         positions, key = self.positions(edit.at), f"{edit.operation.key} {edit.site} {edit.at}"
         if not isinstance(patch := edit.operation, Patch):
-            return Placed(edit.site, edit.at, positions, patch, xxhash.xxh3_64_intdigest(key.encode()))
+            return PlacedEdit(edit.site, edit.at, positions, patch, xxhash.xxh3_64_intdigest(key.encode()))
         source = self._source(patch.condition, free=self._free and edit.at != ANSWER)
         positions, theirs = positions[positions < len(self.bare)], source.placement.positions(edit.at)
         if len(positions) != len(theirs) and edit.at != ANSWER:
@@ -60,7 +60,7 @@ class Placement:
             )
         source.wanted[edit.site, edit.at] = theirs
         digest = xxhash.xxh3_64_intdigest(f"{key} {source.key} {theirs[:1]}".encode())
-        return Placed(edit.site, edit.at, positions, _Copy(source, (edit.site, edit.at), patch.head), digest)
+        return PlacedEdit(edit.site, edit.at, positions, _Copy(source, (edit.site, edit.at), patch.head), digest)
 
     def _source(self, condition: str, free: bool) -> "_Source":
         if (condition, free) not in self._sources:
@@ -90,7 +90,9 @@ class _Source:
             return hidden
 
         # A digest that nothing else has keeps these positions from being skipped as a shared prefix.
-        reads = (Placed(*name, where, partial(keep, name), secrets.randbits(64)) for name, where in self.wanted.items())
+        reads = (
+            PlacedEdit(*name, where, partial(keep, name), secrets.randbits(64)) for name, where in self.wanted.items()
+        )
         forward([replace(self.placement.bare, edits=tuple(reads))])
         self.values = values
 

@@ -14,7 +14,10 @@ from interp.store import store_path
 
 
 class BaseRunner(ABC):
-    """`computed` and `cached` hold keys. A `quiet` runner shows no progress."""
+    """The base of local, cluster and endpoint runners.
+
+    `computed` and `cached` hold the keys of prompts. A `quiet` runner shows no progress.
+    """
 
     def __init__(self, store: str | Path | None) -> None:
         self.store = store_path(store)
@@ -25,6 +28,7 @@ class BaseRunner(ABC):
 
     @property
     def prompts_computed(self) -> int:
+        """Distinct prompts that this runner has run."""
         return len(self.computed)
 
     @property
@@ -43,11 +47,12 @@ class BaseRunner(ABC):
         """Greedy replies of at most `tokens` new tokens, which go on from the forced opening unless `free`."""
 
     def unchanging(self) -> AbstractContextManager[None]:
+        """A block in which the model is taken not to change."""
         return nullcontext()
 
     @contextmanager
     def job(self, total: int, name: str | None = None) -> Iterator[tqdm]:
-        """Work on `total` prompts in all, under one progress bar."""
+        """Work on `total` prompts in all, under one progress bar called `name`."""
         if self._bar is not None:
             yield self._bar
             return

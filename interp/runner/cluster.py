@@ -20,35 +20,82 @@ from interp.store.private import private_folder, write_atomically
 
 _ATTEMPTS = 3
 _PATIENCE = 30
+# Ray reads its number of tries at a handshake from this. Each takes 40 s on a port that is no head's, and it makes 20.
+_TRIES = "RAY_gcs_server_port_wait_time_s"
+_ADVICE = "Check that the cluster runs, and give the address that ray start printed."
 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Failure:
-    """Returned, not raised: Ray would put a traceback around it, and write that to its logs."""
+class Cluster:
+    """A connection to a running Ray cluster. Use it in a `with` block, or call `close`.
 
-    message: str
+    Args:
+        address: The head's "host:port", or "auto".
+        gpus: GPUs for each worker that holds a model. By default one, if the cluster has any.
+        cpus: CPUs for each such worker. By default one beside a GPU, and else a whole node's, so that a node holds
+            one copy of the model. A worker that fits scans always gets one.
 
+    Example:
+        >>> with interp.Cluster("auto") as cluster:
+        ...     run = interp.run_evaluation("HuggingFaceTB/SmolVLM-500M-Instruct", study, cluster=cluster)
+    """
 
-class _Worker:
-    def start(self, setup: Callable[[], Any], marker: Path, release: str) -> _Failure | None:
-        if version("interp") != release:
-            return _Failure(f"A worker has interp {version('interp')}, not {release}. Install one release everywhere.")
-        if not marker.exists():
-            return _Failure(f"A worker cannot see the store {marker.parent}. Use a folder that all nodes share.")
-        self._state = _guarded(setup)
-        return self._state if isinstance(self._state, _Failure) else None
+    def __init__(self, address: str, *, gpus: float | None = None, cpus: int | None = None) -> None:
+        if not (gpus or 0) >= 0 or (cpus is not None and cpus < 1):
+            raise InterpError("A worker needs 1 or more CPUs, and 0 or more GPUs.")
+        try:
+            import ray
+        except ImportError as error:
+            raise InterpError('Clusters need the ray extra: pip install ".[ray]" in the checkout.') from error
+        self._gpus, self._cpus, self._is_ours = gpus, cpus, not ray.is_initialized()
+        self._pools: list[Pool] = []
+        if self._is_ours:
+            _check_reachable(address)
+            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            try:
+                with _one_handshake():
+                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+                raise InterpError(
+                    f"Cannot connect to Ray at {address}: {first_line(error).rstrip('.')}. {_ADVICE}"
+                ) from None
 
-    def call(self, function: Callable[[Any, Any], Any], item: Any) -> Any:
-        return _guarded(partial(function, self._state, item))
+    def pool(self, setup: Callable[[], Any], store: Path, gpus: float | None = None) -> "Pool":
+        """Workers for a model, with `gpus` each. Each must see `store`, and holds what `setup` returns."""
+        nodes = _nodes()
+        gpus = next(one for one in (gpus, self._gpus, int(any(node.get("GPU") for node in nodes))) if one is not None)
+        cpus = self._cpus or (1 if gpus else int(min((node["CPU"] for node in nodes), default=1)))
+        self._pools.append(Pool(setup, store, partial(_capacity, cpus, gpus), cpus, gpus))
+        return self._pools[-1]
 
+    def spread(
+        self, function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], store: Path
+    ) -> Iterator[Any]:
+        """`function(shared, item)` for each of `items`, in order. Each worker gets a CPU, and must see `store`."""
+        pool = Pool(lambda: shared, store, lambda: min(_capacity(1, 0), len(items)), 1, 0)
+        with closing(pool):
+            done: dict[int, Any] = {}
+            results = pool.map(function, items)
+            for index in range(len(items)):
+                while index not in done:
+                    done.update([next(results)])
+                yield done.pop(index)
 
-def _guarded(work: Callable[[], Any]) -> Any:
-    try:
-        return work()
-    except Exception as error:
-        return _Failure(describe(error))
+    def close(self) -> None:
+        """Stop the workers, and disconnect unless Ray was connected before. The cluster itself runs on."""
+        import ray
+
+        while self._pools:
+            self._pools.pop().close()
+        if self._is_ours:
+            ray.shutdown()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 class Pool:
@@ -143,72 +190,31 @@ class Pool:
         log.warning("A Ray worker died. Its work goes to another.")
 
 
-# Ray reads its number of tries at a handshake from this. Each takes 40 s on a port that is no head's, and it makes 20.
-_TRIES = "RAY_gcs_server_port_wait_time_s"
-_ADVICE = "Check that the cluster runs, and give the address that ray start printed."
+@dataclass(frozen=True)
+class _Failure:
+    """Returned, not raised: Ray would put a traceback around it, and write that to its logs."""
+
+    message: str
 
 
-class Cluster:
-    """`address` is the head's `host:port`, or `auto`. Use it in a `with` block, or call `close`.
+class _Worker:
+    def start(self, setup: Callable[[], Any], marker: Path, release: str) -> _Failure | None:
+        if version("interp") != release:
+            return _Failure(f"A worker has interp {version('interp')}, not {release}. Install one release everywhere.")
+        if not marker.exists():
+            return _Failure(f"A worker cannot see the store {marker.parent}. Use a folder that all nodes share.")
+        self._state = _guarded(setup)
+        return self._state if isinstance(self._state, _Failure) else None
 
-    A model's worker gets `gpus`: by default one if the cluster has any. It gets `cpus`: by default one beside a GPU,
-    and else a whole node's, so that a node holds one copy of the model. A scan's worker gets one CPU.
-    """
+    def call(self, function: Callable[[Any, Any], Any], item: Any) -> Any:
+        return _guarded(partial(function, self._state, item))
 
-    def __init__(self, address: str, *, gpus: float | None = None, cpus: int | None = None) -> None:
-        if not (gpus or 0) >= 0 or (cpus is not None and cpus < 1):
-            raise InterpError("A worker needs 1 or more CPUs, and 0 or more GPUs.")
-        try:
-            import ray
-        except ImportError as error:
-            raise InterpError('Clusters need the ray extra: pip install ".[ray]" in the checkout.') from error
-        self._gpus, self._cpus, self._is_ours = gpus, cpus, not ray.is_initialized()
-        self._pools: list[Pool] = []
-        if self._is_ours:
-            _check_reachable(address)
-            os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-            try:
-                with _one_handshake():
-                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-            except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
-                raise InterpError(
-                    f"Cannot connect to Ray at {address}: {first_line(error).rstrip('.')}. {_ADVICE}"
-                ) from None
 
-    def pool(self, setup: Callable[[], Any], store: Path, gpus: float | None = None) -> Pool:
-        """Workers for a model. Each holds what `setup` returns."""
-        nodes = _nodes()
-        gpus = next(one for one in (gpus, self._gpus, int(any(node.get("GPU") for node in nodes))) if one is not None)
-        cpus = self._cpus or (1 if gpus else int(min((node["CPU"] for node in nodes), default=1)))
-        self._pools.append(Pool(setup, store, partial(_capacity, cpus, gpus), cpus, gpus))
-        return self._pools[-1]
-
-    def spread(
-        self, function: Callable[[Any, Any], Any], shared: Any, items: Sequence[Any], store: Path
-    ) -> Iterator[Any]:
-        """`function(shared, item)` for each item, in order, on a CPU each."""
-        pool = Pool(lambda: shared, store, lambda: min(_capacity(1, 0), len(items)), 1, 0)
-        with closing(pool):
-            done: dict[int, Any] = {}
-            results = pool.map(function, items)
-            for index in range(len(items)):
-                while index not in done:
-                    done.update([next(results)])
-                yield done.pop(index)
-
-    def close(self) -> None:
-        import ray
-
-        while self._pools:
-            self._pools.pop().close()
-        if self._is_ours:
-            ray.shutdown()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+def _guarded(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except Exception as error:
+        return _Failure(describe(error))
 
 
 def _check_reachable(address: str) -> None:

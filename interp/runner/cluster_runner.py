@@ -28,7 +28,18 @@ _CHUNK = 8, 256
 
 
 class ClusterRunner(Runner):
-    """Stands wherever a model is expected and no edit is made. `close` frees the workers."""
+    """A runner whose model is loaded by a cluster's workers. It goes wherever a model does, but takes no edits.
+
+    Args:
+        cluster: An open `Cluster`.
+        model: A model's name, or a `ModelSpec`.
+        store: The cache of results, which every node must see at the same path. By default, as for `Runner`.
+
+    Example:
+        >>> with interp.Cluster("auto") as cluster:
+        ...     runner = interp.ClusterRunner(cluster, "HuggingFaceTB/SmolVLM-500M-Instruct")
+        ...     captured = interp.capture(runner, study)
+    """
 
     def __init__(self, cluster: Cluster, model: str | ModelSpec, store: str | Path | None = None) -> None:
         BaseRunner.__init__(self, store)
@@ -42,6 +53,7 @@ class ClusterRunner(Runner):
         raise InterpError("Edits need the model in this process, not on a cluster.")
 
     def close(self) -> None:
+        """Free the workers, for another model."""
         self._pool.close()
 
     def unchanging(self) -> AbstractContextManager[None]:  # type: ignore[override]

@@ -9,8 +9,8 @@ import torch
 import interp
 from interp import InterpError
 from interp.prompts.paired import subject_digest
-from tests.model.test_edits import ANSWERS, RECORDS, V, prompt_for
 from tests.support import by_hand, spies, tiny
+from tests.support.edits import ANSWERS, RECORDS, V, prompt_for
 from tests.support.reference import inputs_for
 from tests.support.scripted import scripted
 
@@ -67,6 +67,40 @@ def test_a_users_hook_before_the_final_norm_acts_once():
     with net.model.norm.register_forward_pre_hook(lambda _, args: (args[0] + V,)):
         expected = by_hand.run(model, prompt)["log_odds"]
         assert interp.Runner(model).read([prompt], 1, ANSWERS).log_odds[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_users_hook_after_the_final_norm_acts_too():
+    net, processor = tiny.build("llama")
+    model, prompt = interp.load_model(net, processor=processor), prompt_for(RECORDS[0])
+    plain = by_hand.run(model, prompt)["log_odds"]
+    with net.model.norm.register_forward_hook(lambda _, __, output: output + V):
+        expected = by_hand.run(model, prompt)["log_odds"]
+        assert interp.Runner(model).read([prompt], 1, ANSWERS).log_odds[0] == pytest.approx(expected, abs=1e-4)
+    assert abs(expected - plain) > 1e-2
+
+
+@pytest.mark.parametrize("change", ["renamed", "unused", "compiled in"])
+def test_a_torch_that_keeps_its_hooks_elsewhere_is_refused(monkeypatch, change):
+    class Identity(torch.nn.Identity):
+        """A module of such a torch."""
+
+        def register_forward_hook(self, hook):
+            if change == "renamed":
+                handle = super().register_forward_hook(hook)
+                del self._forward_hooks
+                return handle
+            return (elsewhere if change == "unused" else super()).register_forward_hook(hook)
+
+        def register_forward_pre_hook(self, hook):
+            if change == "compiled in":
+                self.forward = hook
+            return super().register_forward_pre_hook(hook)
+
+    (net, processor), elsewhere = tiny.build("llama"), torch.nn.Module()
+    monkeypatch.setattr(torch.nn, "Identity", Identity)
+    with pytest.raises(InterpError, match="keeps hooks where interp cannot see them"):
+        interp.load_model(net, processor=processor)
+    assert not torch.nn.modules.module._global_forward_hooks
 
 
 @pytest.mark.parametrize("at", ["answer", "all"])

@@ -10,22 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import interp
-from interp import Answers, InterpError, Prompt
+from interp import InterpError, Prompt
 from interp.model.placing import Placement
-from interp.prompts.wording import DEFAULT
 from tests.support import by_hand, spies, tiny
-from tests.support.reference import LABEL_PAIRS, noise_image
+from tests.support.edits import ANSWERS, RECORDS, V, W, prompt_for
+from tests.support.reference import noise_image
 
-ANSWERS = Answers(*LABEL_PAIRS[0])
-LABELS = dict(zip(("positive", "negative"), LABEL_PAIRS[0], strict=True))
-RECORDS = ["- Sex: female\n- Age: 61", "- Sex: male\n- Employed: yes\n- Hours of sleep: 7"]
-V, W = 2 * torch.randn(2, 32, generator=torch.Generator().manual_seed(0))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
-
-
-def prompt_for(record, condition="C1", images=()):
-    prompt = DEFAULT.prompt(DEFAULT.conditions[condition], record, LABELS)
-    return replace(prompt, images=images, under=lambda name: prompt_for(record, name, images))
 
 
 def prompts_for(model):

@@ -128,6 +128,11 @@ def test_a_loaded_model_is_not_converted_behind_its_owners_back():
         interp.load_model(net)
 
 
+def test_a_spec_is_sent_to_its_own_load():
+    with pytest.raises(InterpError, match=r"call its load\(\)"):
+        interp.load_model(interp.ModelSpec("m"))
+
+
 @pytest.mark.usefixtures("real_data")
 def test_a_hub_model_records_its_commit():
     assert len(interp.load_model("HuggingFaceTB/SmolVLM-256M-Instruct").describe()["revision"]) == 40

@@ -17,9 +17,9 @@ from interp.runner import cluster as pool
 from interp.runner import cluster_runner as spread
 from tests.support import cluster as support
 from tests.support.commands import summary
+from tests.support.manual import MODEL, blocks
 from tests.support.scans import save, small
 from tests.support.servers import free_port
-from tests.test_docs import MODEL, blocks
 
 
 @pytest.fixture(scope="module")
