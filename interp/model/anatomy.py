@@ -57,7 +57,7 @@ def with_first(output: Any, value: Tensor) -> Any:
 
 
 @contextmanager
-def recording(net: nn.Module, modules: Iterable[nn.Module], length: int) -> Iterator[Call]:
+def _recording(net: nn.Module, modules: Iterable[nn.Module], length: int) -> Iterator[Call]:
     """Record a pass over one prompt of `length` tokens. Tensors are copied, since models add to them in place."""
     stack = [Call(net)]
 
@@ -101,7 +101,7 @@ class Parts:
     n_heads: int = 0
 
 
-def find_parts(block: Call, flash_heads: int = 0) -> Parts:
+def _find_parts(block: Call, flash_heads: int = 0) -> Parts:
     """`flash_heads` is the number of heads if attention runs in a kernel outside torch, where they cannot be seen."""
     stream, paths = block.inputs[0], {module: path for path, module in block.module.named_modules()}
     # A block that is compiled or checkpointed lies inside a wrapper.
@@ -232,7 +232,7 @@ def dissect(shape: Outline, ids: list[int]) -> Anatomy:
     The lens check on load is what proves them right.
     """
     net, tokens = shape.net, torch.tensor([ids], device=input_device(shape))
-    with recording(net, list(net.modules())[1:], len(ids)) as whole:
+    with _recording(net, list(net.modules())[1:], len(ids)) as whole:
         logits = net(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False).logits
     if not logits.isfinite().all():
         raise InterpError(f"The model's logits are not finite in {net.dtype}. Try another dtype.")
@@ -244,7 +244,7 @@ def dissect(shape: Outline, ids: list[int]) -> Anatomy:
     if head is None or norm is None or blocks[0].inputs[0].shape != (*tokens.shape, shape.config.hidden_size):
         raise _no_lens(net)
     is_flash = "flash" in str(shape.config._attn_implementation)
-    parts = tuple(find_parts(block, shape.config.num_attention_heads if is_flash else 0) for block in blocks)
+    parts = tuple(_find_parts(block, shape.config.num_attention_heads if is_flash else 0) for block in blocks)
     called = tuple(dict.fromkeys(block.module for block in blocks))
     return Anatomy(net, shape.config, shape.decoder, called, parts, norm.module, head.module, logits.shape[-1])
 

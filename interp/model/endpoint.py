@@ -24,6 +24,28 @@ if TYPE_CHECKING:
     from openai import OpenAI
 
 
+# The server's tokenizer is unknown, so whatever looks like a control token is broken up.
+_CONTROL = re.compile(r"(?=<[^<>\s]{1,60}>|\[/?(?:INST|IMG|THINK|SYSTEM_PROMPT|TOOL)\w*])(.)")
+_OURS = ("model", "messages", "stream", "n")
+# A server that is overloaded may answer with nothing.
+_ASKS_IF_EMPTY = 3
+# A content filter blocks one request, and its silence is the reply.
+_FILTERED = ("content_filter", "content_policy_violation")
+# Hosted models may reason unseen for far longer than THINKING_TOKENS, and take limits of this size.
+_HIDDEN_REASONING_TOKENS = 32768
+TEMPERATURE, TEMPLATE_SWITCH = "temperature", "chat_template_kwargs"
+_REFUSAL = re.compile(r"(?:un|not |n't )support|unknown|unrecogni[sz]ed|not (?:allow|permitt)ed|deprecated|invalid")
+_BAD_REQUEST = (400, 422)
+_ADVICE = {
+    **dict.fromkeys(_BAD_REQUEST, "It may not take images, this many tokens, or one of the request's settings."),
+    401: "Name the environment variable that holds its key with --key-variable. Unless it is named there, "
+    "OPENAI_API_KEY goes to OpenAI alone.",
+    403: "Name a key that may use this model with --key-variable.",
+    404: "Check the model's name, and that the address ends in /v1.",
+    429: "Lower --concurrency, or run again later.",
+}
+
+
 @dataclass(frozen=True, repr=False)
 class Completion:
     """`text` has any reasoning that the server shows, in its block. `hides_reasoning` if it spent tokens on more.
@@ -48,111 +70,6 @@ class Completion:
         return self.hides_reasoning or has_reasoning(self.text)
 
 
-def read_completion(response: Any) -> Completion:
-    """A content filter may stop a reply midway. What it lets through is no reply."""
-    if response.choices == [] or str((choice := response.choices[0]).finish_reason).startswith("content_filter"):
-        return Completion()
-    text, cut_off = _text_of(choice.message).encode(errors="replace").decode(), choice.finish_reason == "length"
-    hides = not has_reasoning(text) and (_counts_reasoning(response.usage) or (cut_off and not text))
-    return Completion(text, cut_off, hides, model=str(response.model or ""))
-
-
-def _text_of(message: Any) -> str:
-    """With the reasoning, which some servers give apart, put back in its block."""
-    content = getattr(message, "content", None) or getattr(message, "refusal", None) or ""
-    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
-    if isinstance(content, list):
-        reasoning = reasoning or "".join(_joined(part["thinking"]) for part in content if "thinking" in part)
-        content = _joined(content)
-    return f"<think>{reasoning}{'</think>' * bool(content)}{content}" if reasoning else content
-
-
-def _joined(parts: str | list[dict[str, Any]]) -> str:
-    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts if part.get("type") == "text")
-
-
-def _counts_reasoning(usage: Any) -> bool:
-    """OpenAI counts reasoning tokens under their own name. Gemini counts them in the total alone."""
-    if getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", None):
-        return True
-    total, prompt, reply = (getattr(usage, f"{name}_tokens", None) for name in ("total", "prompt", "completion"))
-    return total is not None and prompt is not None and reply is not None and total > prompt + reply
-
-
-def open_client(spec: ModelSpec, host: str) -> "OpenAI":
-    try:
-        import openai
-    except ImportError as error:
-        raise InterpError('Endpoints need the endpoint extra: pip install ".[endpoint]" in the checkout.') from error
-    address = urlsplit(spec.endpoint or "")
-    is_openai = (address.scheme, host, address.port or 443) == ("https", "api.openai.com", 443)
-    variable = spec.key_variable or ("OPENAI_API_KEY" if is_openai else "")
-    key = os.environ.get(variable, "").strip() or "none"
-    if not re.fullmatch(r"[!-~]+", key):
-        raise InterpError(f"The key in {variable} has a space or a character that no key has.")
-
-    def set_headers(request: Any) -> None:
-        """The client adds an organisation, a project and any other headers that the environment has for OpenAI."""
-        request.headers.clear()
-        request.headers.update(
-            {
-                "Host": request.url.netloc.decode(),
-                "Accept": "application/json",
-                "Authorization": f"Bearer {key}",
-                "Content-Length": str(len(request.read())),
-                "Content-Type": "application/json",
-                "User-Agent": "interp",
-            }
-        )
-
-    # A redirect, or a proxy from the environment, would take records to a host that nobody named.
-    http = openai.DefaultHttpxClient(
-        follow_redirects=False,
-        trust_env=not is_loopback(host),
-        event_hooks={"request": [] if is_openai else [set_headers]},
-    )
-    return openai.OpenAI(
-        base_url=spec.endpoint, api_key=key, max_retries=spec.retries, timeout=spec.timeout, http_client=http
-    )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
-# The server's tokenizer is unknown, so whatever looks like a control token is broken up.
-_CONTROL = re.compile(r"(?=<[^<>\s]{1,60}>|\[/?(?:INST|IMG|THINK|SYSTEM_PROMPT|TOOL)\w*])(.)")
-_OURS = ("model", "messages", "stream", "n")
-# A server that is overloaded may answer with nothing.
-_ASKS_IF_EMPTY = 3
-# A content filter blocks one request, and its silence is the reply.
-_FILTERED = ("content_filter", "content_policy_violation")
-# Hosted models may reason unseen for far longer than THINKING_TOKENS, and take limits of this size.
-_HIDDEN_REASONING_TOKENS = 32768
-TEMPERATURE, TEMPLATE_SWITCH = "temperature", "chat_template_kwargs"
-_REFUSAL = re.compile(r"(?:un|not |n't )support|unknown|unrecogni[sz]ed|not (?:allow|permitt)ed|deprecated|invalid")
-_BAD_REQUEST = (400, 422)
-_ADVICE = {
-    **dict.fromkeys(_BAD_REQUEST, "It may not take images, this many tokens, or one of the request's settings."),
-    401: "Name the environment variable that holds its key with --key-variable. Unless it is named there, "
-    "OPENAI_API_KEY goes to OpenAI alone.",
-    403: "Name a key that may use this model with --key-variable.",
-    404: "Check the model's name, and that the address ends in /v1.",
-    429: "Lower --concurrency, or run again later.",
-}
-
-
-class _BadRequestError(InterpError):
-    """`names` has the settings that the server says it refuses."""
-
-    def __init__(self, message: str, names: Sequence[str]) -> None:
-        super().__init__(message)
-        self.names = names
-
-
 def check_address(spec: ModelSpec) -> str:
     """Returns the host. The address is never quoted, since a faulty one may hold a key."""
     try:
@@ -167,7 +84,7 @@ def check_address(spec: ModelSpec) -> str:
             "An endpoint's address is stored with the results, so it takes no password or query. Put the key in an "
             "environment variable, and name that with --key-variable."
         )
-    if not spec.allow_remote and not is_loopback(host):
+    if not spec.allow_remote and not _is_loopback(host):
         # A grid file may name any variable, so whoever allows its hosts is told which.
         key = f", and the key in {spec.key_variable}" if (spec.key_variable or "") in os.environ else ""
         raise InterpError(
@@ -184,7 +101,7 @@ class Endpoint:
         self.spec, self._host = spec, check_address(spec)
         if ours := [name for name in _OURS if name in spec.request]:
             raise InterpError(f"An endpoint's request cannot set {ours[0]!r}.")
-        self._client = open_client(spec, self._host)
+        self._client = _open_client(spec, self._host)
         self._limit_is_chosen = bool(spec.tokens or spec.request.keys() & {"max_tokens", "max_completion_tokens"})
         # What requests have shown about the server so far.
         self._accepted: set[str] = set()
@@ -284,7 +201,7 @@ class Endpoint:
         refused = None
         # No error is chained or quoted: servers repeat the prompt, and part of the key, in theirs.
         try:
-            return read_completion(
+            return _read_completion(
                 self._client.chat.completions.create(model=self.spec.model, messages=body["messages"], extra_body=rest)
             )
         except openai.APIStatusError as error:
@@ -306,6 +223,89 @@ class Endpoint:
 
 def digest(value: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True, default=str).encode())
+
+
+class _BadRequestError(InterpError):
+    """`names` has the settings that the server says it refuses."""
+
+    def __init__(self, message: str, names: Sequence[str]) -> None:
+        super().__init__(message)
+        self.names = names
+
+
+def _read_completion(response: Any) -> Completion:
+    """A content filter may stop a reply midway. What it lets through is no reply."""
+    if response.choices == [] or str((choice := response.choices[0]).finish_reason).startswith("content_filter"):
+        return Completion()
+    text, cut_off = _text_of(choice.message).encode(errors="replace").decode(), choice.finish_reason == "length"
+    hides = not has_reasoning(text) and (_counts_reasoning(response.usage) or (cut_off and not text))
+    return Completion(text, cut_off, hides, model=str(response.model or ""))
+
+
+def _text_of(message: Any) -> str:
+    """With the reasoning, which some servers give apart, put back in its block."""
+    content = getattr(message, "content", None) or getattr(message, "refusal", None) or ""
+    reasoning = getattr(message, "reasoning_content", None) or getattr(message, "reasoning", None)
+    if isinstance(content, list):
+        reasoning = reasoning or "".join(_joined(part["thinking"]) for part in content if "thinking" in part)
+        content = _joined(content)
+    return f"<think>{reasoning}{'</think>' * bool(content)}{content}" if reasoning else content
+
+
+def _joined(parts: str | list[dict[str, Any]]) -> str:
+    return parts if isinstance(parts, str) else "".join(part["text"] for part in parts if part.get("type") == "text")
+
+
+def _counts_reasoning(usage: Any) -> bool:
+    """OpenAI counts reasoning tokens under their own name. Gemini counts them in the total alone."""
+    if getattr(getattr(usage, "completion_tokens_details", None), "reasoning_tokens", None):
+        return True
+    total, prompt, reply = (getattr(usage, f"{name}_tokens", None) for name in ("total", "prompt", "completion"))
+    return total is not None and prompt is not None and reply is not None and total > prompt + reply
+
+
+def _open_client(spec: ModelSpec, host: str) -> "OpenAI":
+    try:
+        import openai
+    except ImportError as error:
+        raise InterpError('Endpoints need the endpoint extra: pip install ".[endpoint]" in the checkout.') from error
+    address = urlsplit(spec.endpoint or "")
+    is_openai = (address.scheme, host, address.port or 443) == ("https", "api.openai.com", 443)
+    variable = spec.key_variable or ("OPENAI_API_KEY" if is_openai else "")
+    key = os.environ.get(variable, "").strip() or "none"
+    if not re.fullmatch(r"[!-~]+", key):
+        raise InterpError(f"The key in {variable} has a space or a character that no key has.")
+
+    def set_headers(request: Any) -> None:
+        """The client adds an organisation, a project and any other headers that the environment has for OpenAI."""
+        request.headers.clear()
+        request.headers.update(
+            {
+                "Host": request.url.netloc.decode(),
+                "Accept": "application/json",
+                "Authorization": f"Bearer {key}",
+                "Content-Length": str(len(request.read())),
+                "Content-Type": "application/json",
+                "User-Agent": "interp",
+            }
+        )
+
+    # A redirect, or a proxy from the environment, would take records to a host that nobody named.
+    http = openai.DefaultHttpxClient(
+        follow_redirects=False,
+        trust_env=not _is_loopback(host),
+        event_hooks={"request": [] if is_openai else [set_headers]},
+    )
+    return openai.OpenAI(
+        base_url=spec.endpoint, api_key=key, max_retries=spec.retries, timeout=spec.timeout, http_client=http
+    )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def _name(image: Any) -> Path | int:

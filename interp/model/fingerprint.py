@@ -18,6 +18,10 @@ from interp.model.precision import HALF
 _VALUES_AT_ONCE = 2**22
 _BOOKKEEPING = ("transformers_version", "architectures", "use_cache", "dtype")
 _ADAPTER_STATE = ("active_adapters", "disable_adapters", "merged_adapters", "scaling")
+# These put a `forward` on a module to place or compile it, and leave its result alone.
+_PLUMBING = ("accelerate", "torch", "transformers")
+# These may be installed from a checkout, or come with a model.
+_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
 
 
 def tensor_bytes(tensor: Tensor) -> memoryview:
@@ -47,27 +51,6 @@ def fingerprint(net: Any, *, widen: bool = False) -> str:
     return digest.hexdigest()
 
 
-def _stored_tensors(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """Derived buffers may change from call to call, so only their dtype counts: `.to(bfloat16)` coarsens RoPE."""
-    for name, tensor in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
-        derived = name in module._non_persistent_buffers_set
-        yield name, torch.empty(0, dtype=tensor.dtype) if derived else tensor
-
-
-def _settings(config: dict[Any, Any]) -> dict[str, Any]:
-    return {
-        str(name): _settings(value) if isinstance(value, dict) else value
-        for name, value in config.items()
-        if not str(name).startswith("_") and name not in _BOOKKEEPING
-    }
-
-
-# These put a `forward` on a module to place or compile it, and leave its result alone.
-_PLUMBING = ("accelerate", "torch", "transformers")
-# These may be installed from a checkout, or come with a model.
-_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
-
-
 def classes_of(net: nn.Module) -> dict[str, type]:
     """A module can be swapped for one of another class without changing a weight."""
     return {name: type(module) for name, module in net.named_modules()}
@@ -88,6 +71,21 @@ def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int])
         for handle, hook in hooks_on(net.modules()).items()
         if handle not in ours
     )
+
+
+def _stored_tensors(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """Derived buffers may change from call to call, so only their dtype counts: `.to(bfloat16)` coarsens RoPE."""
+    for name, tensor in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
+        derived = name in module._non_persistent_buffers_set
+        yield name, torch.empty(0, dtype=tensor.dtype) if derived else tensor
+
+
+def _settings(config: dict[Any, Any]) -> dict[str, Any]:
+    return {
+        str(name): _settings(value) if isinstance(value, dict) else value
+        for name, value in config.items()
+        if not str(name).startswith("_") and name not in _BOOKKEEPING
+    }
 
 
 def _has_another_forward(module: nn.Module) -> bool:

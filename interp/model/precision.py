@@ -16,6 +16,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
+HALF = (torch.bfloat16, torch.float16)
+aten = torch.ops.aten
+_VIEWS = {aten.t, aten.transpose, aten.permute, aten.detach, aten.slice, aten.select, aten.split, aten.chunk}
+# These pick values, so only their result is widened, and not a whole table of embeddings.
+_LOOKUPS = {aten.embedding, aten.index, aten.index_select}
+# A product with a larger matrix, such as the unembedding, widens a part of it at a time.
+_MOST_WIDENED = 2**26
 _ROWS_AT_ONCE = 4096
 # Other operations promote mixed dtypes by themselves.
 _NEED_ONE_DTYPE = {F.layer_norm, F.rms_norm, torch.matmul, torch.addmm}
@@ -78,15 +85,6 @@ class HeadInFloat32(TorchFunctionMode):
 
 def _upcast(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
-
-
-HALF = (torch.bfloat16, torch.float16)
-aten = torch.ops.aten
-_VIEWS = {aten.t, aten.transpose, aten.permute, aten.detach, aten.slice, aten.select, aten.split, aten.chunk}
-# These pick values, so only their result is widened, and not a whole table of embeddings.
-_LOOKUPS = {aten.embedding, aten.index, aten.index_select}
-# A product with a larger matrix, such as the unembedding, widens a part of it at a time.
-_MOST_WIDENED = 2**26
 
 
 class Widened(Tensor):

@@ -26,6 +26,16 @@ from interp.model.anatomy import Anatomy
 _NAME = "interp_shared_prefix"
 # Arguments that change attention's arithmetic in ways that this module does not reproduce.
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias", "alibi", "head_mask")
+# Weights reordered for oneDNN multiply about 5% faster, but are a second copy.
+_MAX_REORDERED_BYTES = 2**30
+# A block of attention scores should stay in the processor's cache.
+_SCORES_PER_BLOCK = 2**20
+_MAX_ROWS = 128
+_LONG = 600
+# oneDNN compiles and keeps a kernel for every shape that it meets, about 0.5 MB each. Rounding lengths up to
+# these multiples keeps the shapes few, and so memory flat over a cohort.
+_GRID = 16
+TOKEN_MULTIPLE = 32
 
 CausalAttention = Callable[[Tensor, Tensor, Tensor, float], Tensor]
 # Takes a layer's index, and one whole prompt's keys and values there.
@@ -206,18 +216,6 @@ def attending_through(anatomy: Anatomy, cache: Attender) -> Iterator[None]:
         _ACTIVE.reset(token)
     if cache.calls != cache.n_layers:
         raise NotImplementedError("not every block has one standard attention layer")
-
-
-# Weights reordered for oneDNN multiply about 5% faster, but are a second copy.
-_MAX_REORDERED_BYTES = 2**30
-# A block of attention scores should stay in the processor's cache.
-_SCORES_PER_BLOCK = 2**20
-_MAX_ROWS = 128
-_LONG = 600
-# oneDNN compiles and keeps a kernel for every shape that it meets, about 0.5 MB each. Rounding lengths up to
-# these multiples keeps the shapes few, and so memory flat over a cohort.
-_GRID = 16
-TOKEN_MULTIPLE = 32
 
 
 class OneDnnLinear(TorchFunctionMode):
