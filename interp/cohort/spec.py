@@ -1,8 +1,10 @@
 """The `[cohort]` section of a study file."""
 
+from collections.abc import Collection
+from dataclasses import fields
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, create_model, field_validator, model_validator
 
 from interp.cohort.variables import RecordFormat
 from interp.errors import suggest
@@ -22,6 +24,12 @@ class Section(BaseModel):
                 hint = suggest(key.lower(), cls.model_fields) or f" The keys are {', '.join(cls.model_fields)}."
                 raise ValueError(f"unknown key {key!r}.{hint}")
         return data
+
+
+def section_of(kind: Any, without: Collection[str] = ()) -> Any:
+    """A table with the fields of a dataclass, and their types and defaults."""
+    keys: dict[str, Any] = {one.name: (one.type, one) for one in fields(kind) if one.name not in without}
+    return create_model(kind.__name__, __base__=Section, **keys)
 
 
 class Threshold(Section):

@@ -19,7 +19,7 @@ from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written, parse_reply
 from interp.result import Result
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.cluster import Cluster
 from interp.runner.models import thinks_first, with_each_model
 from interp.runner.reasoning import may_reason
@@ -103,7 +103,7 @@ def run_evaluation(
     Example:
         >>> interp.run_evaluation(model, study, interp.EvalSettings(["C1", "C2"], limit=40)).metrics.table
     """
-    settings, specs, store = settings or EvalSettings(), as_specs(models), store_path(store)
+    settings, specs, store = settings or EvalSettings(), as_specs(models, settings.tokens), store_path(store)
     if cluster is not None and any(loaded for _, loaded in specs):
         raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
     conditions = settings.conditions_of(study)
@@ -144,7 +144,7 @@ class _Answered:
     prompts_cached: int
 
 
-def _answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSettings) -> _Answered:
+def _answer_all(runner: BaseRunner, spec: ModelSpec, study: Study, settings: EvalSettings) -> _Answered:
     conditions, modes = settings.conditions_of(study), settings.modes_of(spec)
     if spec.processor is not None:
         study = replace(study, image_options=spec.processor)
@@ -152,7 +152,7 @@ def _answer_all(runner: Tally, spec: ModelSpec, study: Study, settings: EvalSett
     # Those with replies come first, so that they fill whole batches.
     patients = pd.concat(reversed(samples.values())).drop_duplicates("subject")
     thinks = thinks_first(runner, spec, next(by_patient(study, patients[:1], conditions)))
-    tokens = settings.set_tokens(runner, spec, thinks)
+    tokens = settings.tokens_of(spec, thinks)
     reasons_first = thinks and FORCED in modes and may_reason(study.answers)
     writers = len(patients) if reasons_first else len(samples.get(GENERATED, ()))
     step = _PATIENTS_AT_ONCE if isinstance(runner, Runner) and runner.cluster is None else len(patients)

@@ -12,11 +12,16 @@ import xxhash
 from accelerate.utils import align_module_device
 from torch import Tensor, nn
 
+from interp.model.hooks import hooks_on
 from interp.model.precision import HALF
 
 _VALUES_AT_ONCE = 2**22
 _BOOKKEEPING = ("transformers_version", "architectures", "use_cache", "dtype")
 _ADAPTER_STATE = ("active_adapters", "disable_adapters", "merged_adapters", "scaling")
+# These put a `forward` on a module to place or compile it, and leave its result alone.
+_PLUMBING = ("accelerate", "torch", "transformers")
+# These may be installed from a checkout, or come with a model.
+_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
 
 
 def tensor_bytes(tensor: Tensor) -> memoryview:
@@ -46,6 +51,28 @@ def fingerprint(net: Any, *, widen: bool = False) -> str:
     return digest.hexdigest()
 
 
+def classes_of(net: nn.Module) -> dict[str, type]:
+    """A module can be swapped for one of another class without changing a weight."""
+    return {name: type(module) for name, module in net.named_modules()}
+
+
+def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
+    """Whether someone has hooked a module, replaced its `forward`, or swapped one of those that were `as_loaded`.
+
+    transformers' own hooks, which only record, do not count. Nor do those whose handles have the ids in `ours`.
+    """
+    for name, module in net.named_modules():
+        # An adapter that is added later is in the fingerprint.
+        is_as_loaded = as_loaded.get(name, type(module)) is type(module) or hasattr(module, "adapter_layer_names")
+        if not is_as_loaded or _has_another_forward(module):
+            return True
+    return any(
+        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
+        for handle, hook in hooks_on(net.modules()).items()
+        if handle not in ours
+    )
+
+
 def _stored_tensors(module: torch.nn.Module) -> Iterator[tuple[str, Tensor]]:
     """Derived buffers may change from call to call, so only their dtype counts: `.to(bfloat16)` coarsens RoPE."""
     for name, tensor in chain(module.named_parameters(recurse=False), module.named_buffers(recurse=False)):
@@ -59,37 +86,6 @@ def _settings(config: dict[Any, Any]) -> dict[str, Any]:
         for name, value in config.items()
         if not str(name).startswith("_") and name not in _BOOKKEEPING
     }
-
-
-# These put a `forward` on a module to place or compile it, and leave its result alone.
-_PLUMBING = ("accelerate", "torch", "transformers")
-# These may be installed from a checkout, or come with a model.
-_LIBRARIES = (*_PLUMBING, "peft", "transformers_modules")
-
-
-def classes_of(net: nn.Module) -> dict[str, type]:
-    """A module can be swapped for one of another class without changing a weight."""
-    return {name: type(module) for name, module in net.named_modules()}
-
-
-def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
-    """Whether someone has hooked a module, replaced its `forward`, or swapped one of those that were `as_loaded`.
-
-    transformers' own hooks, which only record, do not count. Nor do those whose handles have the ids in `ours`.
-    """
-    registries = [nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks]
-    for name, module in net.named_modules():
-        # An adapter that is added later is in the fingerprint.
-        is_as_loaded = as_loaded.get(name, type(module)) is type(module) or hasattr(module, "adapter_layer_names")
-        if not is_as_loaded or _has_another_forward(module):
-            return True
-        registries += [module._forward_hooks, module._forward_pre_hooks]
-    return any(
-        not (getattr(hook, "__module__", None) or "").startswith("transformers.")
-        for registry in registries
-        for handle, hook in registry.items()
-        if handle not in ours
-    )
 
 
 def _has_another_forward(module: nn.Module) -> bool:

@@ -29,7 +29,7 @@ from interp.overreach.wording import (
 )
 from interp.prompts.prompt import Prompt
 from interp.reporting.runs import RunFiles
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.store.checksums import Checksum, checksum
 
 # Replies are read and scored without torch, so only what asks a model imports it.
@@ -127,13 +127,13 @@ def ask_about_faces(
     from interp.evaluation.settings import EvalSettings, as_specs
     from interp.runner.models import thinks_first, with_each_model
 
-    settings, specs = settings or AuditSettings(), as_specs(models)
+    settings, specs = settings or AuditSettings(), as_specs(models, settings.tokens)
     stimuli = load_stimuli(stimuli).for_audit(settings.limit)
     trials = _list_trials(stimuli, settings)
 
-    def ask(runner: Tally, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
+    def ask(runner: BaseRunner, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
         thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
-        tokens = EvalSettings(tokens=settings.tokens).set_tokens(runner, spec, thinks)
+        tokens = EvalSettings().tokens_of(spec, thinks)
         with runner.job(len(trials), spec.title):
             prompts = _prompts(trials, settings.wording, spec)
             replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)

@@ -192,7 +192,7 @@ def _marked(visible: str, answers: Answers) -> str:
         text = re.sub(f"[*`#]|{_MARK}", "", text.translate(_QUOTES).casefold().replace('\\"', '"'))
         return re.sub(r"(?:[^\S\n]|_)+", " ", text).replace("n't", " not").replace("ca not", "cannot").strip()
 
-    marks = {}
+    marks: dict[str, str] = {}
     for side, written in ((1, answers.positive), (0, answers.negative)):
         own = dict.fromkeys(map(plain, written))
         marks |= {label: chr(_FIRST_MARK + 2 * place + side) for place, label in enumerate(own, len(own) > 1)}

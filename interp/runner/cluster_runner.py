@@ -17,7 +17,7 @@ from interp.model.loading import silence_libraries
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written
-from interp.runner.base import Tally
+from interp.runner.base import BaseRunner
 from interp.runner.cluster import Cluster
 from interp.runner.runner import Runner
 from interp.runner.tasks import Readings
@@ -28,10 +28,21 @@ _CHUNK = 8, 256
 
 
 class ClusterRunner(Runner):
-    """Stands wherever a model is expected and no edit is made. `close` frees the workers."""
+    """A runner whose model is loaded by a cluster's workers. It goes wherever a model does, but takes no edits.
+
+    Args:
+        cluster: An open `Cluster`.
+        model: A model's name, or a `ModelSpec`.
+        store: The cache of results, which every node must see at the same path. By default, as for `Runner`.
+
+    Example:
+        >>> with interp.Cluster("auto") as cluster:
+        ...     runner = interp.ClusterRunner(cluster, "HuggingFaceTB/SmolVLM-500M-Instruct")
+        ...     captured = interp.capture(runner, study)
+    """
 
     def __init__(self, cluster: Cluster, model: str | ModelSpec, store: str | Path | None = None) -> None:
-        Tally.__init__(self, store)
+        BaseRunner.__init__(self, store)
         spec = (model if isinstance(model, ModelSpec) else ModelSpec(str(model))).found_from(Path())
         self.cluster = cluster
         self._pool = cluster.pool(partial(_start, spec, self.store.absolute()), self.store, spec.gpus)
@@ -42,6 +53,7 @@ class ClusterRunner(Runner):
         raise InterpError("Edits need the model in this process, not on a cluster.")
 
     def close(self) -> None:
+        """Free the workers, for another model."""
         self._pool.close()
 
     def unchanging(self) -> AbstractContextManager[None]:  # type: ignore[override]

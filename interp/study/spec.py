@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
-from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec
+from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec, section_of
 from interp.errors import InterpError, suggest
 from interp.io.files import read_toml
 from interp.prompts.prompt import CLOSING, FIRST, OPENING, ImagePosition
@@ -23,6 +23,7 @@ from interp.prompts.wording import (
 )
 
 FORMAT_VERSION = 1
+_ConditionTable: Any = section_of(Condition)
 _Labels = Annotated[
     list[Annotated[str, AfterValidator(str.strip)]],
     BeforeValidator(lambda labels: labels if isinstance(labels, list) else [labels]),
@@ -85,13 +86,14 @@ class StudySpec(Section):
     task: TaskSpec
     split: SplitSpec = SplitSpec()
     prompt: PromptSpec = PromptSpec()
-    conditions: dict[str, Condition] = {}
+    conditions: dict[str, _ConditionTable] = {}
     paraphrases: list[ParaphraseSpec] | None = None
     mri: MriSpec = MriSpec()
     processor: dict[str, Any] = {}
 
     def wording(self) -> Wording:
-        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | self.conditions)
+        own = {name: Condition(**dict(table)) for name, table in self.conditions.items()}
+        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | own)
         return replace(self._stock(DEFAULT), conditions=conditions)
 
     def rewordings(self) -> list[Wording]:
