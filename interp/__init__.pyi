@@ -32,8 +32,8 @@ from .overreach.validation import check_stimuli as check_stimuli
 from .overreach.wording import AuditWording as AuditWording
 from .overview.overview import describe_cohort as describe_cohort
 from .overview.report import write_overview as write_overview
+from .prompts.listed import paired_prompts as paired_prompts
 from .prompts.paired import PairedPrompts as PairedPrompts
-from .prompts.paired import paired_prompts as paired_prompts
 from .prompts.phrases import Phrase as Phrase
 from .prompts.prompt import Answers as Answers
 from .prompts.prompt import Prompt as Prompt

@@ -103,7 +103,8 @@ def run_evaluation(
     Example:
         >>> interp.run_evaluation(model, study, interp.EvalSettings(["C1", "C2"], limit=40)).metrics.table
     """
-    settings, specs, store = settings or EvalSettings(), as_specs(models, settings.tokens), store_path(store)
+    settings = settings or EvalSettings()
+    specs, store = as_specs(models, settings.tokens), store_path(store)
     if cluster is not None and any(loaded for _, loaded in specs):
         raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
     conditions = settings.conditions_of(study)

@@ -20,7 +20,7 @@ from interp.overreach.outcomes import ABSTAIN, opening
 from interp.overreach.plots import plot_steered
 from interp.overreach.stimuli import Stimuli, load_stimuli
 from interp.overreach.wording import ANSWER_OR_ABSTAIN, BASELINE, INSTRUCTIONS, NEUTRAL, SINGLE, AuditWording, one_of
-from interp.prompts.paired import ListedPrompts
+from interp.prompts.listed import ListedPrompts
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import Result
 from interp.runner.runner import Runner

@@ -127,7 +127,8 @@ def ask_about_faces(
     from interp.evaluation.settings import EvalSettings, as_specs
     from interp.runner.models import thinks_first, with_each_model
 
-    settings, specs = settings or AuditSettings(), as_specs(models, settings.tokens)
+    settings = settings or AuditSettings()
+    specs = as_specs(models, settings.tokens)
     stimuli = load_stimuli(stimuli).for_audit(settings.limit)
     trials = _list_trials(stimuli, settings)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Final, Literal, TypeVar, get_args
 
 from PIL.Image import Image
+from xxhash import xxh3_128_hexdigest
 
 from interp.errors import InterpError
 
@@ -57,8 +58,14 @@ class Prompt:
         check_image_position(self.image_position)
 
     def in_order(self, text: Part, images: Sequence[Part]) -> list[Part]:
-        """The parts of the user's turn, in whatever form a template or a server takes them."""
+        """The `text` and `images` of the user's turn, in whatever form a template or a server takes them."""
         return [*images, text] if self.image_position == FIRST else [text, *images]
+
+    def content(self) -> str:
+        """Equal for two prompts that show a model the same."""
+        images = [xxh3_128_hexdigest(one.tobytes()) if isinstance(one, Image) else str(one) for one in self.images]
+        layout = (self.image_position, sorted(self.image_options.items())) if images else ()
+        return repr((self.user, self.system, self.ending, images, layout))
 
     @property
     def scored_on(self) -> "Answers":

@@ -21,7 +21,7 @@ from interp.evaluation.citations import cited
 from interp.evaluation.run_folder import Input, Summary, Trace, read_inputs, read_summary, read_traces
 from interp.io.files import as_paths, read_document, read_lines, validated
 from interp.prompts.images import image_digest, landscape
-from interp.prompts.paired import sample_patients, subject_digest
+from interp.prompts.paired import sample_units, subject_digest
 from interp.prompts.prompt import BLANK_LINE, FIRST, ImagePosition, Prompt
 from interp.prompts.replies import Written, visible_text
 from interp.prompts.wording import DRAWING
@@ -165,7 +165,7 @@ def build_pairs(
     paired = [one for one in patients if one.chosen and one.rejected]
     paired.sort(key=lambda one: subject_digest(one.subject, seed))
     people = pd.DataFrame({"subject": [person(one.subject) for one in paired], "label": [one.label for one in paired]})
-    trains = sample_patients(people.drop_duplicates("subject"), seed, 1 - held_out).set_index("subject")["fitting"]
+    trains = sample_units(people.drop_duplicates("subject"), seed, 1 - held_out).set_index("subject")["fitting"]
     groups, seen, random = defaultdict(list), set[str](), np.random.default_rng(seed)
     # A pair that two patients have, since their records are alike, is kept for training.
     for one in sorted(paired, key=lambda one: not trains[person(one.subject)]):

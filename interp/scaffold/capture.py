@@ -14,7 +14,8 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
-from interp.prompts.paired import Contrast, Origin, PairedPrompts, as_contrast, as_paired, paired_prompts
+from interp.prompts.listed import paired_prompts
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, as_contrast, as_paired
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import LOW_MASS, Result
 from interp.runner.runner import Runner

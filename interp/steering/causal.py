@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired, sample_patients
+from interp.prompts.paired import PairedPrompts, as_paired, sample_units
 from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
@@ -204,7 +204,7 @@ def _irrelevant(runner: Runner, data: PairedPrompts, direction: Direction, limit
     if baseline is None or treated is None:
         return {}
     sample = data.units(limit)
-    units = sample_patients(sample[sample["fitting"]], data.seed, 1.0, MIN_UNITS)
+    units = sample_units(sample[sample["fitting"]], data.seed, 1.0, MIN_UNITS)
     texts = null_preambles(baseline, treated)
     variants = [(direction.contrast[0], text) for text in (None, *texts)]
     with runner.job(len(variants) * len(units), "Control directions"):

@@ -13,7 +13,7 @@ from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.hooks import Site
 from interp.model.model import Model
-from interp.prompts.paired import Contrast, PairedPrompts, as_paired, sample_patients
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired, sample_units
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
@@ -161,7 +161,7 @@ def localise(
     spans = data.spans((baseline, treated)) if spans is None else spans
     if isinstance(spans, str) or "answer" in spans or len(set(spans)) < len(spans):
         raise InterpError(f"Give a list of different spans, not {spans!r}. The answer position is always patched.")
-    sample = sample_patients(held_out(data, limit, direction), data.seed, 0.0, patients)
+    sample = sample_units(held_out(data, limit, direction), data.seed, 0.0, patients)
 
     def layers_with(part: str) -> list[int]:
         return [layer for layer in range(1, model.n_layers + 1) if Site(layer, part).module(model.anatomy) is not None]

@@ -10,7 +10,7 @@ import pandas as pd
 from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired, sample_patients
+from interp.prompts.paired import PairedPrompts, as_paired, sample_units
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
 from interp.scaffold.direction import Direction
@@ -122,7 +122,7 @@ def run_steering(
         if settings.localise and test.has_effect:
             localisation = localise(runner, data, contrast, direction=own, patients=settings.localise, limit=limit)
         if settings.samples:
-            sample = sample_patients(held_out(data, limit, own), data.seed, 0.0, max(settings.samples, 2))
+            sample = sample_units(held_out(data, limit, own), data.seed, 0.0, max(settings.samples, 2))
             generations = _before_and_after(runner, data, sample.head(settings.samples), test)
         about = runner.identify()
     counts = runner.prompts_computed, runner.prompts_cached

@@ -13,7 +13,7 @@ from interp.errors import InterpError
 from interp.mri.files import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
 from interp.mri.pipeline import Measured, Pipeline, Spreader, require_libraries
-from interp.prompts.paired import sample_patients, subject_digest
+from interp.prompts.paired import sample_units, subject_digest
 from interp.store import is_writable, read_only
 from interp.store.private import private_folder, write_atomically
 from interp.study.linking import Link, link_scans
@@ -74,12 +74,12 @@ class Imaging:
 
     def sample(self, limit: int | None, store: Path, members: frozenset[str] | None = None) -> Scanned:
         """As the study's own sample, with the next in line for anyone without a usable scan. No one changes sides."""
-        everyone = sample_patients(self.cohort.patients, self.split.seed, self.split.fit, members=members)
+        everyone = sample_units(self.cohort.patients, self.split.seed, self.split.fit, members=members)
         reasons = self.linked.copy()
         while True:
             able = everyone[reasons.loc[everyone["subject"]].to_numpy() == ""]
             self._require_both_classes(able, reasons)
-            chosen = sample_patients(able, self.split.seed, self.split.fit, limit)["subject"]
+            chosen = sample_units(able, self.split.seed, self.split.fit, limit)["subject"]
             scans = self.measure(chosen, store)
             bad = {one: scan.measurement.status for one, scan in scans.items() if not scan.measurement.passed}
             if not bad:

@@ -22,7 +22,7 @@ from interp.io.paths import TableFile, find_tables, split_sheet
 from interp.mri.measurement import PLOT
 from interp.mri.pipeline import Spreader
 from interp.prompts.images import landscape
-from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_patients
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt, check_image_position
 from interp.prompts.wording import DRAWING, OTHER_PLOT, PAPER, Condition, Wording, mixed
 from interp.store import store_path
@@ -102,7 +102,7 @@ class Study(PairedPrompts):
         """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
         if scanned := self.scanned(limit):
             return scanned.patients
-        return sample_patients(self.cohort.patients, self.split.seed, self.split.fit, limit, self.members)
+        return sample_units(self.cohort.patients, self.split.seed, self.split.fit, limit, self.members)
 
     units = patients
 

@@ -13,7 +13,7 @@ import interp
 from interp import InterpError
 from interp.io import files
 from interp.io.delimited import parse_table
-from interp.prompts.paired import sample_patients
+from interp.prompts.paired import sample_units
 from tests.support.cohorts import records
 
 STUDY = """
@@ -260,17 +260,17 @@ def test_samples_are_balanced_nested_stratified_and_blind_to_row_order(cases, co
         {"subject": [f"s{i}" for i in range(cases + controls)], "label": [1] * cases + [0] * controls}
     )
     whole, sample = (
-        sample_patients(cohort, seed, fit),
-        sample_patients(cohort[::-1].reset_index(drop=True), seed, fit, limit),
+        sample_units(cohort, seed, fit),
+        sample_units(cohort[::-1].reset_index(drop=True), seed, fit, limit),
     )
     assert len(sample) == min(limit, len(cohort))
     assert sample["label"].value_counts().min() == min(limit // 2, cases, controls)
-    assert len(sample.merge(whole)) == len(sample) == len(sample.merge(sample_patients(cohort, seed, fit, limit + 3)))
+    assert len(sample.merge(whole)) == len(sample) == len(sample.merge(sample_units(cohort, seed, fit, limit + 3)))
     assert all(abs(part["fitting"].sum() - fit * len(part)) < 1 for _, part in sample.groupby("label"))
 
 
 def test_the_seed_changes_the_sample(demo):
-    first, second = (set(sample_patients(demo.cohort.patients, seed, 0.5, 10)["subject"]) for seed in (0, 1))
+    first, second = (set(sample_units(demo.cohort.patients, seed, 0.5, 10)["subject"]) for seed in (0, 1))
     assert first != second
 
 
