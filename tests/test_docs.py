@@ -71,6 +71,13 @@ def test_the_api_page(model_folder, tmp_path, monkeypatch):
     assert interp.load_direction(tmp_path / "directions" / "demo.safetensors").layer == 2
 
 
+def test_the_page_on_your_own_prompts(model_folder, tmp_path, monkeypatch):
+    matplotlib.use("agg")
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("prompts.md", "python")).replace(MODEL, model_folder.as_posix()), names := {})
+    assert names["test"].effect.n == 2 and "patient" not in Path("runs/doubt/report.html").read_text()
+
+
 def test_the_steering_page(model_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks("steering.md", "python")).replace(MODEL, model_folder.as_posix())
