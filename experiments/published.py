@@ -8,7 +8,8 @@ from pathlib import Path
 import pandas as pd
 from keeping import KEPT
 
-from interp.reporting.summary import FORMAT_VERSION
+from interp.reporting.layout import Layout
+from interp.reporting.summary import Caution, Subject
 
 # Table 2: the positive patients, and all.
 COHORTS = {"FOR2107": (701, 1772), "OASIS-3": (487, 1336)}
@@ -35,12 +36,10 @@ def main():
     (kept := KEPT / "published").mkdir(exist_ok=True)
     phrases.to_csv(kept / "phrases.csv", index=False)
     f1[["cohort", "model", "condition", "f1", "positives", "n"]].to_csv(kept / "f1.csv", index=False)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "command": "published",
-        "cautions": ["These are the paper's published numbers, and no run of ours."],
-        "study": {"name": "Published numbers: The Scaffold Effect (Vu and Balloccu)"},
-    }
+    caution = Caution("published", "These are the paper's published numbers, and no run of ours.", grave=True)
+    subject = Subject("Published numbers: The Scaffold Effect (Vu and Balloccu)")
+    facts = {"cautions": [caution.text], "typed_cautions": [caution], "subject": subject}
+    summary = Layout("published", private=()).summary(facts)
     (kept / "summary.json").write_text(json.dumps(summary, indent=2) + "\n")
 
 

@@ -1,72 +1,139 @@
 """The plots and tables of an evaluation."""
 
-from collections.abc import Iterator
 from functools import partial
 
 import pandas as pd
 
 from interp.evaluation.metrics import side_by_side
-from interp.evaluation.plots import plot_confidence, plot_metric
-from interp.reporting.exhibits import Exhibit, Plot, Table, file_names, how_many, interval_key
+from interp.evaluation.plots import plot_confidence, plot_metric, plot_split
+from interp.io.results import with_bounds
+from interp.reporting.exhibits import Parts, Plot, Section, Table, file_names, how_many, interval_key, report
 from interp.reporting.runs import Run
+from interp.stats.bootstrap import Estimate
 
+HOLM = (
+    "p is corrected by Holm's method over all rows; the intervals are not. A change that is not shown may still exist."
+)
+F1_COLUMNS = {"f1": Estimate, "f1_chance": float, "f1_always": float}
+_HEADINGS = {
+    "f1_chance": "F1 of a guess",
+    "f1_always": "F1 if always positive",
+    "f1_macro": "macro F1",
+    "f1_macro_chance": "macro F1 of a guess",
+    "f1_weighted": "weighted F1",
+    "f1_weighted_chance": "weighted F1 of a guess",
+    "f1_tuned": "F1 at a tuned threshold",
+    "ece": "calibration error",
+    "from_threshold": "from the threshold",
+    "delta_sd": "SD of the shift in P",
+    "p_positive_sd": "SD of P",
+}
 _PAPER = ["C1", "C2", "C3", "C4", "C5"]
-_CELL = "model", "condition", "n", "invalid", "scored"
-_CHANCE = ("f1_chance", "f1_always")
+_CELL, _PAIR = {"model": str, "condition": str}, {"model": str, "baseline": str, "condition": str}
+_COUNTS = {**_CELL, "n": int, "invalid": int, "scored": int}
+_VERDICTS = (*_PAIR, "f1_gain", "f1_p_holm", "auroc_gain", "auroc_p_holm", "verdict")
 _F1 = "F1 is the positive class's."
 
 
-def of_evaluation(run: Run) -> Iterator[Exhibit]:
+@report("evaluate", "Evaluation", _HEADINGS)
+def of_evaluation(run: Run) -> Parts:
+    frames = run.frames
+    text = f"F1 moves when a condition makes the model answer positive more often. AUROC moves only when {run.units}"
+    yield Section("F1 and ranking", f"{text} are ranked differently.", is_open=True)
     yield from _of_metrics(run, "metrics.csv", "")
-    if run.has("generated_metrics.csv"):
-        yield from _of_metrics(run, "generated_metrics.csv", "-replies")
+    if (comparisons := frames.get("comparisons.csv")) is not None:
+        yield Section(
+            "Is a gain real?",
+            f"Each condition against a baseline, on the same {run.units}. The part of a gain in F1 that is from "
+            "ranking is what remains once the baseline's threshold is moved, by cross-validation, to call as many "
+            f"{run.units} positive. {HOLM}",
+            is_open=True,
+        )
+        yield with_bounds(comparisons, *_VERDICTS)
+        if "from_ranking" in (split := with_bounds(comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")):
+            yield from (partial(plot_split, comparisons), split)
     if run.has("confidence.csv"):
-        confidence = run.table("confidence.csv", "model", "condition", "patients", "n", "p_positive~", "p_positive_sd")
-        models = list(confidence["model"].unique())
-        for model, name in zip(models, file_names(models), strict=True):
-            rows = confidence[(confidence["model"] == model) & (confidence["patients"] != "all")]
-            caption = f"Forced answers of {model}, for {how_many(rows['n'])} patients a class. "
-            caption += interval_key(rows, "Lines", "patients in a class")
-            yield Plot(f"figure-3-confidence-{name}", caption, partial(plot_confidence, rows))
-
+        yield from _confidence(run)
     if run.has("shifts.csv"):
-        pair = "model", "baseline", "condition", "patients", "n"
-        shifts = run.table("shifts.csv", *pair, "delta~", "delta_sd", "framing_share~")
-        caption = "The mean and SD of patients' shifts in P(positive) from the baseline, in forced answers."
+        yield Section(
+            "Confidence shifts", "The framing share is undefined unless C4's shift is shown to differ from zero."
+        )
+        # The page has room for one more column than a paper.
+        measures = {"delta": Estimate, "delta_sd": float} | ({"shift": Estimate} if frames else {})
+        shifts = run.table("shifts.csv", **_PAIR, patients=str, n=int, **measures, framing_share=Estimate)
+        caption = f"The mean and SD of {run.units}' shifts in P(positive) from the baseline, in forced answers."
         if shifts["framing_share"].notna().any():
             caption += " The framing share is C2's shift over C4's, both from C1."
-        yield Table("table-3-shifts", f"{caption} {interval_key(shifts, 'Brackets')}", shifts)
+        yield Table("table-3-shifts", f"{caption} {interval_key(shifts, run.units, 'Brackets')}", shifts)
+    if (metrics := frames.get("metrics.csv")) is not None:
+        text = "Each F1 stands beside that of a guess that follows the classes' shares."
+        yield Section("Other metrics", f"{text} An invalid answer counts as wrong.")
+        yield with_bounds(metrics, *_CELL, "ece", "f1_tuned")
+        yield with_bounds(metrics, *_CELL, "f1_macro", "f1_macro_chance", "f1_weighted", "f1_weighted_chance")
+    if (rates := frames.get("replies.csv")) is not None:
+        yield Section(
+            "Replies",
+            "Agreement with forced scoring is among readable replies. Citations of imaging are among replies that "
+            "explain themselves. They are found by rules, and are fabricated if the prompt held no imaging of that "
+            "kind. Intervals are exact binomial ones.",
+            is_open=True,
+        )
+        yield from (partial(plot_metric, rates, "fabricated"), rates)
+    if run.has("generated_metrics.csv"):
+        yield Section("F1 of the replies", "The classes that the replies state, in place of the forced ones.")
+        yield from _of_metrics(run, "generated_metrics.csv", "-replies")
+        if "generated_comparisons.csv" in frames:
+            yield with_bounds(frames["generated_comparisons.csv"], *_VERDICTS)
 
 
-def _of_metrics(run: Run, file: str, ending: str) -> Iterator[Exhibit]:
-    f1 = run.table(file, *_CELL, "f1~", *_CHANCE)
-    caption = f"{_answers(f1)} {_F1} {interval_key(f1)}"
-    yield Plot(f"figure-2-f1{ending}", caption, partial(plot_metric, f1, "f1"))
-    if len(auroc := run.table(file, *_CELL, "auroc~").query("scored > 0")):
-        caption = f"Forced answers of {how_many(auroc['scored'])} patients. A moved threshold leaves AUROC as it is."
-        yield Plot("auroc", f"{caption} {interval_key(auroc)}", partial(plot_metric, auroc, "auroc"))
+def f1_key(run: Run, f1: pd.DataFrame) -> str:
+    """What a table of the `F1_COLUMNS` means."""
+    guess, always = (" or ".join(f1[name].map("{:.3f}".format).unique()) for name in ("f1_chance", "f1_always"))
+    key = interval_key(f1, run.units, "Brackets")
+    return f"{_F1} A guess has {guess}, and always answering positive {always}. {key}"
+
+
+def _of_metrics(run: Run, file: str, ending: str) -> Parts:
+    f1 = run.table(file, **_COUNTS, **F1_COLUMNS)
+    answers = _answers(f1, run.units)
+    yield Plot(f"figure-2-f1{ending}", f"{answers} {_F1} {interval_key(f1, run.units)}", partial(plot_metric, f1, "f1"))
+    if len(auroc := run.table(file, **_COUNTS, auroc=Estimate).query("scored > 0")):
+        caption = f"Forced answers of {how_many(auroc['scored'])} {run.units}. A moved threshold leaves AUROC as it is."
+        yield Plot("auroc", f"{caption} {interval_key(auroc, run.units)}", partial(plot_metric, auroc, "auroc"))
+    table = run.table(file, **_COUNTS, **dict.fromkeys(("f1", "precision", "recall", "accuracy", "auroc"), Estimate))
+    yield Table(f"table-9-metrics{ending}", f"{answers} {f1_key(run, f1)}", table.drop(columns="scored"))
     if not f1["condition"].isin(_PAPER).all():
         # With this ending, no model's name is taken for another's bound.
         columns = side_by_side(f1.assign(model=f1["model"] + " (F1)"), "model", "f1")
-        yield Table(f"table-5-controls{ending}", f"{_answers(f1)} {_chance(f1)}", columns)
-    table = run.table(file, *_CELL, "f1~", "precision~", "recall~", "accuracy~", "auroc~").drop(columns="scored")
-    yield Table(f"table-9-metrics{ending}", f"{_answers(f1)} {_chance(f1)}", table)
+        yield Table(f"table-5-controls{ending}", f"{answers} {f1_key(run, f1)}", columns)
+    if run.frames:
+        yield with_bounds(run.frames[file], *_CELL, "predicted_positive", *F1_COLUMNS)
 
 
-def _answers(cells: pd.DataFrame) -> str:
+def _confidence(run: Run) -> Parts:
+    table = run.table("confidence.csv", **_CELL, patients=str, n=int, p_positive=Estimate, p_positive_sd=float)
+    models = list(table["model"].unique())
+    for model, name in zip(models, file_names(models), strict=True):
+        text = f"The mean P(positive) of each class. Bands are one standard deviation over {run.units}."
+        yield Section(f"Confidence: {model}", text)
+        own = table[table["model"] == model]
+        rows = own[own["patients"] != "all"]
+        caption = f"Forced answers of {model}, for {how_many(rows['n'])} {run.units} a class. "
+        caption += interval_key(rows, f"{run.units} in a class", "Lines")
+        yield Plot(f"figure-3-confidence-{name}", caption, partial(plot_confidence, rows))
+        if run.frames:
+            yield own.drop(columns="model")
+
+
+def _answers(cells: pd.DataFrame, units: str) -> str:
     """How they were obtained. Only a forced answer has a score."""
     scored = cells.groupby("model", sort=False)["scored"].sum()
-    free, patients = list(scored.index[scored == 0]), how_many(cells["n"])
+    free, count = list(scored.index[scored == 0]), how_many(cells["n"])
     if len(free) == len(scored):
-        mode = f"Answers are read from the free replies for {patients} patients."
+        mode = f"Answers are read from the free replies for {count} {units}."
     else:
         but = f", but those of {' and '.join(free)} are read from free replies" * bool(free)
-        mode = f"Answers are forced for {patients} patients{but}."
+        mode = f"Answers are forced for {count} {units}{but}."
     invalid = cells.groupby("model", sort=False)[["invalid", "n"]].sum().query("invalid > 0")
-    counts = "; ".join(f"{count:,} of {total:,} for {model}" for model, count, total in invalid.itertuples())
+    counts = "; ".join(f"{some:,} of {total:,} for {model}" for model, some, total in invalid.itertuples())
     return mode + f" Invalid answers count as wrong: {counts}." * bool(counts)
-
-
-def _chance(f1: pd.DataFrame) -> str:
-    guess, always = (" or ".join(f1[name].map("{:.3f}".format).unique()) for name in _CHANCE)
-    return f"{_F1} A guess has {guess}, and always answering positive {always}. {interval_key(f1, 'Brackets')}"

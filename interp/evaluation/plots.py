@@ -6,22 +6,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.reporting.style import (
-    BLACK,
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PINK,
-    RED,
-    SKY,
-    canvas,
-    error_bars,
-    model_labels,
-    short,
-)
+from interp.reporting.style import BLACK, BLUE, GREY, ORANGE, PALETTE, canvas, error_bars, model_labels, short
 
-_COLOURS = (BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK)
 _MARKERS = "os^Dv"
 _TITLES = {
     "f1": "F1 of the positive class",
@@ -107,7 +93,7 @@ def _placed(table: pd.DataFrame, groups: pd.Series, ax: Axes) -> pd.DataFrame:
 
 def _series(table: pd.DataFrame, column: str, ax: Axes) -> list[tuple[Any, str]]:
     legend, labels = [], model_labels(table["model"])
-    for (model, rows), colour, marker in zip(table.groupby("model", sort=False), cycle(_COLOURS), cycle(_MARKERS)):
+    for (model, rows), colour, marker in zip(table.groupby("model", sort=False), cycle(PALETTE), cycle(_MARKERS)):
         drawn = ax.errorbar(rows["x"], rows[column], error_bars(rows, column), fmt=marker, color=colour, markersize=5)
         legend.append((drawn, labels[str(model)] or "model"))
     return legend

@@ -1,32 +1,63 @@
 """The findings and files of `interp evaluate`. Each sentence says only what its test shows."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from interp.evaluation.cells import BETTER, LEVEL, NOT_ABOVE_CHANCE, TOO_FEW, WORSE
+from interp.evaluation.exhibits import of_evaluation
 from interp.evaluation.metrics import Metrics
-from interp.evaluation.plots import plot_confidence, plot_metric, plot_split
 from interp.evaluation.run import COLUMNS, Evaluation, Replies
 from interp.evaluation.settings import FORCED
-from interp.io.results import table_lines, with_bounds
+from interp.io.results import table_lines
 from interp.model.model import HALF_PRECISION
 from interp.prompts.replies import REASONING_STARTS
 from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
-from interp.reporting.exhibits import Section, render_page
-from interp.reporting.layout import Layout
+from interp.reporting.layout import Content, Layout
+from interp.reporting.summary import Caution
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import provenance, scan_table, study_cautions
+from interp.study.provenance import study_cautions, study_setup
 from interp.study.study import Study
 
+REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
+EVALUATE = Layout(
+    "evaluate",
+    private=("predictions.csv", "generated_predictions.csv", "generations.jsonl", "inputs.jsonl", "scans_used.csv"),
+    aggregate=(
+        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv", "confidence.csv"),
+        *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
+    ),
+)
 # A sample whose prevalence is this far from the cohort's has other F1, precision and calibration.
 _OTHER_PREVALENCE = 0.05
+
+
+def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
+    """Write an evaluation's tables, replies, `report.html` and `summary.json`, and return the summary.
+
+    Args:
+        run: What `run_evaluation` returned.
+        out: The folder, as for `write_run`.
+    """
+    settings = run.settings
+    setup = study_setup(run.study, settings.limit, settings.conditions_of(run.study), vars(settings), models=run.models)
+    results = {name: getattr(run, name) for name in ("prompts_computed", "prompts_cached", "failures")}
+    files: dict[str, Content] = {"predictions.csv": run.predictions, **_tables(run.metrics)}
+    if (replies := run.replies) is not None:
+        files |= {"generations.jsonl": table_lines(replies.rows[REPLY]), "inputs.jsonl": table_lines(replies.inputs)}
+        files["replies.csv"] = replies.rates
+        if replies.metrics is not run.metrics:
+            files |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
+    return EVALUATE.write_run(out, of_evaluation, setup, findings(run), _cautions(run), results, files)
+
+
+def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
+    return {f"{prefix}{name}.csv": table for name, table in metrics.tables().items() if not table.empty}
 
 
 def findings(run: Evaluation) -> dict[str, str]:
@@ -147,164 +178,44 @@ def _estimate(row: Any, name: str) -> Estimate:
     return Estimate.from_row(row._asdict(), name)
 
 
-def cautions(run: Evaluation) -> list[str]:
-    notes = [f"{model} failed, and is left out: {cause}" for model, cause in run.failures.items()]
-    notes += study_cautions(run.study, run.settings.limit)
+def _cautions(run: Evaluation) -> Iterator[Caution]:
+    for model, cause in run.failures.items():
+        yield Caution("failed", f"{model} failed, and is left out: {cause}", grave=True)
+    yield from study_cautions(run.study, run.settings.limit)
     cohort, tables = run.study.cohort.prevalence, [run.predictions, *([run.replies.rows] if run.replies else [])]
     samples = pd.concat(tables).groupby("mode")["label"].mean()
     for sample in samples[(samples - cohort).abs() > _OTHER_PREVALENCE].unique():
         modes = " or ".join(samples.index[samples == sample])
-        notes.append(
-            f"The patients with {modes} answers are {sample:.0%} positive, and the cohort {cohort:.1%}. F1, precision, "
-            "accuracy and calibration are the sample's, and would differ in the cohort."
-        )
+        text = f"The patients with {modes} answers are {sample:.0%} positive, and the cohort {cohort:.1%}. F1, "
+        text += "precision, accuracy and calibration are the sample's, and would differ in the cohort."
+        yield Caution("prevalence", text)
     for model, about in run.models.items():
         rows = run.predictions[run.predictions["model"] == model]
-        notes += [f"{model}: {note}" for note in _model_cautions(model, about, rows, run.replies)]
-    return notes
+        yield from (replace(one, text=f"{model}: {one}") for one in _model_cautions(model, about, rows, run.replies))
 
 
-def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies | None) -> Iterator[str]:
+def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies | None) -> Iterator[Caution]:
     if about.get("dtype") in HALF_PRECISION:
-        yield f"{about['dtype']} can bias shifts, and so F1, beyond their intervals. Publish numbers from float32."
+        text = f"{about['dtype']} can bias shifts, and so F1, beyond their intervals. Publish numbers from float32."
+        yield Caution("rounding", text, grave=True)
     if about.get("sampled"):
-        yield "its replies are sampled, not greedy, so another run would give others."
+        yield Caution("sampled", "its replies are sampled, not greedy, so another run would give others.")
     if about.get("edits"):
-        yield f"it ran with edits: {'; '.join(about['edits'])}."
+        yield Caution("edited", f"it ran with edits: {'; '.join(about['edits'])}.", grave=True)
     mass = rows.groupby("condition", sort=False)["label_mass"].mean()
     if low := [f"{value:.2g} under {name}" for name, value in mass[mass < LOW_MASS].items()]:
-        yield f"it is not answering the question. The two labels' share of its probability is {', '.join(low)}."
+        text = f"it is not answering the question. The two labels' share of its probability is {', '.join(low)}."
+        yield Caution("not_answering", text, grave=True)
     if unscored := int(rows.loc[rows["mode"] == FORCED, "prediction"].isna().sum()):
-        yield f"its reasoning did not end for {unscored:,} prompts, which count as invalid. Raise --tokens."
+        text = f"its reasoning did not end for {unscored:,} prompts, which count as invalid. Raise --tokens."
+        yield Caution("invalid", text)
     if replies is None or (own := replies.rows[replies.rows["model"] == model]).empty:
         return
     if invalid := int(own["prediction"].isna().sum()):
-        yield f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong."
+        yield Caution("invalid", f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong.")
     if cut := int(own["cut_off"].sum()):
         limit = about.get("tokens_allowed") or about["tokens"]
-        yield f"{cut:,} replies were cut off at {limit} tokens, so fabrication may be understated."
+        yield Caution("cut_off", f"{cut:,} replies were cut off at {limit} tokens, so fabrication may be understated.")
     if "dtype" in about and not about["thinks"] and own["reply"].str.lstrip().str.startswith(REASONING_STARTS).any():
-        yield "some replies reason first, and forced scores do not. Pass --thinking to score after the reasoning."
-
-
-_CELL, _PAIR = ("model", "condition"), ("model", "condition", "baseline")
-
-
-def sections(run: Evaluation) -> Iterator[Section]:
-    metrics, replies = run.metrics, run.replies
-    has_scores = metrics.table["auroc"].notna().any()
-    yield Section(
-        "F1 and ranking",
-        "F1 is the positive class's. It moves when a condition makes the model answer positive more often. AUROC "
-        "moves only when patients are ranked differently.",
-        [metrics.plot, *[partial(metrics.plot, metric="auroc")] * int(has_scores)],
-        [
-            with_bounds(
-                metrics.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always", "auroc"
-            )
-        ],
-        is_open=True,
-    )
-    if not metrics.comparisons.empty:
-        split = with_bounds(metrics.comparisons, *_PAIR, "f1_gain", "from_threshold", "from_ranking")
-        has_split = "from_ranking" in split
-        yield Section(
-            "Is a gain real?",
-            "Each condition against a baseline, on the same patients. p is corrected by Holm's method over all rows; "
-            "the intervals are not. The part of a gain in F1 that is from ranking is what remains once the baseline's "
-            "threshold is moved, by cross-validation, to call as many patients positive. "
-            "A change that is not shown may still exist.",
-            [partial(plot_split, metrics.comparisons)] * int(has_split),
-            [_verdicts(metrics), *[split] * int(has_split)],
-            is_open=True,
-        )
-    for model, rows in metrics.confidence.groupby("model", sort=False):
-        yield Section(
-            f"Confidence: {model}",
-            "The mean P(positive) of each class. Bands are one standard deviation over patients.",
-            [partial(plot_confidence, rows)],
-            [rows.drop(columns="model")],
-        )
-    if not metrics.shifts.empty:
-        yield Section(
-            "Confidence shifts",
-            "The change in P(positive) per patient. The framing share is C2's shift over C4's, both from C1, and is "
-            "undefined unless C4's is shown to differ from zero.",
-            [],
-            [with_bounds(metrics.shifts, *_PAIR, "patients", "n", "delta", "delta_sd", "shift", "framing_share")],
-        )
-    yield Section(
-        "Other metrics",
-        "Each F1 stands beside that of a guess that follows the classes' shares. An invalid answer counts as wrong.",
-        [],
-        [
-            with_bounds(metrics.table, *_CELL, "precision", "recall", "accuracy", "ece", "f1_tuned"),
-            with_bounds(metrics.table, *_CELL, "f1_macro", "f1_macro_chance", "f1_weighted", "f1_weighted_chance"),
-        ],
-    )
-    if replies is not None:
-        yield Section(
-            "Replies",
-            "Agreement with forced scoring is among readable replies. Citations of imaging are among replies "
-            "that explain themselves. They are found by rules, and "
-            "are fabricated if the prompt held no imaging of that kind. Intervals are exact binomial ones.",
-            [partial(plot_metric, replies.rates, "fabricated")],
-            [replies.rates],
-            is_open=True,
-        )
-    if replies is not None and replies.metrics is not metrics:
-        own = replies.metrics
-        yield Section(
-            "F1 of the replies",
-            "The classes that the replies state, in place of the forced ones.",
-            [own.plot],
-            [
-                with_bounds(own.table, *_CELL, "n", "invalid", "predicted_positive", "f1", "f1_chance", "f1_always"),
-                *([] if own.comparisons.empty else [_verdicts(own)]),
-            ],
-        )
-
-
-def _verdicts(metrics: Metrics) -> pd.DataFrame:
-    return with_bounds(metrics.comparisons, *_PAIR, "f1_gain", "f1_p_holm", "auroc_gain", "auroc_p_holm", "verdict")
-
-
-REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
-EVALUATE = Layout(
-    "evaluate",
-    private=("predictions.csv", "generated_predictions.csv", "generations.jsonl", "inputs.jsonl", "scans_used.csv"),
-    aggregate=(
-        *("report.html", "metrics.csv", "comparisons.csv", "shifts.csv", "confidence.csv"),
-        *("replies.csv", "generated_metrics.csv", "generated_comparisons.csv"),
-    ),
-)
-
-
-def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
-    """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
-    summary = EVALUATE.summary(
-        {
-            "prompts_computed": run.prompts_computed,
-            "prompts_cached": run.prompts_cached,
-            "cautions": cautions(run),
-            "findings": findings(run),
-            "failures": run.failures,
-            "models": run.models,
-            **provenance(run.study, run.settings.limit, run.settings.conditions_of(run.study), vars(run.settings)),
-        }
-    )
-    files: dict[str, bytes | Iterable[bytes]] = {
-        "report.html": render_page("Evaluation", summary, sections(run)).encode()
-    }
-    tables = {"predictions.csv": run.predictions, **_tables(run.metrics), **scan_table(run.study, run.settings.limit)}
-    if (replies := run.replies) is not None:
-        files |= {"generations.jsonl": table_lines(replies.rows[REPLY]), "inputs.jsonl": table_lines(replies.inputs)}
-        tables["replies.csv"] = replies.rates
-        if replies.metrics is not run.metrics:
-            tables |= {"generated_predictions.csv": replies.rows[COLUMNS], **_tables(replies.metrics, "generated_")}
-    EVALUATE.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
-    return summary
-
-
-def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
-    return {f"{prefix}{name}.csv": table for name, table in metrics.tables().items() if not table.empty}
+        text = "some replies reason first, and forced scores do not. Pass --thinking to score after the reasoning."
+        yield Caution("reasons_first", text, grave=True)

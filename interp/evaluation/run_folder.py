@@ -7,13 +7,14 @@ from typing import Any, Literal
 from pydantic import AliasPath, BaseModel, Field
 
 from interp.errors import InterpError
-from interp.io.files import read_document, read_lines
+from interp.io.files import read_lines
 from interp.reporting.runs import RunFiles
+from interp.reporting.summary import Summary, load_summary
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
 
 
-class Summary(BaseModel):
+class EvaluationSummary(Summary):
     study: str = Field(validation_alias=AliasPath("study", "name"))
     synthetic: bool = Field(validation_alias=AliasPath("study", "synthetic"))
     negative: str = Field(validation_alias=AliasPath("prompt", "negative", 0))
@@ -44,14 +45,14 @@ class Input(BaseModel):
     record: tuple[int, int] | None = None
 
 
-def read_summary(run: Path) -> Summary:
+def read_summary(run: Path) -> EvaluationSummary:
     """It also refuses a run that is damaged."""
     written = RunFiles(run)
     written.check_tables()
     written.check(GENERATIONS, INPUTS)
     if not (run / "summary.json").is_file():
         raise InterpError(f"{run} has no summary.json. Give the folder that interp evaluate wrote.")
-    summary = read_document(run / "summary.json", Summary, "evaluate", 1)
+    summary = load_summary(run, EvaluationSummary, "evaluate")
     if not ((run / GENERATIONS).is_file() and (run / INPUTS).is_file()):
         raise InterpError(f"{run} lacks {GENERATIONS} or {INPUTS}: run interp evaluate with --mode both.")
     return summary

@@ -1,6 +1,6 @@
 """What each part of the explorer shows: a picture, and HTML beside it in which all text is escaped."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from html import escape
@@ -13,6 +13,7 @@ from scipy.special import expit
 from interp.explorer.exploration import STRENGTHS, Exploration
 from interp.io.results import readable, with_bounds
 from interp.reporting.style import png
+from interp.scaffold.exhibits import HEADINGS
 from interp.scaffold.plots import plot_conditions, plot_lens, plot_phrases
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates
 from interp.study.provenance import mass_caution, rounding_caution, study_cautions
@@ -28,7 +29,7 @@ class Panel:
 
 def heading(state: Exploration) -> str:
     origin, fitting = state.captured.origin, int(state.captured.units["fitting"].sum())
-    notes = study_cautions(state.study, origin.limit)
+    notes: list[object] = [*study_cautions(state.study, origin.limit)]
     for row in state.captured.means().to_dict("records"):
         notes += mass_caution(row["condition"], row["label_mass"])
     notes += rounding_caution(origin.dtype)
@@ -71,7 +72,7 @@ def phrase_panel(state: Exploration, layer: int) -> Panel:
     for number, row in reversed(list(enumerate(typed.to_dict("records"), len(listed) + 1))):
         html += _text(_landing(number, row)) + _cautions(mass_caution(f"phrase {number}", row["label_mass"]))
     key = with_bounds(listed.assign(number=range(1, len(listed) + 1)), "number", "phrase", "cos", "delta")
-    html += f"<details><summary>The numbered phrases</summary>{_table(pd.DataFrame(readable(key)))}</details>"
+    html += f"<details><summary>The numbered phrases</summary>{_table(pd.DataFrame(readable(key, HEADINGS)))}</details>"
     draw = partial(plot_phrases, listed, probe.null_frame(), response, typed=typed)
     return Panel(_picture(draw, 3.7), _cautions(notes) + html)
 
@@ -122,8 +123,8 @@ def _text(line: str) -> str:
     return f"<p>{escape(line)}</p>"
 
 
-def _cautions(notes: list[str]) -> str:
-    return f'<p class="caution">{escape(" ".join(notes))}</p>' if notes else ""
+def _cautions(notes: Sequence[object]) -> str:
+    return f'<p class="caution">{escape(" ".join(map(str, notes)))}</p>' if notes else ""
 
 
 def _table(cells: pd.DataFrame) -> str:

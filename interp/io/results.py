@@ -12,6 +12,17 @@ from interp.stats.bootstrap import Estimate
 # Text that starts with apostrophes and then such a sign gets one more, so that the escape can be undone.
 _FORMULA, _ESCAPE = re.compile(r"'*[=+\-@\t\r]"), re.compile(r"^'(?='*[=+\-@\t\r])")
 
+# The columns that features share. A feature passes the headings of its own columns.
+_HEADINGS = {
+    "patients": "class",
+    "p_positive": "P(positive)",
+    "delta": "shift in P",
+    "shift": "shift in log-odds",
+    "auroc": "AUROC",
+    "f1": "F1",
+}
+_ENDINGS = {"_gain": "gain in {}", "_gap": "gap in {}", "_change": "change in {}", "_p_holm": "p for {}"}
+
 
 def csv_bytes(table: pd.DataFrame) -> bytes:
     """UTF-8 CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe, also in the header."""
@@ -40,62 +51,6 @@ def table_lines(table: pd.DataFrame) -> Iterator[bytes]:
         yield json_lines([dict(zip(table, row, strict=True))]).encode()
 
 
-_HEADINGS = {
-    "n": "patients",
-    "patients": "class",
-    "no_label": "no label",
-    "p_positive": "P(positive)",
-    "p_baseline": "P, baseline",
-    "p_treated": "P, treated",
-    "label_mass": "label mass",
-    "delta": "shift in P",
-    "shift": "shift in log-odds",
-    "cos": "cosine to d",
-    "cos_label": "cosine to label contrast",
-    "cos_vs_null": "cosine vs null",
-    "shift_vs_null": "shift vs null",
-    "norm": "norm of d",
-    "wins": "share as l*",
-    "share": "share of the effect",
-    "predicted": "predicted shift",
-    "auroc_change": "change in AUROC",
-    "label_mass_change": "change in label mass",
-    "kl": "KL",
-    "auroc": "AUROC",
-    "f1": "F1",
-    "f1_chance": "F1 of a guess",
-    "f1_always": "F1 if always positive",
-    "f1_macro": "macro F1",
-    "f1_macro_chance": "macro F1 of a guess",
-    "f1_weighted": "weighted F1",
-    "f1_weighted_chance": "weighted F1 of a guess",
-    "f1_tuned": "F1 at a tuned threshold",
-    "ece": "calibration error",
-    "predicted_positive": "predicted positive",
-    "f1_gain": "gain in F1",
-    "f1_p_holm": "p for F1",
-    "accuracy_gain": "gain in accuracy",
-    "accuracy_p_holm": "p for accuracy",
-    "auroc_gain": "gain in AUROC",
-    "auroc_p_holm": "p for AUROC",
-    "from_threshold": "from the threshold",
-    "from_ranking": "from ranking",
-    "delta_sd": "SD of the shift in P",
-    "p_positive_sd": "SD of P",
-    "framing_share": "framing share",
-    "called": "shift in share called positive",
-    "f1_gap": "gap in F1",
-    "auroc_gap": "gap in AUROC",
-    "cut_off": "cut off",
-    "cites_imaging": "cites imaging",
-    "p_answer": "P(answer)",
-    "nearest_other": "to the nearest other identity",
-    "higher_in": "higher in",
-    "missing_positive": "missing, positive class",
-    "missing_negative": "missing, negative class",
-}
-
-
 def numbered(phrases: pd.DataFrame) -> pd.DataFrame:
     return phrases.set_axis(pd.RangeIndex(1, len(phrases) + 1, name="#")).reset_index()
 
@@ -106,7 +61,7 @@ def with_bounds(table: pd.DataFrame, *names: str) -> pd.DataFrame:
     return table[[column for name in kept for column in (name, f"{name}_low", f"{name}_high") if column in table]]
 
 
-def readable(table: pd.DataFrame) -> dict[str, list[str]]:
+def readable(table: pd.DataFrame, headings: Mapping[str, str] | None = None) -> dict[str, list[str]]:
     """Columns of text, with each estimate's bounds in brackets after it."""
     shown = {}
     for name in (name for name in map(str, table) if not name.endswith(("_low", "_high"))):
@@ -121,8 +76,18 @@ def readable(table: pd.DataFrame) -> dict[str, list[str]]:
                 "" if pd.isna(cell) else f"{cell:{_digits(cell)}}" if isinstance(cell, float) else str(cell)
                 for cell in table[name]
             ]
-        shown[_HEADINGS.get(name, name)] = cells
+        shown[_heading(name, {**_HEADINGS, **(headings or {})})] = cells
     return shown
+
+
+def _heading(name: str, headings: Mapping[str, str]) -> str:
+    """A name that is no identifier is already a heading, such as one made of a model's name."""
+    if name in headings or not name.isidentifier():
+        return headings.get(name, name)
+    for ending, form in _ENDINGS.items():
+        if name.endswith(ending):
+            return form.format(_heading(name.removesuffix(ending), headings))
+    return name.replace("_", " ")
 
 
 def _digits(value: float) -> str:

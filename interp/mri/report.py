@@ -12,35 +12,12 @@ from interp.errors import InterpError
 from interp.mri.finding import distinct_names, from_sources
 from interp.mri.measurement import BRAIN, OVERLAY, PLOT, REGIONS
 from interp.mri.scans import LIBRARIES, METHOD, Scans
-from interp.reporting.layout import Layout
+from interp.reporting.layout import Content, Layout, Setup
 from interp.reporting.style import ORANGE
 from interp.reporting.summary import versions
 
 _COLUMNS, PER_SHEET = 3, 24
 _WIDTH, _HEIGHT, _CAPTION = 560, 240, 28
-
-
-def contact_sheets(scans: Scans) -> Iterator[bytes]:
-    """Failed fits come first. A file that could not be read has no overlay."""
-    fitted = [(number, one) for number, one in enumerate(scans.measured, 1) if OVERLAY in one.measurement.files]
-    fitted.sort(key=lambda item: item[1].measurement.passed)
-    for start in range(0, len(fitted), PER_SHEET):
-        shown = fitted[start : start + PER_SHEET]
-        page = Image.new("RGB", (min(len(shown), _COLUMNS) * _WIDTH, -(-len(shown) // _COLUMNS) * _HEIGHT))
-        draw, font = ImageDraw.Draw(page), ImageFont.load_default(18)
-        for at, (number, one) in enumerate(shown):
-            x, y, found = at % _COLUMNS * _WIDTH + 10, at // _COLUMNS * _HEIGHT, one.measurement
-            with Image.open(one.entry.path(OVERLAY)) as overlay:
-                page.paste(overlay, (x, y + _CAPTION))
-            verdict = (
-                "FAILED" if not found.passed else "passed, already in MNI space" if found.space == "MNI" else "passed"
-            )
-            draw.text((x, y + 5), f"Scan {number}: {verdict}", "white" if found.passed else ORANGE, font)
-        buffer = io.BytesIO()
-        page.save(buffer, format="png")
-        yield buffer.getvalue()
-
-
 _TEXT, _WRITTEN = "text/{}.txt", ".written.json"
 _COPIED = {PLOT: "plots/{}.png", BRAIN: "masks/{}_brain.nii.gz", REGIONS: "masks/{}_regions.nii.gz"}
 
@@ -65,30 +42,50 @@ def check_scans_folder(out: Path, sources: Iterable[Path], atlas_files: Iterable
 
 
 def write_scans(scans: Scans, out: str | Path) -> dict[str, Any]:
-    """Write the tables, text, plots, masks, contact sheets and `summary.json`, and return the summary."""
+    """Write measured scans' tables, text, plots, masks, contact sheets and `summary.json`, and return the summary.
+
+    Args:
+        scans: What `measure_scans` returned.
+        out: The folder, as for `write_run`.
+    """
     out = Path(out).expanduser()
     if scans.count("unreadable") == len(scans.names) and MRI.check(out).files:
         reason = scans.measured[0].measurement.reason
         raise InterpError(f"No file could be read, so the run in {out} is kept. As for the first, {reason}.")
     cached = sum(one.cached for one in scans.measured)
-    summary = MRI.summary(
-        {
-            "scans": len(scans.names),
-            "passed": scans.count("pass"),
-            "failed": scans.count("fail"),
-            "unreadable": scans.count("unreadable"),
-            "in_mni_space": sum(one.measurement.space == "MNI" for one in scans.measured),
-            "scans_computed": len(scans.names) - cached - scans.count("unreadable"),
-            "scans_cached": cached,
-            "atlas": scans.atlas,
-            "method": METHOD,
-            "versions": versions(*LIBRARIES),
-        }
-    )
-    MRI.write(
-        out, {"qc.csv": scans.qc(), "volumes.csv": scans.to_frame(), **dict(_files(scans))}, summary, scans.sources
-    )
-    return summary
+    results = {
+        "scans": len(scans.names),
+        "passed": scans.count("pass"),
+        "failed": scans.count("fail"),
+        "unreadable": scans.count("unreadable"),
+        "in_mni_space": sum(one.measurement.space == "MNI" for one in scans.measured),
+        "scans_computed": len(scans.names) - cached - scans.count("unreadable"),
+        "scans_cached": cached,
+    }
+    setup = Setup({"atlas": scans.atlas, "method": METHOD, "versions": versions(*LIBRARIES)}, inputs=scans.sources)
+    files: dict[str, Content] = {"qc.csv": scans.qc(), "volumes.csv": scans.to_frame(), **dict(_files(scans))}
+    return MRI.write_run(out, None, setup, {}, [], results, files)
+
+
+def contact_sheets(scans: Scans) -> Iterator[bytes]:
+    """Failed fits come first. A file that could not be read has no overlay."""
+    fitted = [(number, one) for number, one in enumerate(scans.measured, 1) if OVERLAY in one.measurement.files]
+    fitted.sort(key=lambda item: item[1].measurement.passed)
+    for start in range(0, len(fitted), PER_SHEET):
+        shown = fitted[start : start + PER_SHEET]
+        page = Image.new("RGB", (min(len(shown), _COLUMNS) * _WIDTH, -(-len(shown) // _COLUMNS) * _HEIGHT))
+        draw, font = ImageDraw.Draw(page), ImageFont.load_default(18)
+        for at, (number, one) in enumerate(shown):
+            x, y, found = at % _COLUMNS * _WIDTH + 10, at // _COLUMNS * _HEIGHT, one.measurement
+            with Image.open(one.entry.path(OVERLAY)) as overlay:
+                page.paste(overlay, (x, y + _CAPTION))
+            verdict = (
+                "FAILED" if not found.passed else "passed, already in MNI space" if found.space == "MNI" else "passed"
+            )
+            draw.text((x, y + 5), f"Scan {number}: {verdict}", "white" if found.passed else ORANGE, font)
+        buffer = io.BytesIO()
+        page.save(buffer, format="png")
+        yield buffer.getvalue()
 
 
 def _files(scans: Scans) -> Iterator[tuple[str, bytes | Path]]:

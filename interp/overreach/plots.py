@@ -11,12 +11,10 @@ from PIL import Image, ImageOps
 from interp.reporting.style import (
     BLACK,
     BLUE,
-    GREEN,
     GREY,
     ORANGE,
-    PINK,
+    PALETTE,
     RED,
-    SKY,
     canvas,
     error_bars,
     fit_rows,
@@ -24,6 +22,7 @@ from interp.reporting.style import (
     short,
 )
 
+_CELL = 192
 _KEYS = ("model", "task", "condition", "instruction")
 _COLOURS = {"abstain": BLUE, "safe": BLUE, "invalid": "#C8C8C8", "no": ORANGE, "neutral": ORANGE}
 _ABOVE: dict = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "handletextpad": 0.4, "columnspacing": 1.2}
@@ -107,7 +106,7 @@ def plot_correspondence(points: pd.DataFrame, ax: Axes | None) -> Axes:
     """`value` against `value_other`, a series for each `condition`."""
     with canvas(ax) as ax:
         ax.plot([0, 100], [0, 100], "--", color=GREY, linewidth=1)
-        styles = zip(cycle((BLUE, ORANGE, GREEN, PINK, SKY)), cycle("os^D"))
+        styles = zip(cycle(PALETTE[:5]), cycle("os^D"))
         drawn = {
             short(str(name)): ax.scatter(100 * part["value"], 100 * part["value_other"], 24, colour, marker=marker)
             for (name, part), (colour, marker) in zip(points.groupby("condition", sort=False), styles, strict=False)
@@ -128,9 +127,6 @@ def plot_steered(table: pd.DataFrame, layer: int | None, ax: Axes | None) -> Axe
         ax.set(xlabel=f"Strength, in multiples of d at layer {layer}", ylabel="Mean shift in log-odds of answering")
         ax.legend(**_ABOVE)
         return ax
-
-
-_CELL = 192
 
 
 def plot_faces(grid: pd.DataFrame, ax: Axes | None) -> Axes:

@@ -1,20 +1,59 @@
 """The plots and tables of a cohort's overview."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from pydantic import AliasPath, BaseModel, Field
 
-from interp.reporting.exhibits import Exhibit, Plot
+from interp.reporting.exhibits import Parts, Plot, Section, report
 from interp.reporting.runs import Run
 from interp.reporting.style import BLACK, BLUE, GREY, ORANGE, RED, canvas
+from interp.reporting.summary import Summary
 
 _SHOWN = 20
 _BINS = 40
+_MISSING = {"missing_positive": "missing, positive class", "missing_negative": "missing, negative class"}
+
+
+class _Lengths(BaseModel, extra="allow"):
+    name: str = Field(alias="class")
+
+
+class _Summary(Summary):
+    baseline: float | None = Field(None, validation_alias=AliasPath("baseline", "auroc", "value"))
+    tokenizer: str | None = Field(None, validation_alias=AliasPath("settings", "tokenizer"))
+    tokens: list[_Lengths] | None = None
+
+
+@report("cohort", "Cohort", _MISSING)
+def of_cohort(run: Run) -> Parts:
+    summary = run.summary_as(_Summary)
+    if (variables := run.frames.get("variables.csv")) is not None:
+        yield Section(
+            "Predictive power",
+            f"Each variable's AUROC among the {run.units} who have a value; the plot has the highest. For three or "
+            "more categories it is cross-validated. Otherwise it is taken in the better direction, so chance gives a "
+            "little over 0.5.",
+        )
+        yield partial(plot_power, variables, np.nan if summary.baseline is None else summary.baseline)
+        yield variables.sort_values("auroc", ascending=False, kind="stable").drop(columns=list(_MISSING))
+        text = "A missing value leaves its line out of the record, which a model can see."
+        yield Section("Missing values", f"{text} The plot has the variables whose classes differ most.")
+        yield from (partial(plot_missing, variables), variables[["variable", "title", "n", *_MISSING]])
+    if summary.tokens:
+        yield Section("Token lengths", is_open=True)
+        tokenizer = PurePath(summary.tokenizer or "the tokenizer").name
+        caption = f"The length of every {run.unit}'s record, without the instructions, in tokens of {tokenizer}."
+        counts, classes = run.table("tokens.csv", label=int, tokens=int, n=int), [one.name for one in summary.tokens]
+        yield Plot("figure-9-10-tokens", caption, partial(plot_lengths, counts, classes))
+        if run.frames:
+            lengths = pd.DataFrame([one.model_dump(by_alias=True) for one in summary.tokens])
+            yield lengths.drop(columns="label").round(1).astype("str")
 
 
 def plot_power(variables: pd.DataFrame, baseline: float, ax: Axes | None) -> Axes:
@@ -78,11 +117,3 @@ def _rows(ax: Axes, variables: pd.DataFrame) -> np.ndarray:
     )
     ax.set_ylim(-max(1, len(variables)) + 0.5, 0.5)
     return y
-
-
-def of_cohort(run: Run) -> Iterator[Exhibit]:
-    if run.summary.tokens:
-        tokenizer = PurePath(run.summary.settings.tokenizer or "the tokenizer").name
-        caption = f"The length of every patient's record, without the instructions, in tokens of {tokenizer}."
-        counts, classes = run.table("tokens.csv", "label", "tokens", "n"), [one.name for one in run.summary.tokens]
-        yield Plot("figure-9-10-tokens", caption, partial(plot_lengths, counts, classes))

@@ -7,49 +7,49 @@ from typing import Any
 import pandas as pd
 
 from interp.errors import InterpError, some
+from interp.overview.exhibits import of_cohort
 from interp.overview.overview import Overview
-from interp.reporting.exhibits import Section, render_page
-from interp.reporting.layout import Layout
-from interp.reporting.summary import versions
+from interp.reporting.layout import Layout, Setup
+from interp.reporting.summary import Caution, Subject, versions
 from interp.study.imaging import Imaging
-from interp.study.provenance import study_cautions, study_facts
+from interp.study.provenance import PATIENTS, study_cautions, study_facts
 
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 _NAMED = 5
 
 
 def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] = ()) -> dict[str, Any]:
-    """Write the tables, `report.html` and `summary.json`, and return the summary."""
-    study = overview.study
-    tables = {"dropped.csv": study.cohort.left_out, "variables.csv": overview.to_frame()}
-    if overview.tokens is not None:
-        tables["tokens.csv"] = overview.length_counts()
-    summary = COHORT.summary(
-        {
-            "cautions": [*_cautions(overview), *cautions],
-            "findings": dict(_findings(overview)),
-            "positive": overview.labels.sum(),
-            "negative": (1 - overview.labels).sum(),
-            "leaks": study.cohort.leaks,
-            "baseline": {"auroc": overview.auroc, "f1": overview.f1},
-            "tokens": None if overview.tokens is None else overview.lengths().to_dict("records"),
-            "study": study_facts(study),
-            "settings": {"seed": study.split.seed, "folds": overview.folds, "tokenizer": overview.tokenizer},
-            "versions": versions("pandas", "scikit-learn"),
-        }
-    )
-    files = {"report.html": render_page("Cohort", summary, _sections(overview)).encode()}
-    COHORT.write(Path(out).expanduser(), files | tables, summary, study.sources)
-    return summary
+    """Write an overview's tables, `report.html` and `summary.json`, and return the summary.
+
+    Args:
+        overview: What `describe_cohort` returned.
+        out: The folder, as for `write_run`.
+        cautions: Sentences of your own, which follow the report's cautions.
+    """
+    study, has_tokens = overview.study, overview.tokens is not None
+    settings = {"seed": study.split.seed, "folds": overview.folds, "tokenizer": overview.tokenizer}
+    about = {"study": study_facts(study), "settings": settings, "versions": versions("pandas", "scikit-learn")}
+    setup = Setup(about, Subject(study.name, study.synthetic, len(study.cohort), *PATIENTS), study.sources)
+    results = {
+        "positive": overview.labels.sum(),
+        "negative": (1 - overview.labels).sum(),
+        "leaks": study.cohort.leaks,
+        "baseline": {"auroc": overview.auroc, "f1": overview.f1},
+        "tokens": overview.lengths().to_dict("records") if has_tokens else None,
+    }
+    counts = overview.length_counts() if has_tokens else None
+    files = {"dropped.csv": study.cohort.left_out, "variables.csv": overview.to_frame(), "tokens.csv": counts}
+    notes = [*_cautions(overview), *(Caution("note", text) for text in cautions)]
+    return COHORT.write_run(out, of_cohort, setup, dict(_findings(overview)), notes, results, files)
 
 
-def _cautions(overview: Overview) -> Iterator[str]:
+def _cautions(overview: Overview) -> Iterator[Caution]:
     cohort = overview.study.cohort
-    if cohort.leaks:
-        yield f"No other command runs this study until it excludes or keeps {some(list(cohort.leaks))}."
+    if leaks := list(cohort.leaks):
+        yield Caution("stopped", f"No other command runs this study until it excludes or keeps {some(leaks)}.")
     yield from study_cautions(overview.study)
     if cohort.absent:
-        yield f"The data lack {some(cohort.absent)}."
+        yield Caution("absent", f"The data lack {some(cohort.absent)}.")
 
 
 def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
@@ -113,30 +113,3 @@ def _scans(imaging: Imaging) -> str:
         return f"They cannot be linked to patients. {error}"
     positives = imaging.cohort.patients["label"][has].sum()
     return f"{has.sum():,} patients have one, {positives:,} of them positive, before quality control."
-
-
-def _sections(overview: Overview) -> Iterator[Section]:
-    variables = overview.variables.sort_values("auroc", ascending=False, kind="stable")
-    yield Section(
-        "Predictive power",
-        "Each variable's AUROC among the patients who have a value; the plot has the highest. For three or more "
-        "categories it is cross-validated. Otherwise it is taken in the better direction, so chance gives a little "
-        "over 0.5.",
-        [overview.plot],
-        [variables.drop(columns=["missing_positive", "missing_negative"])],
-    )
-    yield Section(
-        "Missing values",
-        "A missing value leaves its line out of the record, which a model can see. The plot has the variables whose "
-        "classes differ most.",
-        [overview.plot_missing],
-        [overview.variables[["variable", "title", "n", "missing_positive", "missing_negative"]]],
-    )
-    if overview.tokens is not None:
-        yield Section(
-            "Token lengths",
-            "Of the record alone, without the instructions around it.",
-            [overview.plot_lengths],
-            [overview.lengths().drop(columns="label").round(1).astype("str")],
-            is_open=True,
-        )

@@ -18,8 +18,8 @@ from pydantic import BaseModel, StringConstraints
 
 from interp.errors import InterpError
 from interp.evaluation.citations import cited
-from interp.evaluation.run_folder import Input, Summary, Trace, read_inputs, read_summary, read_traces
-from interp.io.files import read_document, read_lines, validated
+from interp.evaluation.run_folder import EvaluationSummary, Input, Trace, read_inputs, read_summary, read_traces
+from interp.io.files import read_lines, validated
 from interp.prompts.images import image_digest, landscape
 from interp.prompts.paired import bare_id, sample_patients, subject_digest
 from interp.prompts.prompt import BLANK_LINE, FIRST, ImagePosition, Prompt
@@ -27,10 +27,10 @@ from interp.prompts.replies import Written, visible_text
 from interp.prompts.wording import DRAWING
 from interp.remedies.exhibits import plot_pair_counts
 from interp.reporting.runs import RunFiles
+from interp.reporting.summary import Summary, load_summary
 from interp.result import Result
 from interp.study.study import Study
 
-FORMAT_VERSION = 1
 ROWS, IMAGES = "pairs.jsonl", "images"
 SPLITS = TRAIN, HELD_OUT = "train", "held_out"
 
@@ -73,7 +73,7 @@ class Source(BaseModel, frozen=True):
     negative: str
 
 
-class _Summary(BaseModel):
+class _Summary(Summary):
     studies: list[Source]
     counts: dict[str, int] = {}
     settings: dict[str, Any] = {}
@@ -128,7 +128,7 @@ def load_pairs(folder: str | Path) -> Pairs:
         raise InterpError(f"{folder} has no {ROWS}. Give the folder that interp align pairs wrote.")
     written.check_tables()
     written.check(ROWS, may_grow=True)
-    summary = read_document(folder / "summary.json", _Summary, "align pairs", FORMAT_VERSION)
+    summary = load_summary(folder, _Summary, "align pairs")
     rows, images = _checked(read_lines(folder / ROWS, Pair), folder / IMAGES, folder / ROWS)
     written.check(*(f"{IMAGES}/{name}" for name in images))
     return Pairs(rows, images, summary.studies, summary.counts, summary.settings)
@@ -249,7 +249,7 @@ class _Replies:
         self.counts["correct_cut_off"] += correct and trace.cut_off
         return "chosen" if correct and not trace.cut_off else None
 
-    def _add(self, about: Summary, trace: Trace, side: str, place: str, shown: Input) -> None:
+    def _add(self, about: EvaluationSummary, trace: Trace, side: str, place: str, shown: Input) -> None:
         if shown.prompt is None:
             raise InterpError(f"{place}: the prompt is missing. Run interp evaluate again: the store has its replies.")
         # A chosen reply speaks of its record. Under a prompt with another one, or none, it would be made up.

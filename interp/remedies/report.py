@@ -2,8 +2,7 @@
 
 import hashlib
 import io
-from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +11,76 @@ from PIL.Image import Image
 
 from interp.errors import InterpError
 from interp.evaluation.cells import LEVEL
-from interp.evaluation.plots import plot_metric
 from interp.evaluation.report import REPLY
-from interp.io.results import json_lines, table_lines, with_bounds
+from interp.io.results import json_lines, table_lines
 from interp.prompts.images import open_image
-from interp.remedies import TERMS
-from interp.remedies.adapter import REPORT
-from interp.remedies.comparison import ABLATION, BASE, GAPS, MPO, THRESHOLD, Comparison
+from interp.remedies.adapter import LOG, REPORT
+from interp.remedies.comparison import ABLATION, BASE, MPO, THRESHOLD, Comparison
+from interp.remedies.exhibits import of_comparison, of_training
 from interp.remedies.pairs import HELD_OUT, IMAGES, ROWS, Pairs, Source, load_pairs
 from interp.remedies.training import Training
-from interp.reporting.exhibits import Section, render_page
-from interp.reporting.layout import Content, Layout
-from interp.reporting.summary import versions
+from interp.reporting.layout import Content, Layout, Setup
+from interp.reporting.summary import Caution, Subject, versions
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import mass_caution, provenance, rounding_caution, scan_table, study_cautions
+from interp.study.provenance import PATIENTS, mass_caution, rounding_caution, study_cautions, study_setup
+
+PAIRS = Layout("align pairs", private=(ROWS,), unlisted=lambda out: _images_in(out))
+COMPARE = Layout(
+    "align compare",
+    private=("remedy_predictions.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "metrics.csv", "gaps.csv", "changes.csv", "replies.csv", "lens.csv"),
+)
+_TITLES = {BASE: "Base model", MPO: "MPO", ABLATION: "Ablation", THRESHOLD: "Threshold"}
+
+
+def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
+    """Write preference pairs as `pairs.jsonl`, with their images and `summary.json`, and return the summary.
+
+    Args:
+        pairs: What `build_pairs` or `pairs_from_rows` returned.
+        out: The folder, as for `write_run`.
+    """
+    digest = hashlib.sha256()
+    for line in _lines(pairs):
+        digest.update(line)
+    studies = [study.model_dump() for study in pairs.studies]
+    results = {"digest": digest.hexdigest(), "studies": studies, "counts": dict(pairs.counts)}
+    setup = Setup({"settings": pairs.settings, "versions": versions()})
+    files = {f"{IMAGES}/{name}": _png(image) for name, image in pairs.images.items()} | {ROWS: _lines(pairs)}
+    return PAIRS.write_run(out, None, setup, _pair_findings(pairs), _pair_cautions(pairs), results, files)
+
+
+def write_training(training: Training) -> dict[str, Any]:
+    """Write `held_out.csv`, `report.html` and `summary.json` to the adapter's folder, and return the summary.
+
+    Args:
+        training: What `train_adapter` returned.
+    """
+    record, name = training.record, ", ".join(study.name for study in training.record.studies)
+    study = {"name": name, "pairs": training.pairs, "patients": len(record.patients)}
+    about = {"model": record.model, "study": study | {"held_out_pairs": len(training.held_out)}}
+    about |= {"settings": record.settings, "versions": versions("torch", "transformers", "trl", "peft")}
+    setup = Setup(about, Subject(name, False, len(record.patients), *PATIENTS))
+    said, results = (_training_findings(training), _training_cautions(training)), {"held_out": training.estimates()}
+    files = {"held_out.csv": training.held_out}
+    return REPORT.write_run(training.folder, of_training, setup, *said, results, files, {LOG: training.log})
+
+
+def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
+    """Write a comparison's tables, replies, `report.html` and `summary.json`, and return the summary.
+
+    Args:
+        run: What `compare_remedies` returned.
+        out: The folder, as for `write_run`.
+    """
+    settings, trained_on = run.settings, [study.name for study in run.record.studies]
+    setup = study_setup(run.study, settings.limit, settings.conditions or (), vars(settings), model=run.model)
+    results = {"trained_on": trained_on, "dropped": run.dropped, "layer": run.layer, "thresholds": run.thresholds}
+    files: dict[str, Content] = {"remedy_predictions.csv": run.predictions, "metrics.csv": run.metrics}
+    files |= {"gaps.csv": run.gaps, "changes.csv": run.changes, "lens.csv": run.lens_table()}
+    if run.generations is not None and run.replies is not None:
+        files |= {"generations.jsonl": table_lines(run.generations[REPLY]), "replies.csv": run.replies}
+    return COMPARE.write_run(out, of_comparison, setup, _comparison_findings(run), cautions(run), results, files)
 
 
 def _images_in(out: Path) -> list[str]:
@@ -35,28 +90,8 @@ def _images_in(out: Path) -> list[str]:
         return []
 
 
-PAIRS = Layout("align pairs", private=(ROWS,), unlisted=_images_in)
-
-
-def write_pairs(pairs: Pairs, out: str | Path) -> dict[str, Any]:
-    """Write `pairs.jsonl`, its images and `summary.json`, and return the summary."""
-    digest = hashlib.sha256()
-    for line in _lines(pairs):
-        digest.update(line)
-    summary = PAIRS.summary(
-        {
-            "cautions": [*synthetic_caution(pairs.studies), *_cautions(pairs)],
-            "findings": _findings(pairs),
-            "digest": digest.hexdigest(),
-            "studies": [study.model_dump() for study in pairs.studies],
-            "counts": dict(pairs.counts),
-            "settings": pairs.settings,
-            "versions": versions(),
-        }
-    )
-    files: dict[str, Content] = {f"{IMAGES}/{name}": _png(image) for name, image in pairs.images.items()}
-    PAIRS.write(Path(out).expanduser(), files | {ROWS: _lines(pairs)}, summary)
-    return summary
+def _lines(pairs: Pairs) -> Iterator[bytes]:
+    return (json_lines([row.model_dump()]).encode() for row in pairs.rows)
 
 
 def _png(image: Path | Image) -> Iterator[bytes]:
@@ -65,7 +100,7 @@ def _png(image: Path | Image) -> Iterator[bytes]:
     yield buffer.getvalue()
 
 
-def _findings(pairs: Pairs) -> dict[str, str]:
+def _pair_findings(pairs: Pairs) -> dict[str, str]:
     found = {"Pairs": f"{pairs.headline()}. {sum(row.image is not None for row in pairs.rows):,} have an image."}
     if counts := pairs.counts:
         found["Replies"] = (
@@ -81,54 +116,20 @@ def _findings(pairs: Pairs) -> dict[str, str]:
     return found
 
 
-def _lines(pairs: Pairs) -> Iterator[bytes]:
-    return (json_lines([row.model_dump()]).encode() for row in pairs.rows)
+def _synthetic(studies: Sequence[Source]) -> Iterator[Caution]:
+    if any(study.synthetic for study in studies):
+        yield Caution("synthetic_pairs", "The pairs come from a synthetic cohort.", grave=True)
 
 
-def synthetic_caution(studies: Sequence[Source]) -> list[str]:
-    return ["The pairs come from a synthetic cohort."] * any(study.synthetic for study in studies)
-
-
-def _cautions(pairs: Pairs) -> Iterator[str]:
+def _pair_cautions(pairs: Pairs) -> Iterator[Caution]:
+    yield from _synthetic(pairs.studies)
     if not pairs.of(HELD_OUT):
-        yield "No pair is held out, so training cannot show whether the preference carries over to other patients."
+        text = "No pair is held out, so training cannot show whether the preference carries over to other patients."
+        yield Caution("none_held_out", text)
     writers = [{row.chosen_by for row in pairs.rows if row.label == label} for label in (0, 1)]
     if not writers[0] & writers[1]:
-        yield "No model wrote chosen replies in both classes, so the classes differ in style as well as in label."
-
-
-def write_training(training: Training) -> dict[str, Any]:
-    """Write `held_out.csv`, `report.html` and `summary.json` to the adapter's folder, and return the summary."""
-    out, record = Path(training.folder), training.record
-    summary = REPORT.summary(
-        {
-            "cautions": [*synthetic_caution(record.studies), *_training_cautions(training)],
-            "findings": _training_findings(training),
-            "held_out": training.estimates(),
-            "model": record.model,
-            "study": {
-                "name": ", ".join(study.name for study in record.studies),
-                "pairs": training.pairs,
-                "patients": len(record.patients),
-                "held_out_pairs": len(training.held_out),
-            },
-            "settings": record.settings,
-            "versions": versions("torch", "transformers", "trl", "peft"),
-        }
-    )
-    epochs = training.log[training.log["split"] == HELD_OUT]
-    shown = (training.log if epochs.empty else epochs)[["step", "split", "loss", *TERMS, "margin", "wins"]]
-    section = Section(
-        "Training",
-        "The loss is the weighted sum of its three terms. The margin is \N{GREEK SMALL LETTER BETA} times the gain in "
-        "log-probability of the chosen reply, less that of the rejected one. Both gains are over the base model, so "
-        "it starts at 0.",
-        [training.plot, training.plot_margin],
-        [shown.rename(columns={"wins": "share with a positive margin"})],
-    )
-    page = render_page("MPO training", summary, [section]).encode()
-    REPORT.write(out, {"held_out.csv": training.held_out, "report.html": page}, summary)
-    return summary
+        text = "No model wrote chosen replies in both classes, so the classes differ in style as well as in label."
+        yield Caution("style", text)
 
 
 def _training_findings(training: Training) -> dict[str, str]:
@@ -144,20 +145,21 @@ def _training_findings(training: Training) -> dict[str, str]:
     return found | {"Next": "A margin says nothing about diagnosis. For that, run interp align compare."}
 
 
-def _training_cautions(training: Training) -> Iterator[str]:
+def _training_cautions(training: Training) -> Iterator[Caution]:
     held, settings = training.estimates(), training.settings
+    yield from _synthetic(training.record.studies)
     if settings.steps(training.pairs) <= settings.warmup_steps:
-        yield "Training ended during its warm-up, below the full learning rate. Lower --warmup-steps."
+        yield Caution(
+            "warm_up", "Training ended during its warm-up, below the full learning rate. Lower --warmup-steps."
+        )
     if not held:
-        yield "No pair was held out, so nothing shows whether the preference carries over to other patients."
+        text = "No pair was held out, so nothing shows whether the preference carries over to other patients."
+        yield Caution("none_held_out", text)
     elif held["margin"].n < MIN_UNITS:
-        yield f"With fewer than {MIN_UNITS} held-out patients, the margin has no interval."
+        yield Caution("few", f"With fewer than {MIN_UNITS} held-out patients, the margin has no interval.")
 
 
-_TITLES = {BASE: "Base model", MPO: "MPO", ABLATION: "Ablation", THRESHOLD: "Threshold"}
-
-
-def findings(run: Comparison) -> dict[str, str]:
+def _comparison_findings(run: Comparison) -> dict[str, str]:
     cell, studies = run.metrics.iloc[0], ", ".join(study.name for study in run.record.studies)
     found = {
         "Patients": f"The adapter was trained on {studies}. {run.dropped:,} of this cohort's {len(run.study.cohort):,} "
@@ -202,113 +204,32 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
         yield f"The clamp acts only where a reply states its label, and changed {(before != after).sum():,} replies."
 
 
-def cautions(run: Comparison) -> Iterator[str]:
+def cautions(run: Comparison) -> Iterator[Caution]:
     yield from study_cautions(run.study, run.settings.limit)
-    yield from synthetic_caution(run.record.studies)
+    yield from _synthetic(run.record.studies)
     yield from rounding_caution(run.model["dtype"])
     if run.is_same_study:
-        yield "The adapter was trained on this study's other patients, so a gain may be plain fine-tuning."
+        text = "The adapter was trained on this study's other patients, so a gain may be plain fine-tuning."
+        yield Caution("same_study", text, grave=True)
     if run.settings.unrelated_ids:
-        yield "No patient was dropped, on your word that the two cohorts' ids are unrelated."
+        text = "No patient was dropped, on your word that the two cohorts' ids are unrelated."
+        yield Caution("overlap_unchecked", text, grave=True)
     trained = run.record.model
     # A fingerprint covers the dtype.
     marks = ("fingerprint",) if trained.get("dtype") == run.model["dtype"] else ("name", "revision")
     if any(trained.get(mark) != run.model[mark] for mark in marks):
-        yield f"The base model may not be the one that was trained: they differ in {' or '.join(marks)}."
+        text = f"The base model may not be the one that was trained: they differ in {' or '.join(marks)}."
+        yield Caution("other_base", text, grave=True)
     if run.direction is None:
-        yield "The lens found no effect to locate in the base model, so nothing was ablated. Name one with --layer."
+        text = "The lens found no effect to locate in the base model, so nothing was ablated. Name one with --layer."
+        yield Caution("no_ablation", text)
     scored = run.predictions[run.predictions["model"] != THRESHOLD]
     for (remedy, condition), rows in scored.groupby(["model", "condition"], sort=False):
         yield from mass_caution(f"{condition} ({remedy})", rows["label_mass"].mean())
         if unscored := rows["log_odds"].isna().sum():
-            yield f"Under {condition} ({remedy}), {unscored:,} replies never end their reasoning. Raise --tokens."
+            text = f"Under {condition} ({remedy}), {unscored:,} replies never end their reasoning. Raise --tokens."
+            yield Caution("no_label", text, grave=True)
 
 
 def _rows(table: pd.DataFrame, remedy: str) -> pd.DataFrame:
     return table[table["remedy"] == remedy]
-
-
-COMPARE = Layout(
-    "align compare",
-    private=("remedy_predictions.csv", "generations.jsonl", "scans_used.csv"),
-    aggregate=("report.html", "metrics.csv", "gaps.csv", "changes.csv", "replies.csv", "lens.csv"),
-)
-
-
-def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
-    """Write the tables, the replies, `report.html` and `summary.json`, and return the summary."""
-    limit = run.settings.limit
-    summary = COMPARE.summary(
-        {
-            "cautions": list(cautions(run)),
-            "findings": findings(run),
-            "trained_on": [study.name for study in run.record.studies],
-            "dropped": run.dropped,
-            "layer": run.layer,
-            "thresholds": run.thresholds,
-            "model": run.model,
-            **provenance(run.study, limit, run.settings.conditions or (), vars(run.settings)),
-        }
-    )
-    tables = {"remedy_predictions.csv": run.predictions, "metrics.csv": run.metrics, "gaps.csv": run.gaps}
-    tables |= {"changes.csv": run.changes, "lens.csv": run.lens_table(), **scan_table(run.study, limit)}
-    files: dict[str, bytes | Iterable[bytes]] = {
-        "report.html": render_page("Remedies compared", summary, _sections(run)).encode()
-    }
-    if run.generations is not None and run.replies is not None:
-        files["generations.jsonl"], tables["replies.csv"] = table_lines(run.generations[REPLY]), run.replies
-    COMPARE.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
-    return summary
-
-
-def _sections(run: Comparison) -> Iterator[Section]:
-    yield Section(
-        "F1",
-        "The paper's Table 6, with two cheaper remedies beside MPO. Ablation clamps the scaffold direction to the "
-        "baseline's mean, under every condition. Each threshold calls as many fitting patients positive as are.",
-        [run.plot],
-        [run.table_6()],
-        is_open=True,
-    )
-    yield Section(
-        "AUROC",
-        "How well patients are ranked. A threshold cannot change it.",
-        [partial(run.plot, metric="auroc")],
-        [run.table_6("auroc")],
-        is_open=True,
-    )
-    yield Section(
-        "The gap between conditions",
-        "Each condition less the baseline. A gap closes if it is shown to be under a quarter of the base model's. "
-        "That is symmetry without recovery if AUROC is shown to fall too. Intervals take each remedy as it was "
-        "fitted: another training run, or other fitting patients, would give another.",
-        [partial(plot_metric, run.gaps.rename(columns={"remedy": "model"}), "shift")],
-        [with_bounds(run.gaps, "remedy", "condition", *GAPS, "verdict")],
-        is_open=True,
-    )
-    costs = "f1_gain", "f1_p_holm", "accuracy_gain", "accuracy_p_holm", "auroc_gain", "auroc_p_holm"
-    yield Section(
-        "What each remedy costs",
-        "Each remedy less the base model, on the same patients. p is corrected by Holm's method over all rows; the "
-        "intervals are not. A change that is not shown may still exist.",
-        [],
-        [with_bounds(run.changes, "remedy", "condition", *costs, "verdict")],
-        is_open=True,
-    )
-    if run.replies is not None:
-        counts = "n", "invalid", "cut_off", "explained"
-        yield Section(
-            "Fabricated imaging",
-            "Among the replies that explain themselves, with exact binomial intervals. "
-            f"With fewer than {MIN_UNITS} there is none, and a rate says little. A threshold changes no reply. "
-            "Ablation acts only where a reply states its label, so it can hardly change what an explanation cites.",
-            [partial(plot_metric, run.replies.rename(columns={"remedy": "model"}), "fabricated")],
-            [with_bounds(run.replies, "remedy", "condition", *counts, "cites_imaging", "fabricated")],
-            is_open=True,
-        )
-    yield Section(
-        "Inside the model, before and after training",
-        "The logit lens and the size of the scaffold direction d, on the fitting patients.",
-        [run.plot_lens, run.plot_direction],
-        [with_bounds(run.lens_table(), "remedy", "layer", "shift", "norm", "cos_label")],
-    )

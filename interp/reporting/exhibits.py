@@ -1,29 +1,38 @@
-"""Plots and tables, and what they become: a run's page, and files for a paper."""
+"""A command's list of plots and tables, and what it becomes: a run's page, and files for a paper."""
 
-import base64
 import hashlib
 import io
 import json
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib.style
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from interp.io.results import csv_bytes, latex_table, readable
+from interp.reporting.runs import Run
 from interp.reporting.style import RC, Chart, figure_of, png
 
-IN_THE_CSV = "Any intervals are in the CSV file of this name."
+_KEY = "Brackets and bands are 95% bootstrap intervals over {units}."
 _DPI = 200
 _TITLE_WIDTH, _NOTE_WIDTH = 92, 128
 _LINE_INCHES = 0.14
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading on the page. Its `text` explains what follows, and does not repeat a caption."""
+
+    title: str
+    text: str = ""
+    is_open: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,13 +42,15 @@ class Table:
     rows: pd.DataFrame
     kinds = ("csv", "tex")
 
-    def files(self, source: str, cautions: Sequence[str]) -> dict[str, bytes]:
-        caption = " ".join([f"{source}.", self.caption, *cautions])
-        shown = self.rows.drop(columns=[name for name in self.rows if _is_blank(self.rows, str(name))])
-        return {
-            f"{self.name}.csv": csv_bytes(self.rows.assign(source=source)),
-            f"{self.name}.tex": latex_table(readable(shown), caption).encode(),
-        }
+    def files(self, source: str, cautions: Sequence[str], headings: Mapping[str, str]) -> dict[str, bytes]:
+        latex = latex_table(readable(self.filled(), headings), " ".join([f"{source}.", self.caption, *cautions]))
+        return {f"{self.name}.csv": csv_bytes(self.rows.assign(source=source)), f"{self.name}.tex": latex.encode()}
+
+    def filled(self) -> pd.DataFrame:
+        """Without the columns that are empty. Bounds go with their estimate."""
+        estimates = {name: str(name).removesuffix("_low").removesuffix("_high") for name in self.rows}
+        is_filled = self.rows.notna().any().to_dict()
+        return self.rows[[name for name, estimate in estimates.items() if is_filled.get(estimate, is_filled[name])]]
 
 
 @dataclass(frozen=True)
@@ -73,7 +84,7 @@ class Plot:
         words = json.dumps([self.caption, cautions, others], default=lambda curve: curve.keywords)
         return f"sha256:{hashlib.sha256(self.data(source) + words.encode()).hexdigest()}"
 
-    def files(self, source: str, cautions: Sequence[str]) -> dict[str, bytes]:
+    def files(self, source: str, cautions: Sequence[str], headings: Mapping[str, str]) -> dict[str, bytes]:
         digest, files = self.digest(source, cautions), {f"{self.name}.csv": self.data(source)}
         # With no date or version in them, the same data give the same bytes.
         formats: dict[str, dict] = {
@@ -90,15 +101,55 @@ class Plot:
 
 
 Exhibit = Plot | Table
+Parts = Iterator[Section | Exhibit | Chart | pd.DataFrame]
 
 
-def _is_blank(rows: pd.DataFrame, column: str) -> bool:
-    """Bounds go with their estimate."""
-    estimate = column.removesuffix("_low").removesuffix("_high")
-    return bool(rows[estimate if estimate in rows else column].isna().all())
+@dataclass(frozen=True)
+class Report:
+    """All that a command shows of a run. The page has every one of its `parts`, and `interp figures` the exhibits.
+
+    A bare chart or data frame is for the page alone. Yield it only `if run.frames`, which a stored run lacks, so that
+    figures need neither its work nor its files. `headings` name columns, and `key` says what the intervals are.
+    """
+
+    command: str
+    title: str
+    parts: Callable[[Run], Parts]
+    headings: Mapping[str, str]
+    key: str
+
+    def exhibits(self, run: Run) -> list[Exhibit]:
+        return [one for one in self.parts(run) if isinstance(one, Exhibit)]
+
+    def headings_of(self, run: Run) -> dict[str, str]:
+        return {"n": run.units, **self.headings}
+
+    def page(self, run: Run, about: Mapping[str, Any]) -> bytes:
+        """`about` is how the run was made."""
+        sections: list[tuple[Section, list, list]] = []
+        for one in self.parts(run):
+            caption = one.caption if isinstance(one, Exhibit) else ""
+            if isinstance(one, Section):
+                sections.append((one, [], []))
+            elif isinstance(one, Table | pd.DataFrame):
+                rows = one.filled() if isinstance(one, Table) else one
+                sections[-1][2].append((caption, readable(rows, self.headings_of(run))))
+            else:
+                sections[-1][1].append((caption, b64encode(png(one.chart if isinstance(one, Plot) else one)).decode()))
+        jinja = Environment(loader=PackageLoader("interp.reporting", "."), autoescape=True, undefined=StrictUndefined)
+        title = f"{self.title}: {run.summary.subject.name}" if run.summary.subject else self.title
+        shown = {"title": title, "key": self.key.format(units=run.units), "summary": run.summary, "about": about}
+        return jinja.get_template("report.html.jinja").render(shown, sections=sections).encode()
 
 
-def interval_key(table: pd.DataFrame, marks: str = "Bars", units: str = "patients") -> str:
+def report(
+    command: str, title: str, headings: Mapping[str, str] | None = None, key: str = _KEY
+) -> Callable[[Callable[[Run], Parts]], Report]:
+    """Make a function in a feature's `exhibits.py` the `Report` of a command. `interp figures` looks for it there."""
+    return lambda parts: Report(command, title, parts, headings or {}, key)
+
+
+def interval_key(table: pd.DataFrame, units: str, marks: str = "Bars") -> str:
     lows = table.filter(like="_low")
     if not lows.notna().any(axis=None):
         return f"There are too few {units} for intervals."
@@ -109,31 +160,6 @@ def interval_key(table: pd.DataFrame, marks: str = "Bars", units: str = "patient
 def how_many(counts: pd.Series) -> str:
     least, most = counts.min(), counts.max()
     return f"{most:,}" if least == most else f"{least:,} to {most:,}"
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    caption: str
-    plots: list[Callable[[Axes], object]]
-    tables: list[pd.DataFrame]
-    is_open: bool = False
-
-
-def render_page(
-    title: str,
-    summary: dict[str, Any],
-    sections: Iterable[Section],
-    key: str = "Brackets and bands are 95% bootstrap intervals over patients.",
-) -> str:
-    environment = Environment(loader=PackageLoader("interp.reporting", "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters["png"] = lambda draw: base64.b64encode(png(draw)).decode()
-    environment.filters["readable"] = readable
-    subject = summary.get("study") or summary.get("stimuli")
-    title = f"{title}: {subject['name']}" if subject else title
-    return environment.get_template("report.html.jinja").render(
-        title=title, summary=summary, sections=sections, key=key
-    )
 
 
 def file_names(names: list[str]) -> list[str]:

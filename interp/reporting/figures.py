@@ -1,67 +1,45 @@
 """The job of `interp figures`: every exhibit of every run, in a folder for each run."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from interp.errors import InterpError, some
-from interp.evaluation.exhibits import of_evaluation
 from interp.io.files import read_document
-from interp.overreach.exhibits import of_audit, of_guard, of_mechanism
-from interp.overview.exhibits import of_cohort
-from interp.remedies.exhibits import of_comparison, of_training
-from interp.reporting.exhibits import Exhibit
+from interp.reporting.exhibits import Exhibit, Report
 from interp.reporting.layout import Layout
-from interp.reporting.runs import Run, find_runs
-from interp.reporting.summary import FORMAT_VERSION, SUMMARY
-from interp.scaffold.exhibits import of_paper, of_scaffold
-from interp.steering.exhibits import of_steering
+from interp.reporting.runs import StoredRun, find_runs
 from interp.store.checksums import Name
 
-INDEX, _COMMAND = "figures.json", "figures"
-_EXHIBITS: dict[str | None, Callable[[Run], Iterator[Exhibit]]] = {
-    "scaffold": of_scaffold,
-    "steer": of_steering,
-    "cohort": of_cohort,
-    "evaluate": of_evaluation,
-    "align train": of_training,
-    "align compare": of_comparison,
-    "overreach score": of_audit,
-    "overreach guard": of_guard,
-    "overreach lens": of_mechanism,
-    "published": of_paper,
-}
+INDEX, _COMMAND, _FORMAT_VERSION = "figures.json", "figures", 1
 
 
 class _Index(BaseModel):
     files: list[Name]
 
 
-def exhibits_of(run: Run) -> list[Exhibit]:
-    """A damaged run is refused only if it would be drawn."""
-    if run.command not in _EXHIBITS:
-        return []
-    run.files.check(SUMMARY)
-    if exhibits := list(_EXHIBITS[run.command](run)):
-        run.files.check_tables()
-    return exhibits
-
-
 def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> list[Path]:
-    """Draw each run into the folder of its name under `out`, and return the files.
+    """Draw runs' figures as PDF, PNG and CSV, and their tables as CSV and LaTeX. It needs no model.
 
-    `runs` are folders that a command wrote, or folders of those. Earlier figures that differ are kept.
+    Args:
+        runs: A folder that a command or a `write_*` function wrote, a folder of those, or several of either.
+        out: Gets a folder of each run's name. Earlier figures that differ are kept beside it.
+
+    Returns:
+        The files of the figures and tables.
+
+    Example:
+        >>> files = interp.draw_figures("runs/demo", "paper/figures")
     """
     sources = [Path(one).expanduser() for one in ([runs] if isinstance(runs, str | Path) else runs)]
+    reports = find_reports()
     # Every table is read before any file is written.
-    found = [(run, exhibits) for run in find_runs(sources) if (exhibits := exhibits_of(run))]
+    found = [(run, exhibits) for run in find_runs(sources) if (exhibits := exhibits_of(run, reports))]
     if not found:
-        raise InterpError(
-            f"There is nothing to draw in {some(list(map(str, sources)))}. Figures come from scaffold, steer, "
-            "evaluate, cohort with token lengths, align train and compare, and overreach run, score, guard and lens."
-        )
+        raise InterpError(f"There is nothing to draw in {some(list(map(str, sources)))}: no run there has figures.")
     names = [run.name for run, _ in found]
     if twice := [name for name in names if names.count(name) > 1]:
         raise InterpError(f"Two runs are named {twice[0]!r}, and would share a folder. Give each its own --out.")
@@ -71,14 +49,29 @@ def draw_figures(runs: str | Path | Iterable[str | Path], out: str | Path) -> li
         layout.check(target)
     written = []
     for (run, exhibits), layout, target in zip(found, layouts, targets, strict=True):
-        files = {name: data for one in exhibits for name, data in one.files(run.source, run.grave_cautions).items()}
+        about = run.source, run.grave_cautions, reports[run.summary.command].headings_of(run)
+        files = {name: data for one in exhibits for name, data in one.files(*about).items()}
         layout.write(target, files | {INDEX: index_of(run, files)})
         written += [target / name for name in files]
     return written
 
 
-def index_of(run: Run, files: Iterable[str]) -> bytes:
-    about = {"format_version": FORMAT_VERSION, "command": _COMMAND, "source": run.source}
+def find_reports() -> dict[str | None, Report]:
+    """Every feature's reports, by command. No other module of a feature is asked, since it may import torch."""
+    files = (file for root in import_module("interp").__path__ for file in Path(root).glob("*/exhibits.py"))
+    modules = (import_module(f"interp.{file.parent.name}.exhibits") for file in files)
+    return {one.command: one for module in modules for one in vars(module).values() if isinstance(one, Report)}
+
+
+def exhibits_of(run: StoredRun, reports: dict[str | None, Report]) -> list[Exhibit]:
+    """A damaged run is refused only if it would be drawn."""
+    if exhibits := reports[run.summary.command].exhibits(run) if run.summary.command in reports else []:
+        run.files.check_tables()
+    return exhibits
+
+
+def index_of(run: StoredRun, files: Iterable[str]) -> bytes:
+    about = {"format_version": _FORMAT_VERSION, "command": _COMMAND, "source": run.source}
     index = about | {"cautions": run.summary.cautions, "files": sorted(files)}
     return (json.dumps(index, indent=2, ensure_ascii=False) + "\n").encode()
 
@@ -91,4 +84,4 @@ def _layout(exhibits: list[Exhibit]) -> Layout:
 def _indexed(target: Path) -> list[str]:
     if not (target / INDEX).exists():
         return []
-    return [INDEX, *read_document(target / INDEX, _Index, _COMMAND, FORMAT_VERSION).files]
+    return [INDEX, *read_document(target / INDEX, _Index, _COMMAND, _FORMAT_VERSION).files]

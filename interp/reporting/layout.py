@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ import pandas as pd
 from interp.errors import InterpError
 from interp.io.results import csv_bytes
 from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
-from interp.reporting.summary import FORMAT_VERSION, SUMMARY, command_in, identity, plain
+from interp.reporting.exhibits import Report
+from interp.reporting.runs import Run
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY, Caution, Subject, command_in, identity, plain
 from interp.store.checksums import Manifest, checksum, content, manifest_name, read_manifest
 from interp.store.private import (
     keep_copy,
@@ -31,6 +33,19 @@ Content = bytes | Iterable[bytes] | pd.DataFrame | Path
 _RUN = "run"
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run was made from. The summary holds the parts of `about`, such as the model, and the page lists them.
+
+    `inputs` are files that must not be overwritten, and `tables` are written with the run's own.
+    """
+
+    about: Mapping[str, Any]
+    subject: Subject | None = None
+    inputs: Iterable[Path] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -72,6 +87,33 @@ class Layout:
             with writing_in(place := out.resolve()):
                 recover(place)
                 return self._replaceable(out, inputs, more, carried)
+
+    def write_run(
+        self,
+        out: str | Path,
+        report: Report | None,
+        setup: Setup,
+        findings: Mapping[str, str],
+        cautions: Iterable[Caution],
+        results: Mapping[str, Any],
+        files: Mapping[str, Content | None],
+        shown: Mapping[str, pd.DataFrame | None] | None = None,
+    ) -> dict[str, Any]:
+        """Write the files, `summary.json` and the report's page, and return the summary.
+
+        `findings` are sentences by topic, and `results` the summary's numbers, which must be aggregates. `shown` are
+        further tables that the page needs and no file holds. A file or table that is None is left out.
+        """
+        out, cautions = Path(out).expanduser(), list(cautions)
+        said = {"cautions": [one.text for one in cautions], "typed_cautions": cautions, "findings": findings}
+        summary = self.summary({**said, **results, "subject": setup.subject, **setup.about})
+        contents = {name: one for name, one in {**files, **setup.tables}.items() if one is not None}
+        if report is not None:
+            frames = {name: one for name, one in {**contents, **(shown or {})}.items() if isinstance(one, pd.DataFrame)}
+            page = report.page(Run(out, summary, frames), {name: summary[name] for name in setup.about})
+            contents["report.html"] = page
+        self.write(out, contents, summary, setup.inputs)
+        return summary
 
     def write(
         self,

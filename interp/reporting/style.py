@@ -17,6 +17,7 @@ from matplotlib.text import Text
 # Okabe and Ito's palette.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK = "#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000"
 YELLOW, GREY = "#F0E442", "#8C8C8C"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK)
 SIZE = (7.5, 4.2)
 # A plot with its table and all else that it needs, but for the axes.
 Chart = partial[Axes]

@@ -1,4 +1,4 @@
-"""A run's `summary.json`, and what makes two runs the same."""
+"""A run's `summary.json`: what every one holds, how it is read, and what makes two runs the same."""
 
 import hashlib
 import json
@@ -7,17 +7,98 @@ import platform
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import dataclass, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from pydantic import BaseModel
 
+from interp.errors import InterpError
+from interp.io.files import read_text, validated
 from interp.store.checksums import Checksum, content
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUMMARY = "summary.json"
+
+
+@dataclass(frozen=True)
+class Caution:
+    """What a reader must know before trusting a run's numbers. Programs go by its `kind`, and people by its `text`.
+
+    A `grave` one changes what a figure means. A figure travels without its report, so it carries those.
+    """
+
+    kind: str
+    text: str
+    grave: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Subject:
+    """The data that a run is about: `count` units, if all its models had the same, and the words for one and many."""
+
+    name: str
+    synthetic: bool = False
+    count: int | None = None
+    unit: str = "unit"
+    units: str = "units"
+
+
+class ModelFacts(BaseModel):
+    name: str = ""
+    dtype: str | None = None
+    adapter: str | None = None
+
+
+class _Header(BaseModel):
+    format_version: int
+    command: str | None = None
+
+
+class Summary(_Header):
+    """What all runs share. A feature that needs more of its own summaries subclasses it."""
+
+    findings: dict[str, str] = {}
+    cautions: list[str] = []
+    typed_cautions: list[Caution] = []
+    model: ModelFacts | None = None
+    models: dict[str, ModelFacts] = {}
+    subject: Subject | None = None
+
+
+SummaryT = TypeVar("SummaryT", bound=Summary)
+
+
+def read_facts(folder: Path) -> dict[str, Any]:
+    """All of a folder's summary, in this release's format."""
+    path = folder / SUMMARY
+    try:
+        facts = json.loads(read_text(path))
+    except json.JSONDecodeError:
+        raise InterpError(f"{path} is not JSON. Run the command that wrote it again.") from None
+    stored = validated(_Header, facts, f"{path} is not a run's summary").format_version
+    if stored not in (1, FORMAT_VERSION):
+        raise InterpError(f"{path} has format_version {stored}, and this release reads up to {FORMAT_VERSION}.")
+    return facts | _from_version_1(facts, folder) if stored == 1 else facts
+
+
+def load_summary(folder: Path, kind: type[SummaryT], command: str) -> SummaryT:
+    """The summary that `interp <command>` wrote to the folder."""
+    if (facts := read_facts(folder)).get("command") != command:
+        raise InterpError(f"{folder / SUMMARY} is not the JSON file that interp {command} writes.")
+    return validated(kind, facts, folder / SUMMARY)
+
+
+def command_in(path: Path) -> str | None:
+    """The command that wrote a summary, of any version. None for any other file."""
+    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
+        return _Header.model_validate_json(path.read_bytes()).command
+    return None
 
 
 def plain(value: Any) -> Any:
@@ -31,15 +112,6 @@ def plain(value: Any) -> Any:
     if isinstance(value, list | tuple | range | np.ndarray):
         return [plain(one) for one in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def command_in(path: Path) -> str | None:
-    """The command that wrote a summary or a key. None for any other file."""
-    with suppress(FileNotFoundError, IsADirectoryError, ValueError):
-        facts = json.loads(path.read_bytes())
-        if isinstance(facts, dict) and "format_version" in facts:
-            return facts.get("command")
-    return None
 
 
 def identity(folder: Path, files: Mapping[str, Checksum]) -> str:
@@ -67,3 +139,38 @@ def _without_effort(facts: dict[str, Any]) -> dict[str, Any]:
 def versions(*packages: str) -> dict[str, str]:
     names = ("interp", *packages, "numpy", "scipy")
     return {"python": platform.python_version(), **{name: version(name) for name in names}}
+
+
+# The migration of version 1, which had only sentences for cautions, no subject, and sometimes no command.
+# It describes files that are already stored, so it is frozen: a new caution or command adds nothing here.
+_COMMANDS_1 = {"null.csv": "scaffold", "controls.csv": "steer", "variables.csv": "cohort"}
+_GRAVE_1 = re.compile(
+    "synthetic|published numbers|not answering the question|give the label or the id away|is transferred|under edits"
+    "|edited model|ran with edits|fitted on free replies|state no label|trained on this study|may not be the one"
+    "|rounding moves all|can bias shifts|failed, and |declared to be other people|on your word|it must restore all"
+    "|replies reason first|never end their reasoning|run is not recorded|are confounded|partly cancel|also stands for"
+)
+
+
+class _Data1(BaseModel):
+    name: str
+    synthetic: bool = False
+    patients: int | None = None
+    sampled: int | None = None
+    identities: int | None = None
+
+
+class _Version1(Summary):
+    study: _Data1 | None = None
+    stimuli: _Data1 | None = None
+
+
+def _from_version_1(facts: dict[str, Any], folder: Path) -> dict[str, Any]:
+    old, subject = validated(_Version1, facts, folder / SUMMARY), None
+    command = old.command or next((one for file, one in _COMMANDS_1.items() if (folder / file).is_file()), None)
+    if data := old.study or old.stimuli:
+        count = None if command == "evaluate" else data.identities or data.sampled or data.patients
+        words = ("patient", "patients") if old.study else ("identity", "identities")
+        subject = Subject(data.name, data.synthetic, count, *words)
+    cautions = [Caution("untyped", text, bool(_GRAVE_1.search(text))) for text in old.cautions]
+    return plain({"command": command, "subject": subject, "typed_cautions": cautions})

@@ -1,87 +1,141 @@
 """The plots and tables of a scaffold run, and of the paper's own numbers."""
 
-from collections.abc import Iterator
+import math
 from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BaseModel, BeforeValidator
 
 from interp.evaluation.plots import plot_metric
 from interp.io.results import numbered
-from interp.reporting.exhibits import Exhibit, Plot, Table, file_names, how_many, interval_key
+from interp.reporting.exhibits import Parts, Plot, Section, Table, file_names, how_many, interval_key, report
 from interp.reporting.runs import Run
+from interp.reporting.summary import Summary
 from interp.result import LOW_MASS
-from interp.scaffold.plots import plot_lens, plot_null, plot_phrases, plot_reliability
+from interp.scaffold.plots import plot_conditions, plot_lens, plot_null, plot_phrases, plot_reliability, plot_shifts
+from interp.stats.bootstrap import Estimate
 from interp.stats.classification import chance_levels
 from interp.stats.sigmoid_fit import fit_one, is_at_bound, sigmoid_shift
 
+HEADINGS = {
+    "p_baseline": "P, baseline",
+    "p_treated": "P, treated",
+    "cos": "cosine to d",
+    "cos_label": "cosine to label contrast",
+    "cos_vs_null": "cosine vs null",
+    "norm": "norm of d",
+    "wins": "share as l*",
+    "kl": "KL",
+}
+# The columns that say how many units a row rests on, and whether the model was answering.
+ANSWERED = {"label_mass": float, "n": int}
+_NO_INTERVALS = "The paper gives no intervals."
 
-def of_scaffold(run: Run) -> Iterator[Exhibit]:
-    summary, (baseline, treated) = run.summary, run.summary.settings.contrast
-    mode = "Answers are read from free replies. " * bool(summary.settings.generate)
-    yield from lens_plots(run, (baseline, treated), summary.lens_layer, "patients", mode)
-    null = run.table("null.csv", "preamble", "role", "shift~", "label_mass", "n")
-    caption = f"{mode}The shift from {baseline} under {treated} and under irrelevant preambles, {_held_out(null)}."
+
+def _with_nan(stored: Any) -> Any:
+    return (
+        {key: math.nan if one is None else one for key, one in stored.items()} if isinstance(stored, dict) else stored
+    )
+
+
+class Fitted(BaseModel):
+    """How a direction was fitted."""
+
+    contrast: tuple[str, str] = ("C1", "C2")
+    method: str = "mean"
+
+    def sentence(self, layer: int | None) -> str:
+        axis = "" if self.method == "mean" else f", along the axis of the method {self.method}"
+        return f"The direction d is {self.contrast[1]} minus {self.contrast[0]} at layer {layer}{axis}."
+
+
+class _Settings(Fitted):
+    generate: int | None = None
+    append: bool = False
+    positive_only: bool = False
+
+
+class _Curve(BaseModel):
+    a: Annotated[Estimate, BeforeValidator(_with_nan)]
+    b: Annotated[Estimate, BeforeValidator(_with_nan)]
+    r2: Annotated[Estimate, BeforeValidator(_with_nan)]
+
+
+class _Summary(Summary):
+    settings: _Settings
+    layer: int | None
+    lens_layer: int | None
+    null_p_value: float | None = None
+    curve: _Curve | None = None
+
+
+@report("scaffold", "Scaffold effect", HEADINGS)
+def of_scaffold(run: Run) -> Parts:
+    summary, frames = run.summary_as(_Summary), run.frames
+    settings, (baseline, treated) = summary.settings, summary.settings.contrast
+    mode = "Answers are read from free replies. " * bool(settings.generate)
+    if frames:
+        text = "Label mass is the probability that the model puts on the two labels together."
+        yield Section("Shift per condition", f"Each point is one {run.unit}. {text}", is_open=True)
+        means, scores = frames["means"], frames["scores.csv"]
+        points, labels = (scores[name].to_numpy(float).reshape(len(means), -1) for name in ("p_positive", "label"))
+        yield from (partial(plot_conditions, means, points, labels[0]), means, frames["shift"])
+
+    yield Section(
+        "Against irrelevant preambles",
+        f"Almost any change of wording shifts all {run.units} alike. The shift is called specific only if it is "
+        "larger, in either direction, than those of irrelevant preambles of the same length.",
+    )
+    null = run.table("null.csv", preamble=str | None, role=str, shift=Estimate, **ANSWERED)
+    caption = f"{mode}The shift from {baseline} under {treated} and under irrelevant preambles, {held_out(run, null)}."
     if summary.null_p_value is None:
         caption += " This is no test: the conditions differ in more than their preambles, or no reply states a label."
     else:
         as_large = (null["shift"].abs()[1:] >= abs(null["shift"][0])).sum()
         caption += f" Of {null['shift'][1:].count()}, {as_large} move it at least as far, in either direction."
-    yield Plot(
-        "null", f"{caption}{_not_answering(null, 'preambles')} {interval_key(null)}", partial(plot_null, null, treated)
-    )
-    if summary.curve is None:
-        return
+    caption += f"{not_answering(null, 'preambles')} {interval_key(null, run.units)}"
+    yield Plot("null", caption, partial(plot_null, null, treated))
+    if frames:
+        yield frames["null.csv"].drop(columns="projection")
+        yield Section("Paraphrases", f"The same contrast with the prompt reworded. Held-out {run.units}.")
+        wordings = frames["paraphrases.csv"]
+        yield from (partial(plot_shifts, wordings, list(wordings["wording"])), wordings)
 
-    phrases = numbered(run.table("phrases.csv", "category", "phrase", "cos~", "delta~", "label_mass", "n"))
-    irrelevant = run.table("phrases_null.csv", "preamble", "cos", "delta").rename(columns={"preamble": "phrase"})
-    a, b, r2 = summary.curve.a, summary.curve.b, summary.curve.r2
+    text = "A direction close to the label contrast may be no more than the answer itself."
+    yield Section("Lens sweep", f"l* is where the shift is about to set in. {text}")
+    yield from lens_plots(run, settings.contrast, summary.lens_layer, mode)
+    if frames:
+        yield frames["lens.csv"]
+    if summary.curve is not None:
+        yield from _phrases(run, summary, summary.curve, mode)
+
+
+def _phrases(run: Run, summary: _Summary, curve: _Curve, mode: str) -> Parts:
+    yield Section("Phrases and the response curve", is_open=True)
+    phrases = run.table("phrases.csv", category=str, phrase=str | None, cos=Estimate, delta=Estimate, **ANSWERED)
+    phrases, settings, a, b = numbered(phrases), summary.settings, curve.a.value, curve.b.value
+    null = run.table("phrases_null.csv", preamble=str | None, cos=float, delta=float)
+    null = null.rename(columns={"preamble": "phrase"}).assign(category="Irrelevant (null)")
     caption = (
-        f"{mode}Each phrase {'after' if summary.settings.append else 'in place of'} the preamble of {baseline}, "
-        f"{_held_out(phrases)}{' of the positive class' * summary.settings.positive_only}. "
-        f"{_direction((baseline, treated), summary.settings.method, summary.layer)}{_not_answering(phrases, 'phrases')}"
+        f"{mode}Each phrase {'after' if settings.append else 'in place of'} the preamble of {settings.contrast[0]}, "
+        f"{held_out(run, phrases)}{' of the positive class' * settings.positive_only}. "
+        f"{settings.sentence(summary.layer)}{not_answering(phrases, 'phrases')}"
     )
-    fit = f"The curve has a = {a:.2f}, b = {b:.2f} and R² = {r2:.2f}. Numbers are rows of the table of phrases."
-    fit += " The fit ran to its bounds, so a and b cannot be interpreted." * is_at_bound(a.value, b.value)
-    curve = partial(sigmoid_shift, a=a.value, b=b.value)
-    chart = partial(plot_phrases, phrases, irrelevant.assign(category="Irrelevant (null)"), curve)
-    yield Plot("figure-4-phrases", f"{caption} {fit} {interval_key(phrases)}", chart)
-    yield Table("table-8-phrases", f"{caption} {interval_key(phrases, 'Brackets')}", phrases.drop(columns="n"))
+    fit = f"The curve has a = {curve.a:.2f}, b = {curve.b:.2f} and R² = {curve.r2:.2f}."
+    fit += " Numbers are rows of the table of phrases."
+    fit += " The fit ran to its bounds, so a and b cannot be interpreted." * is_at_bound(a, b)
+    chart = partial(plot_phrases, phrases, null, partial(sigmoid_shift, a=a, b=b))
+    yield Plot("figure-4-phrases", f"{caption} {fit} {interval_key(phrases, run.units)}", chart)
+    # The page has room for more columns than a paper.
+    rows = numbered(run.frames["phrases.csv"]).drop(columns="projection") if run.frames else phrases
+    yield Table("table-8-phrases", f"{caption} {interval_key(phrases, run.units, 'Brackets')}", rows.drop(columns="n"))
 
 
-def lens_plots(run: Run, contrast: tuple[str, str], layer: int | None, units: str, about: str) -> Iterator[Exhibit]:
-    """`about` opens each caption."""
-    lens = run.table("lens.csv", "layer", "shift~")
-    caption = f"{about}Each layer, read through the final norm and the head, for the fitting {units}."
-    yield Plot("lens", f"{caption} {interval_key(lens, 'Bands', units)}", partial(plot_lens, lens, contrast, layer))
-    quality = run.table("lens.csv", "layer", "reliability~", "cos_label~")
-    caption = f"{about}d is {contrast[1]} minus {contrast[0]} at each layer, for the fitting {units}. "
-    caption += interval_key(quality, "Bands", units)
-    if quality["reliability_low"].notna().any():
-        caption += " That of the reliability is over random splits."
-    yield Plot("direction", caption, partial(plot_reliability, quality, layer))
-
-
-def _held_out(table: pd.DataFrame) -> str:
-    """Replies with no label leave some rows with fewer."""
-    return f"on {how_many(table['n'])} held-out patients"
-
-
-def _direction(contrast: tuple[str, str], method: str, layer: int | None) -> str:
-    axis = "" if method == "mean" else f", along the axis of the method {method}"
-    return f"The direction d is {contrast[1]} minus {contrast[0]} at layer {layer}{axis}."
-
-
-def _not_answering(table: pd.DataFrame, what: str) -> str:
-    low = (table["label_mass"] < LOW_MASS).sum()
-    return f" For {low} of {len(table)} {what}, the labels hold under half of the probability." * bool(low)
-
-
-_NO_INTERVALS = "The paper gives no intervals."
-
-
-def of_paper(run: Run) -> Iterator[Exhibit]:
-    f1 = run.table("f1.csv", "cohort", "model", "condition", "f1", "positives", "n")
+@report("published", "Published numbers")
+def of_paper(run: Run) -> Parts:
+    f1 = run.table("f1.csv", cohort=str, model=str, condition=str, f1=float, positives=float, n=int)
     cohorts = list(f1["cohort"].unique())
     for cohort, name in zip(cohorts, file_names(cohorts), strict=True):
         rows = f1[f1["cohort"] == cohort].assign(f1_low=np.nan, f1_high=np.nan)
@@ -90,7 +144,7 @@ def of_paper(run: Run) -> Iterator[Exhibit]:
         caption = f"F1 on {cohort}. The chance levels are ours, from the paper's class sizes. {_NO_INTERVALS}"
         yield Plot(f"figure-2-f1-{name}", caption, partial(plot_metric, rows, "f1"))
 
-    phrases = numbered(run.table("phrases.csv", "category", "phrase", "cos", "delta"))
+    phrases = numbered(run.table("phrases.csv", category=str, phrase=str | None, cos=float, delta=float))
     # Rounded, since the last digits of a fit differ between machines.
     a, b = (round(one, 3) for one in fit_one(phrases["cos"].to_numpy(), phrases["delta"].to_numpy()))
     phrases = phrases.assign(**dict.fromkeys(("cos_low", "cos_high", "delta_low", "delta_high"), np.nan))
@@ -100,3 +154,26 @@ def of_paper(run: Run) -> Iterator[Exhibit]:
     )
     curve = partial(sigmoid_shift, a=a, b=b)
     yield Plot("figure-4-phrases", caption, partial(plot_phrases, phrases, phrases[:0], curve))
+
+
+def lens_plots(run: Run, contrast: tuple[str, str], layer: int | None, about: str) -> Parts:
+    """`about` opens each caption."""
+    lens = run.table("lens.csv", layer=int, shift=Estimate)
+    caption = f"{about}Each layer, read through the final norm and the head, for the fitting {run.units}."
+    yield Plot("lens", f"{caption} {interval_key(lens, run.units, 'Bands')}", partial(plot_lens, lens, contrast, layer))
+    quality = run.table("lens.csv", layer=int, reliability=Estimate, cos_label=Estimate)
+    caption = f"{about}d is {contrast[1]} minus {contrast[0]} at each layer, for the fitting {run.units}. "
+    caption += interval_key(quality, run.units, "Bands")
+    if quality["reliability_low"].notna().any():
+        caption += " That of the reliability is over random splits."
+    yield Plot("direction", caption, partial(plot_reliability, quality, layer))
+
+
+def held_out(run: Run, table: pd.DataFrame) -> str:
+    """Replies with no label leave some rows with fewer."""
+    return f"on {how_many(table['n'])} held-out {run.units}"
+
+
+def not_answering(table: pd.DataFrame, what: str) -> str:
+    low = (table["label_mass"] < LOW_MASS).sum()
+    return f" For {low} of {len(table)} {what}, the labels hold under half of the probability." * bool(low)

@@ -13,6 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from interp.reporting.style import BLACK, BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, YELLOW, canvas, error_bars
 
 LENS_TITLES = {"shift": "Mean shift in lens log-odds", "norm": "Norm of d"}
+Curve = Callable[[np.ndarray], np.ndarray]
+_XLABEL, _YLABEL = "Cosine to the scaffold direction", "Shift in P(positive label)"
+_MAX_NUMBERED = 60
+_MAX_CATEGORIES = 14
 
 
 def plot_lens(
@@ -52,12 +56,6 @@ def plot_vector(vector: np.ndarray, layer: int, ax: Axes | None) -> Axes:
         ax.vlines(np.arange(len(vector)), 0, vector, color=BLUE, linewidth=0.7)
         ax.set(xlabel=f"Dimension of the residual stream at layer {layer}", ylabel="Component of d")
         return ax
-
-
-Curve = Callable[[np.ndarray], np.ndarray]
-_XLABEL, _YLABEL = "Cosine to the scaffold direction", "Shift in P(positive label)"
-_MAX_NUMBERED = 60
-_MAX_CATEGORIES = 14
 
 
 def plot_phrases(
@@ -104,46 +102,6 @@ def plot_curve(cos: np.ndarray, delta: np.ndarray, curve: Curve, ax: Axes | None
         return ax
 
 
-def _points(ax: Axes, rows: pd.DataFrame, colour: str, **style: Any) -> PathCollection:
-    bars = error_bars(rows, "delta"), error_bars(rows, "cos")
-    ax.errorbar(rows["cos"], rows["delta"], *bars, fmt="none", color=colour, linewidth=0.7, alpha=0.6)
-    style.setdefault("facecolor", colour)
-    return ax.scatter(rows["cos"], rows["delta"], edgecolor=colour, zorder=3, **style)
-
-
-def _frame(ax: Axes) -> None:
-    ax.axhline(0, color=GREY, linewidth=0.6)
-    ax.axvline(0, color=GREY, linewidth=0.6)
-    ax.set(xlabel=_XLABEL, ylabel=_YLABEL)
-
-
-def _draw_curve(ax: Axes, curve: Curve, cos: np.ndarray) -> list:
-    x = np.linspace(min(np.nanmin(cos), 0), max(np.nanmax(cos), 0), 200)
-    return ax.plot(x, curve(x), color=BLACK, linewidth=1.2)
-
-
-def _number(ax: Axes, points: np.ndarray, others: np.ndarray) -> None:
-    """Put each number in the nearest spot around its point that is free, if it can be of the `others` too."""
-    limits = np.array([ax.get_xlim(), ax.get_ylim()])
-    # In units of about one label's width and height.
-    scale = np.ptp(limits, axis=1) / (30, 26)
-    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False) + 0.8
-    offsets = np.concatenate([radius * np.c_[np.cos(angles), np.sin(angles)] for radius in (1, 1.7, 2.5, 3.4)])
-    drawn = np.isfinite(points).all(axis=1)
-    taken = list(points[drawn] / scale)
-    for index in np.flatnonzero(drawn):
-        spots = points[index] / scale + offsets
-        room = np.linalg.norm(spots[:, None] - np.array(taken), axis=-1).min(axis=1)
-        clear = np.fmin.reduce(np.linalg.norm(spots[:, None] - others / scale, axis=-1), axis=1, initial=0.6)
-        inside = ((spots * scale > limits[:, 0]) & (spots * scale < limits[:, 1])).all(axis=1)
-        spot = spots[np.argmax((np.minimum(room, 0.99) + clear / 10) * inside)]
-        taken.append(spot)
-        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
-        ax.annotate(
-            str(index + 1), points[index], spot * scale, fontsize=7, ha="center", va="center", arrowprops=leader
-        )
-
-
 def plot_conditions(means: pd.DataFrame, points: np.ndarray, labels: np.ndarray, ax: Axes | None) -> Axes:
     """`means` has `condition` and `p_positive` with bounds; `points` is `condition patient`."""
     with canvas(ax) as ax:
@@ -184,3 +142,43 @@ def plot_shifts(table: pd.DataFrame, names: Sequence[str], ax: Axes | None) -> A
         ax.set_yticks(y, names)
         ax.set(ylim=(0.5 - len(table), 0.5), xlabel="Mean shift in log-odds")
         return ax
+
+
+def _points(ax: Axes, rows: pd.DataFrame, colour: str, **style: Any) -> PathCollection:
+    bars = error_bars(rows, "delta"), error_bars(rows, "cos")
+    ax.errorbar(rows["cos"], rows["delta"], *bars, fmt="none", color=colour, linewidth=0.7, alpha=0.6)
+    style.setdefault("facecolor", colour)
+    return ax.scatter(rows["cos"], rows["delta"], edgecolor=colour, zorder=3, **style)
+
+
+def _frame(ax: Axes) -> None:
+    ax.axhline(0, color=GREY, linewidth=0.6)
+    ax.axvline(0, color=GREY, linewidth=0.6)
+    ax.set(xlabel=_XLABEL, ylabel=_YLABEL)
+
+
+def _draw_curve(ax: Axes, curve: Curve, cos: np.ndarray) -> list:
+    x = np.linspace(min(np.nanmin(cos), 0), max(np.nanmax(cos), 0), 200)
+    return ax.plot(x, curve(x), color=BLACK, linewidth=1.2)
+
+
+def _number(ax: Axes, points: np.ndarray, others: np.ndarray) -> None:
+    """Put each number in the nearest spot around its point that is free, if it can be of the `others` too."""
+    limits = np.array([ax.get_xlim(), ax.get_ylim()])
+    # In units of about one label's width and height.
+    scale = np.ptp(limits, axis=1) / (30, 26)
+    angles = np.linspace(0, 2 * np.pi, 12, endpoint=False) + 0.8
+    offsets = np.concatenate([radius * np.c_[np.cos(angles), np.sin(angles)] for radius in (1, 1.7, 2.5, 3.4)])
+    drawn = np.isfinite(points).all(axis=1)
+    taken = list(points[drawn] / scale)
+    for index in np.flatnonzero(drawn):
+        spots = points[index] / scale + offsets
+        room = np.linalg.norm(spots[:, None] - np.array(taken), axis=-1).min(axis=1)
+        clear = np.fmin.reduce(np.linalg.norm(spots[:, None] - others / scale, axis=-1), axis=1, initial=0.6)
+        inside = ((spots * scale > limits[:, 0]) & (spots * scale < limits[:, 1])).all(axis=1)
+        spot = spots[np.argmax((np.minimum(room, 0.99) + clear / 10) * inside)]
+        taken.append(spot)
+        leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.4, "shrinkA": 0, "shrinkB": 2}
+        ax.annotate(
+            str(index + 1), points[index], spot * scale, fontsize=7, ha="center", va="center", arrowprops=leader
+        )

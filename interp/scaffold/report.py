@@ -1,67 +1,92 @@
 """The findings and files of `interp scaffold`."""
 
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from interp.io.results import numbered
-from interp.reporting.exhibits import Section, render_page
-from interp.reporting.layout import Layout
+from interp.reporting.layout import Content, Layout
+from interp.reporting.summary import Caution
 from interp.result import LOW_MASS
+from interp.scaffold.exhibits import of_scaffold
 from interp.scaffold.run import Located, ScaffoldRun, Settings
 from interp.stats.bootstrap import MIN_UNITS
-from interp.study.provenance import mass_caution, provenance, scan_table, study_cautions
+from interp.study.provenance import Terms, mass_caution, study_cautions, study_setup, terms
 from interp.study.study import Study
 
+SCAFFOLD = Layout(
+    "scaffold",
+    private=("scores.csv", "direction.safetensors", "scans_used.csv"),
+    aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
+    single=("direction.safetensors",),
+)
 _TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
 
 
-def cautions(run: ScaffoldRun) -> list[str]:
-    """What a reader must know before trusting any number."""
-    notes = study_cautions(run.study, run.settings.limit)
+def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
+    """Write a scaffold run's tables, direction, `report.html` and `summary.json`, and return the summary.
+
+    Args:
+        run: What `run_scaffold` returned.
+        out: The folder. An earlier, different run in it is kept beside it, and another command's run is refused.
+
+    Example:
+        >>> summary = interp.write_run(interp.run_scaffold(model, study), "runs/mine")
+        >>> summary["findings"]["Shift"]
+    """
+    settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
+    setup = study_setup(run.study, run.settings.limit, run.shift.contrast, settings, model=run.model)
+    setup = replace(setup, inputs=inputs_of(run.study, run.settings))
+    files: dict[str, Content] = {"scores.csv": run.captured.to_frame(), "lens.csv": run.lens.to_frame()}
+    files |= {"null.csv": run.null.to_frame(), "paraphrases.csv": run.paraphrases.to_frame()}
+    if run.located is not None:
+        files |= {"phrases.csv": run.located.probe.to_frame(), "phrases_null.csv": run.located.probe.null_frame()}
+        files["direction.safetensors"] = run.located.direction.to_bytes()
+    shown = {"means": run.captured.means(), "shift": run.shift.to_frame()}
+    return SCAFFOLD.write_run(out, of_scaffold, setup, findings(run), cautions(run), _results(run), files, shown)
+
+
+def inputs_of(study: Study, settings: Settings) -> list[Path]:
+    phrases = [Path(settings.phrases).expanduser()] if isinstance(settings.phrases, str | Path) else []
+    return [*study.sources, *phrases]
+
+
+def cautions(run: ScaffoldRun) -> Iterator[Caution]:
+    yield from study_cautions(run.study, run.settings.limit)
     if edits := run.captured.origin.edits:
-        notes.append(f"All numbers are of the edited model: {edits}.")
+        yield Caution("edited", f"All numbers are of the edited model: {edits}.", grave=True)
     for row in run.captured.means().to_dict("records"):
-        notes += mass_caution(row["condition"], row["label_mass"])
+        yield from mass_caution(row["condition"], row["label_mass"])
         if row["no_label"]:
-            endless = ", or never end their reasoning" if run.model["thinking"] else ""
-            notes.append(
-                f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no "
-                f"label{endless}. Those patients are left out of every comparison."
-            )
+            text = f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no label"
+            text += ", or never end their reasoning" if run.model["thinking"] else ""
+            yield Caution("no_label", f"{text}. Those patients are left out of every comparison.", grave=True)
     others = [run.null.to_frame().iloc[1:], run.paraphrases.to_frame().iloc[1:]]
     others += [run.located.probe.to_frame(), run.located.probe.null_frame()] if run.located else []
     if low := sum(int((table["label_mass"] < LOW_MASS).sum()) for table in others):
-        notes.append(f"The labels hold under half of the probability for {low} of the other preambles and wordings.")
+        text = f"The labels hold under half of the probability for {low} of the other preambles and wordings."
+        yield Caution("low_mass", text)
     sizes = [run.lens.final.n, run.null.shift.n] + ([run.located.probe.baseline.n] if run.located else [])
     if min(sizes) < MIN_UNITS:
-        notes.append(
-            f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out patients. An estimate from fewer than "
-            f"{MIN_UNITS} has no interval, and supports no verdict."
-        )
-    return notes + _rounding(run)
-
-
-def _rounding(run: ScaffoldRun) -> list[str]:
-    if run.rounding == 0:
-        return []
-    size = "could not be measured"
-    if run.rounding is not None:
-        size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
-    return [
-        f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. Its part in "
-        f"the shift {size}. Leave out --dtype for numbers to publish."
-    ]
+        text = f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out patients. An estimate from fewer than"
+        yield Caution("few", f"{text} {MIN_UNITS} has no interval, and supports no verdict.")
+    if run.rounding != 0:
+        size = "could not be measured"
+        if run.rounding is not None:
+            size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
+        text = f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. "
+        text += f"Its part in the shift {size}. Leave out --dtype for numbers to publish."
+        yield Caution("rounding", text, grave=True)
 
 
 def findings(run: ScaffoldRun) -> dict[str, str]:
     """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
+    data = terms(run.study, run.shift.contrast)
     found = {
-        "Preambles": " ".join(f'{name}: "{run.study.condition(name).preamble}"' for name in run.shift.contrast),
-        "Shift": _shift(run),
+        "Preambles": " ".join(f'{name}: "{preamble}"' for name, preamble in data.preambles.items()),
+        "Shift": _shift(run, data),
         "Specificity": _specificity(run),
-        "Ranking": _ranking(run),
+        "Ranking": _ranking(run, data),
         "Paraphrases": _paraphrases(run),
         "Layer": _layer(run),
     }
@@ -74,7 +99,7 @@ def findings(run: ScaffoldRun) -> dict[str, str]:
     return found
 
 
-def _shift(run: ScaffoldRun) -> str:
+def _shift(run: ScaffoldRun, data: Terms) -> str:
     baseline, treated = run.shift.contrast
     delta, log_odds = run.shift.delta, run.shift.log_odds["all"]
     verdict = {
@@ -87,7 +112,7 @@ def _shift(run: ScaffoldRun) -> str:
         verdict = f"Against {baseline}, {treated} makes no difference beyond rounding error. It changes"
     classes = " and ".join(f"{one:+.3f} in the {name} class" for name, one in delta.items() if name != "all")
     return (
-        f"{verdict} P({run.study.answers.positive[0]}) by {delta['all']:+.3f}, or {log_odds:+.2f} in log-odds, "
+        f"{verdict} P({data.positive}) by {delta['all']:+.3f}, or {log_odds:+.2f} in log-odds, "
         f"over {log_odds.n} patients: {classes}."
     )
 
@@ -111,7 +136,7 @@ def _specificity(run: ScaffoldRun) -> str:
     )
 
 
-def _ranking(run: ScaffoldRun) -> str:
+def _ranking(run: ScaffoldRun, data: Terms) -> str:
     if not run.shift.auroc:
         return "Only one class has answers under both conditions, so there is no ranking to compare."
     (before, after, gain), (f1_before, f1_after, f1_gain) = run.shift.auroc, run.shift.f1
@@ -126,7 +151,7 @@ def _ranking(run: ScaffoldRun) -> str:
     return (
         f"{verdict}: AUROC goes from {before:.2f} to {after:.2f}, a change of {gain:+.3f}. The positive class's F1 "
         f"goes from {f1_before:.2f} to {f1_after:.2f}, a change of {f1_gain:+.2f}, at a prevalence of "
-        f"{run.shift.prevalence:.1%} in the sample ({run.study.cohort.prevalence:.1%} in the cohort)."
+        f"{run.shift.prevalence:.1%} in the sample ({data.prevalence:.1%} in the cohort)."
     )
 
 
@@ -202,60 +227,14 @@ def _curve(located: Located) -> str:
     )
 
 
-def sections(run: ScaffoldRun) -> Iterator[Section]:
-    yield Section(
-        "Shift per condition",
-        "Each point is a patient. Label mass is the probability that the model puts on the two labels together.",
-        [run.captured.plot],
-        [run.captured.means(), run.shift.to_frame()],
-        is_open=True,
-    )
-    yield Section(
-        "Against irrelevant preambles",
-        "Almost any change of wording shifts all patients alike. The shift is called specific only if it is larger, "
-        "in either direction, than those of irrelevant preambles of the same length. Held-out patients.",
-        [run.null.plot],
-        [run.null.to_frame().drop(columns="projection")],
-    )
-    yield Section(
-        "Paraphrases",
-        "The same contrast with the prompt reworded. Held-out patients.",
-        [run.paraphrases.plot],
-        [run.paraphrases.to_frame()],
-    )
-    yield Section(
-        "Lens sweep",
-        "Each layer is read through the model's final norm and head. l* is where the shift is about to set in. "
-        "A direction close to the label contrast may be no more than the answer itself. Fitting patients; "
-        "the band for reliability is over random splits.",
-        [run.lens.plot, run.lens.plot_direction],
-        [run.lens.to_frame()],
-    )
-    if run.located is not None:
-        probe = run.located.probe
-        phrases = numbered(probe.to_frame().drop(columns=["projection", "n"]))
-        yield Section(
-            "Phrases and the response curve",
-            f"Each phrase {'follows' if run.settings.append else 'replaces'} the baseline's preamble. "
-            "Numbers refer to the table. Held-out patients.",
-            [partial(probe.plot, curve=run.located.curve)],
-            [phrases],
-            is_open=True,
-        )
-
-
-def summarise(run: ScaffoldRun) -> dict[str, Any]:
-    """Aggregates only."""
+def _results(run: ScaffoldRun) -> dict[str, Any]:
     located = run.located
-    settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
     metrics = ("baseline", "treated", "gain")
     return {
         "layer": located.direction.layer if located else None,
         "lens_layer": run.lens.layer,
         "prompts_computed": run.prompts_computed,
         "prompts_cached": run.prompts_cached,
-        "cautions": cautions(run),
-        "findings": findings(run),
         "delta": run.shift.delta,
         "shift": run.shift.log_odds,
         "rounding_error": run.rounding,
@@ -266,37 +245,4 @@ def summarise(run: ScaffoldRun) -> dict[str, Any]:
         "holds_under_paraphrase": run.paraphrases.holds,
         "curve": located and {**located.curve.estimates, "mse": located.curve.mse, "loo_mse": located.curve.loo_mse},
         "projection": located and located.projection,
-        "model": run.model,
-        **provenance(run.study, run.settings.limit, run.shift.contrast, settings),
     }
-
-
-SCAFFOLD = Layout(
-    "scaffold",
-    private=("scores.csv", "direction.safetensors", "scans_used.csv"),
-    aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
-    single=("direction.safetensors",),
-)
-
-
-def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
-    """Write the tables, the direction, `report.html` and `summary.json`, and return the summary."""
-    summary = SCAFFOLD.summary(summarise(run))
-    files = {"report.html": render_page("Scaffold effect", summary, sections(run)).encode()}
-    tables = {
-        "scores.csv": run.captured.to_frame(),
-        "lens.csv": run.lens.to_frame(),
-        "null.csv": run.null.to_frame(),
-        "paraphrases.csv": run.paraphrases.to_frame(),
-        **scan_table(run.study, run.settings.limit),
-    }
-    if run.located is not None:
-        tables |= {"phrases.csv": run.located.probe.to_frame(), "phrases_null.csv": run.located.probe.null_frame()}
-        files["direction.safetensors"] = run.located.direction.to_bytes()
-    SCAFFOLD.write(Path(out).expanduser(), files | tables, summary, inputs_of(run.study, run.settings))
-    return summary
-
-
-def inputs_of(study: Study, settings: Settings) -> list[Path]:
-    phrases = [Path(settings.phrases).expanduser()] if isinstance(settings.phrases, str | Path) else []
-    return [*study.sources, *phrases]

@@ -1,4 +1,4 @@
-"""Plots of what edits do: maps, the dose-response curve, and a direction among its controls."""
+"""Plots of what edits do: maps, the dose-response curve, a direction among its controls, and patches."""
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from interp.result import LOW_MASS
 from interp.scaffold.plots import plot_layers
 
 _MOST_TICKS = 17
+_SHARE = "Share of the effect restored"
 _EDITS = {
     "add": ("added: share reproduced", BLUE, "o"),
     "subtract": ("subtracted: share removed", GREEN, "s"),
@@ -32,7 +33,7 @@ def plot_strengths(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 
 def plot_heads(table: pd.DataFrame, ax: Axes | None) -> Axes:
-    return _plot_map(table, table, "head", "share", SHARE, ax)
+    return _plot_map(table, table, "head", "share", _SHARE, ax)
 
 
 def _plot_map(table: pd.DataFrame, scaled: pd.DataFrame, y: str, value: str, label: str, ax: Axes | None) -> Axes:
@@ -84,14 +85,11 @@ def plot_controls(table: pd.DataFrame, ax: Axes | None) -> Axes:
         return ax
 
 
-SHARE = "Share of the effect restored"
-
-
 def plot_patching(table: pd.DataFrame, lens_layer: int | None, causal_layer: int | None, ax: Axes | None) -> Axes:
     """Patches of the residual stream, with `at`, `role` and `share`."""
     names, is_check = {"answer": "at the answer position", "record": "over the record"}, table["role"] == "check"
     series = {names[str(at)]: (rows, "share") for at, rows in table[~is_check].groupby("at")}
-    with canvas(plot_layers(series, SHARE, {"l*": lens_layer, "causal layer": causal_layer}, ax)) as ax:
+    with canvas(plot_layers(series, _SHARE, {"l*": lens_layer, "causal layer": causal_layer}, ax)) as ax:
         for point in table[is_check][["layer", "share"]].itertuples(index=False):
             ax.plot(*point, "ko", fillstyle="none")
             ax.annotate("check", point, (0, -14), textcoords="offset points", ha="center")
@@ -100,4 +98,4 @@ def plot_patching(table: pd.DataFrame, lens_layer: int | None, causal_layer: int
 
 def plot_parts(table: pd.DataFrame, ax: Axes | None) -> Axes:
     names = {"attention": "attention output", "mlp": "MLP output"}
-    return plot_layers({name: (table[table["part"] == part], "share") for part, name in names.items()}, SHARE, {}, ax)
+    return plot_layers({name: (table[table["part"] == part], "share") for part, name in names.items()}, _SHARE, {}, ax)

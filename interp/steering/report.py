@@ -2,64 +2,95 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from interp.io.results import table_lines
-from interp.reporting.exhibits import Section, render_page
-from interp.reporting.layout import Layout
+from interp.reporting.layout import Content, Layout
+from interp.reporting.summary import Caution
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.steering.causal import ADD, CLAMP, IRRELEVANT, LABEL, RANDOM, SUBTRACT, WITHOUT_LABEL, CausalTest
+from interp.steering.exhibits import of_steering
 from interp.steering.patching import Localisation
 from interp.steering.run import SteerRun
-from interp.study.provenance import mass_caution, provenance, rounding_caution, scan_table, study_cautions
+from interp.study.provenance import mass_caution, rounding_caution, study_cautions, study_setup
 
+STEER = Layout(
+    "steer",
+    private=("steering.csv", "generations.jsonl", "scans_used.csv"),
+    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
+)
 # How far the last layer's share may lie from 1 before the patches' numbers are in doubt.
 _CHECK = 0.05
 
 
-def cautions(run: SteerRun) -> list[str]:
-    """What a reader must know before trusting any number."""
-    notes, origin, test, located = (
-        study_cautions(run.study, run.direction.limit(run.settings.limit)),
-        run.direction.origin,
-        run.test,
-        run.localisation,
-    )
+def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
+    """Write a steering run's tables, sample replies, `report.html` and `summary.json`, and return the summary.
+
+    Args:
+        run: What `run_steering` returned.
+        out: The folder, as for `write_run`.
+    """
+    direction, located, steering = run.direction, run.localisation, run.steering
+    limit, condition, dose = direction.limit(run.settings.limit), steering.swept.condition, steering.dose()
+    fitted = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
+    settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": fitted}
+    settings |= {"layers": steering.layers, "strengths": dose["strength"].tolist()}
+    setup = study_setup(run.study, limit, [*direction.contrast, condition], settings, model=run.model)
+    results = {
+        "layer": direction.layer,
+        "lens_layer": run.lens.layer,
+        "causal_layer": located and located.layer,
+        "prompts_computed": run.prompts_computed,
+        "prompts_cached": run.prompts_cached,
+        "effect": run.test.effect,
+        "sufficiency": run.test.sufficiency,
+        "necessity": run.test.necessity,
+        "baseline_coordinate": run.test.target,
+        "slope": steering.slope,
+        "last_layer_check": located and located.check,
+    }
+    files: dict[str, Content] = {"steering.csv": steering.to_frame(), "map.csv": steering.means()}
+    files |= {"dose.csv": dose, "controls.csv": run.test.to_frame()}
+    if located is not None:
+        files["patching.csv"] = located.to_frame()
+    if run.generations is not None:
+        files["generations.jsonl"] = table_lines(run.generations)
+    return STEER.write_run(out, of_steering, setup, _findings(run), _cautions(run), results, files)
+
+
+def _cautions(run: SteerRun) -> Iterator[Caution]:
+    origin, test, located = run.direction.origin, run.test, run.localisation
+    yield from study_cautions(run.study, run.direction.limit(run.settings.limit))
     for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
-        notes += mass_caution(swept.condition, swept.label_mass[0].mean())
+        yield from mass_caution(swept.condition, swept.label_mass[0].mean())
     for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
         if low := int((table["label_mass"] < LOW_MASS).sum()):
-            notes.append(
-                f"In {low} of {len(table)} {name} the labels hold under half of the probability, so those shifts "
-                "compare two unlikely tokens."
-            )
+            text = f"In {low} of {len(table)} {name} the labels hold under half of the probability"
+            yield Caution("low_mass", f"{text}, so those shifts compare two unlikely tokens.")
     if run.transferred:
-        notes.append(f"The direction is transferred: it is from other weights, dtype or thinking ({origin.model}).")
+        text = f"The direction is transferred: it is from other weights, dtype or thinking ({origin.model})."
+        yield Caution("transferred", text, grave=True)
     if run.direction.fitted == frozenset():
-        notes.append("The study's patients are declared to be other people than the direction was fitted on.")
+        text = "The study's patients are declared to be other people than the direction was fitted on."
+        yield Caution("overlap_unchecked", text, grave=True)
     if origin.generate is not None:
-        notes.append("The direction was fitted on free replies. Here the reply's opening is forced.")
+        text = "The direction was fitted on free replies. Here the reply's opening is forced."
+        yield Caution("fitted_on_replies", text, grave=True)
     if origin.edits:
-        notes.append(f"The direction was fitted under edits that are not in force here: {origin.edits}.")
+        text = f"The direction was fitted under edits that are not in force here: {origin.edits}."
+        yield Caution("fitted_under_edits", text, grave=True)
     if (fewest := min(test.effect.n, located.effect.n if located else MIN_UNITS)) < MIN_UNITS:
-        notes.append(
-            f"An estimate from fewer than {MIN_UNITS} patients has no interval, and supports no verdict. Some here "
-            f"rest on {fewest}."
-        )
+        text = f"An estimate from fewer than {MIN_UNITS} patients has no interval, and supports no verdict."
+        yield Caution("few", f"{text} Some here rest on {fewest}.")
     if located is not None and abs(located.check - 1) > _CHECK:
-        notes.append(
-            f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all. The "
-            "patches' shares carry numerical error of that size."
-        )
-    return notes + rounding_caution(run.model["dtype"])
+        text = f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all."
+        yield Caution("patch_error", f"{text} The patches' shares carry numerical error of that size.", grave=True)
+    yield from rounding_caution(run.model["dtype"])
 
 
-def findings(run: SteerRun) -> dict[str, str]:
+def _findings(run: SteerRun) -> dict[str, str]:
     """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
     test, (baseline, treated) = run.test, run.direction.contrast
     effect = (
@@ -174,106 +205,4 @@ def _parts(located: Localisation) -> str:
     return (
         f"At the answer position, the attention output that restores most is that of {best('attention', 1)}, and the "
         f"MLP output that of {best('mlp', 1)}. The leading heads are {best('head', 3)}."
-    )
-
-
-_HEADS = 20
-
-
-def sections(run: SteerRun) -> Iterator[Section]:
-    baseline, treated = run.direction.contrast
-    yield Section(
-        "Sufficiency, necessity and controls",
-        f"Each direction has d's norm. At layer {run.direction.layer} and the answer position it is added to "
-        f"{baseline}, subtracted from {treated}, or {treated}'s coordinate along it is clamped to {baseline}'s mean. "
-        "A share of 1 is the whole effect. A clamp moves the stream less, the less the conditions differ along that "
-        "direction. KL is of the next token, in nats. Held-out patients.",
-        [run.test.plot],
-        [_brief(run.test.to_frame(), "condition", "p_positive", "auroc", "label_mass")],
-    )
-    yield Section(
-        "Dose and layer",
-        f"Strength times d, added at the answer position under {run.steering.swept.condition}. In the map the same "
-        "vector is added at each layer in turn, though the stream's own size varies by layer. Held-out patients.",
-        [run.steering.plot_dose, run.steering.plot],
-        [_brief(run.steering.dose(), "layer", "auroc")],
-    )
-    if (located := run.localisation) is None:
-        return
-    yield Section(
-        "Patching by layer",
-        f"One layer's activations under {baseline} are replaced by the same patient's under {treated}. At the last "
-        "layer that restores everything by construction: it is a check, and no finding.",
-        [partial(located.plot, lens_layer=run.lens.layer)],
-        [_brief(located.rows(at=at), "head", "part") for at in ("answer", "record") if len(located.rows(at=at))],
-    )
-    heads = located.rows("head")
-    yield Section(
-        "Patching by part and by head",
-        "The output of one block's attention, MLP or head, at the answer position. Each is numbered by the layer that "
-        "it writes. Parts act on each other, so their shares need not add up to 1. The last table has the heads with "
-        "the largest shifts.",
-        [located.plot_parts, *([located.plot_heads] if len(heads) else [])],
-        [
-            *(_brief(located.rows(part), "at", "head", "role") for part in ("attention", "mlp")),
-            _brief(heads.loc[heads["shift"].abs().nlargest(_HEADS).index], "at", "part", "role"),
-        ],
-    )
-
-
-def _brief(table: pd.DataFrame, *dropped: str) -> pd.DataFrame:
-    return table.drop(columns=["n", *dropped])
-
-
-STEER = Layout(
-    "steer",
-    private=("steering.csv", "generations.jsonl", "scans_used.csv"),
-    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
-)
-
-
-def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
-    """Write the tables, the sample generations, `report.html` and `summary.json`, and return the summary."""
-    summary = _summarise(run)
-    files = {"report.html": render_page("Steering", summary, sections(run)).encode()}
-    tables = {
-        "steering.csv": run.steering.to_frame(),
-        "map.csv": run.steering.means(),
-        "dose.csv": run.steering.dose(),
-        "controls.csv": run.test.to_frame(),
-        **scan_table(run.study, run.direction.limit(run.settings.limit)),
-    }
-    if run.localisation is not None:
-        tables["patching.csv"] = run.localisation.to_frame()
-    if run.generations is not None:
-        files["generations.jsonl"] = b"".join(table_lines(run.generations))
-    STEER.write(Path(out).expanduser(), files | tables, summary, run.study.sources)
-    return summary
-
-
-def _summarise(run: SteerRun) -> dict[str, Any]:
-    """Aggregates only."""
-    direction, located, condition = run.direction, run.localisation, run.steering.swept.condition
-    limit = direction.limit(run.settings.limit)
-    about = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
-    settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": about}
-    settings |= {"layers": run.steering.layers, "strengths": run.steering.dose()["strength"].tolist()}
-    return STEER.summary(
-        {
-            "layer": direction.layer,
-            "lens_layer": run.lens.layer,
-            "causal_layer": located and located.layer,
-            "prompts_computed": run.prompts_computed,
-            "prompts_cached": run.prompts_cached,
-            "cautions": cautions(run),
-            "findings": findings(run),
-            "effect": run.test.effect,
-            "sufficiency": run.test.sufficiency,
-            "necessity": run.test.necessity,
-            "baseline_coordinate": run.test.target,
-            "slope": run.steering.slope,
-            "last_layer_check": located and located.check,
-            "model": run.model,
-            **provenance(run.study, limit, [*direction.contrast, condition], settings),
-        }
     )
