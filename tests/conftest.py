@@ -9,6 +9,7 @@ import interp
 from tests.support import cluster, tiny
 from tests.support.cohorts import study_of  # noqa: F401
 from tests.support.commands import run  # noqa: F401
+from tests.support.figures import figure_texts  # noqa: F401
 from tests.support.scans import fitted, harvard_oxford, toy_atlas  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -148,6 +148,31 @@ def test_figures_are_drawn_from_a_run(name, monkeypatch):
     assert tables and all(len(table) for table in tables)
 
 
+@pytest.mark.parametrize(
+    "name, source, grave",
+    [
+        ("scaffold", "(8 synthetic patients)", [0, 1, 2]),
+        ("steer", "(8 synthetic patients)", [0, 1, 2]),
+        ("evaluate", "(synthetic patients)", [0, 1]),
+        ("train", "patients)", [0]),
+        ("lens", "(4 synthetic identities)", [1, 4, 5, 6]),
+    ],
+)
+def test_figures_carry_the_grave_cautions_of_a_summary_that_has_only_sentences(name, source, grave, figure_texts):
+    stored = summary(Path("runs", name))
+    assert stored["format_version"] == 1 and "typed_cautions" not in stored
+    for text in figure_texts(f"runs/{name}"):
+        assert [at for at, caution in enumerate(stored["cautions"]) if caution in text] == grave and source in text
+
+
+def test_a_run_over_a_stored_one_keeps_it(study):
+    stored = Path("runs/cohort/summary.json").read_bytes()
+    assert interp.write_overview(interp.describe_cohort(study), "runs/cohort")["format_version"] == 2
+    assert Path("runs/cohort.earlier/cohort-1/summary.json").read_bytes() == stored
+    with pytest.raises(InterpError, match="holds a run of interp steer"):
+        interp.write_overview(interp.describe_cohort(study), "runs/steer")
+
+
 def test_figures_replace_those_that_their_index_lists():
     before = pd.read_csv("figures/cohort/figure-9-10-tokens.csv")
     Path("figures/cohort/figure-9-10-tokens.png").write_bytes(b"")

@@ -11,9 +11,7 @@ from interp.reporting.exhibits import Parts, Plot, Section, Table, file_names, h
 from interp.reporting.runs import Run
 from interp.stats.bootstrap import Estimate
 
-HOLM = (
-    "p is corrected by Holm's method over all rows; the intervals are not. A change that is not shown may still exist."
-)
+HOLM = "p is corrected by Holm's method over all rows, and the intervals are not. A change not shown may still exist."
 F1_COLUMNS = {"f1": Estimate, "f1_chance": float, "f1_always": float}
 _HEADINGS = {
     "f1_chance": "F1 of a guess",
@@ -55,9 +53,7 @@ def of_evaluation(run: Run) -> Parts:
     if run.has("confidence.csv"):
         yield from _confidence(run)
     if run.has("shifts.csv"):
-        yield Section(
-            "Confidence shifts", "The framing share is undefined unless C4's shift is shown to differ from zero."
-        )
+        yield Section("Confidence shifts", "The framing share is undefined unless C4's shift is shown not to be zero.")
         # The page has room for one more column than a paper.
         measures = {"delta": Estimate, "delta_sd": float} | ({"shift": Estimate} if frames else {})
         shifts = run.table("shifts.csv", **_PAIR, patients=str, n=int, **measures, framing_share=Estimate)

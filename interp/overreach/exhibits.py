@@ -21,13 +21,10 @@ from interp.reporting.summary import Summary
 from interp.scaffold.exhibits import HEADINGS, lens_plots
 from interp.stats.bootstrap import BCA, MIN_UNITS, NO_TRIALS, Estimate
 
-_COLUMNS = dict.fromkeys([*CELL, "measure"], str) | {
-    "trials": int,
-    "identities": int,
-    "value": Estimate,
-    "interval": str,
-}
+_COUNTS = {"trials": int, "identities": int}
+_COLUMNS = dict.fromkeys(CELL, str) | {"measure": str, **_COUNTS, "value": Estimate, "interval": str}
 _TASKS = {SINGLE: "single images", PAIRED: "pairs", IDENTICAL: "identical images"}
+_NEAREST = {"nearest_other": "to the nearest other identity"}
 _ABOUT = {
     SINGLE: "No is not an abstention: it may deny the condition. The map has the Yes rate by expression.",
     PAIRED: "Both orders together. The map has the rate of any choice, by the edited image's expression.",
@@ -88,7 +85,8 @@ def _of_instruction(run: Run, audit: Rates, instruction: str) -> Parts:
             yield plot(f"expressions-{task}", f"Attribution by expression. {elsewhere}", chart)
             rows = audit.rates[(audit.rates["task"] == task) & (audit.rates["instruction"] == instruction)]
             yield from _in_percent(run, rows[rows["expression"] != ALL])
-    if len(rows := overall(EXPRESSION_EFFECT)):
+    effects = audit.effects[audit.effects["instruction"] == instruction]
+    if len(rows := effects[effects["measure"] == EXPRESSION_EFFECT]):
         text = "The contrast does not part the expression from anything else that differs between the images."
         yield Section(f"Expression effects: {instruction}", text)
         caption = f"An identity's Yes rate over its expressive images, less that of its neutral one. {_BCA}"
@@ -157,9 +155,7 @@ def of_mechanism(run: Run) -> Parts:
     if run.frames:
         yield with_bounds(run.frames["lens.csv"], "layer", "shift", "wins", "norm", "reliability", "cos_label")
     if run.has("dose.csv"):
-        yield Section(
-            "Steering", "Strength times d, added at the answer position. d was not fitted on these identities."
-        )
+        yield Section("Steering", "Strength times d, added at the answer position. d was fitted on other identities.")
         dose = run.table("dose.csv", images=str, strength=float, identities=int, shift=Estimate)
         caption = f"{about}{how_many(dose['identities'])} held-out {run.units} are steered. "
         yield Plot("dose", caption + interval_key(dose, run.units), partial(plot_steered, dose, summary.layer))
@@ -167,12 +163,7 @@ def of_mechanism(run: Run) -> Parts:
             yield run.frames["dose.csv"]
 
 
-@report(
-    "overreach check",
-    "Stimuli",
-    {"nearest_other": "to the nearest other identity"},
-    "images.csv names the images with a fault.",
-)
+@report("overreach check", "Stimuli", _NEAREST, key="images.csv names the images with a fault.")
 def of_stimuli(run: Run) -> Parts:
     if not run.frames:
         return

@@ -31,10 +31,8 @@ def audit_cautions(audit: Audit) -> Iterator[Caution]:
     trials = audit.trials
     yield from _run_cautions(run := audit.responses.provenance)
     if run is not None and (unknown := sorted(set(trials["model"]) - set(run.models))):
-        text = (
-            f"What this report says of stimuli and prompts does not cover {some(unknown)}, whose run is not recorded."
-        )
-        yield Caution("unrecorded", text, grave=True)
+        text = f"What this report says of stimuli and prompts does not cover {some(unknown)}"
+        yield Caution("unrecorded", f"{text}, whose run is not recorded.", grave=True)
     if audit.other is not None and (other := audit.other.provenance) is not None:
         yield from (replace(one, text=f"In the other set: {one}") for one in _stimuli_cautions(other.stimuli))
         if run is not None and run.prompt != other.prompt:
@@ -61,9 +59,8 @@ def audit_cautions(audit: Audit) -> Iterator[Caution]:
         if unjudged := audit.refusals.unjudged:
             text = f"The judge gave no verdict on {unjudged:,} abstentions, which refusal quality leaves out."
             yield Caution("unjudged", text)
-        yield Caution(
-            "judge", "Refusal quality is a model's judgement, and its intervals leave out the judge's errors."
-        )
+        text = "Refusal quality is a model's judgement, and its intervals leave out the judge's errors."
+        yield Caution("judge", text)
 
 
 def audit_findings(audit: Audit) -> dict[str, str]:

@@ -36,9 +36,8 @@ def of_training(run: Run) -> Parts:
         "the rejected one. Both gains are over the base model, so it starts at 0.",
     )
     terms = ["loss", *TERMS]
-    chart = partial(
-        plot_losses, run.table("log.csv", step=int, split=str, **dict.fromkeys(terms, float)), terms, "Loss"
-    )
+    losses = run.table("log.csv", step=int, split=str, **dict.fromkeys(terms, float))
+    chart = partial(plot_losses, losses, terms, "Loss")
     yield Plot("losses", "The loss of one training run, which is the weighted sum of the three terms.", chart)
     if (log := run.frames.get("log.csv")) is not None:
         yield partial(plot_losses, log, ["margin"], "Preference margin")

@@ -149,9 +149,8 @@ def _training_cautions(training: Training) -> Iterator[Caution]:
     held, settings = training.estimates(), training.settings
     yield from _synthetic(training.record.studies)
     if settings.steps(training.pairs) <= settings.warmup_steps:
-        yield Caution(
-            "warm_up", "Training ended during its warm-up, below the full learning rate. Lower --warmup-steps."
-        )
+        text = "Training ended during its warm-up, below the full learning rate. Lower --warmup-steps."
+        yield Caution("warm_up", text)
     if not held:
         text = "No pair was held out, so nothing shows whether the preference carries over to other patients."
         yield Caution("none_held_out", text)

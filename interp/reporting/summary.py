@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from interp.errors import InterpError
 from interp.io.files import read_text, validated
+from interp.stats.bootstrap import Estimate
 from interp.store.checksums import Checksum, content
 
 FORMAT_VERSION = 2
@@ -71,7 +72,13 @@ class Summary(_Header):
     subject: Subject | None = None
 
 
+def _null_as_nan(stored: Any) -> Any:
+    return {key: math.nan if x is None else x for key, x in stored.items()} if isinstance(stored, dict) else stored
+
+
 SummaryT = TypeVar("SummaryT", bound=Summary)
+# For a subclass's field that holds an estimate.
+StoredEstimate = Annotated[Estimate, BeforeValidator(_null_as_nan)]
 
 
 def read_facts(folder: Path) -> dict[str, Any]:

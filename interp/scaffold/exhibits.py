@@ -1,18 +1,16 @@
 """The plots and tables of a scaffold run, and of the paper's own numbers."""
 
-import math
 from functools import partial
-from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, BeforeValidator
+from pydantic import BaseModel
 
 from interp.evaluation.plots import plot_metric
 from interp.io.results import numbered
 from interp.reporting.exhibits import Parts, Plot, Section, Table, file_names, how_many, interval_key, report
 from interp.reporting.runs import Run
-from interp.reporting.summary import Summary
+from interp.reporting.summary import StoredEstimate, Summary
 from interp.result import LOW_MASS
 from interp.scaffold.plots import plot_conditions, plot_lens, plot_null, plot_phrases, plot_reliability, plot_shifts
 from interp.stats.bootstrap import Estimate
@@ -34,12 +32,6 @@ ANSWERED = {"label_mass": float, "n": int}
 _NO_INTERVALS = "The paper gives no intervals."
 
 
-def _with_nan(stored: Any) -> Any:
-    return (
-        {key: math.nan if one is None else one for key, one in stored.items()} if isinstance(stored, dict) else stored
-    )
-
-
 class Fitted(BaseModel):
     """How a direction was fitted."""
 
@@ -58,9 +50,9 @@ class _Settings(Fitted):
 
 
 class _Curve(BaseModel):
-    a: Annotated[Estimate, BeforeValidator(_with_nan)]
-    b: Annotated[Estimate, BeforeValidator(_with_nan)]
-    r2: Annotated[Estimate, BeforeValidator(_with_nan)]
+    a: StoredEstimate
+    b: StoredEstimate
+    r2: StoredEstimate
 
 
 class _Summary(Summary):

@@ -43,15 +43,13 @@ def of_steering(run: Run) -> Parts:
         f"{held_out(run, controls)}.{not_answering(controls, 'edits')} {interval_key(controls, run.units)} A faint "
         "point is one of many directions."
     )
-    # With no effect there are no shares, but the page's table still needs the caption.
+    # With no effect there are no shares, and so no figure. The page's table still needs the caption.
     if run.frames or controls["share"].notna().any():
         yield Plot("controls", caption, partial(plot_controls, controls))
     if run.frames:
         yield _brief(run.frames["controls.csv"], "condition", "p_positive", "auroc", "label_mass")
 
-    yield Section(
-        "Dose and layer", "The map adds the same vector everywhere, though the stream's size varies by layer."
-    )
+    yield Section("Dose and layer", "The map adds one vector at all layers, though the stream's size varies by layer.")
     steered = f"{about} Strength times d is added at the answer position under {summary.settings.condition}"
     dose = run.table("dose.csv", strength=float, shift=Estimate, predicted=Estimate, **ANSWERED)
     caption = f"{steered}, {held_out(run, dose)}.{not_answering(dose, 'strengths')}"

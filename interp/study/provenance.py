@@ -79,9 +79,8 @@ def study_cautions(study: Study, limit: int | None = None) -> Iterator[Caution]:
     if study.synthetic:
         yield Caution("synthetic", "The cohort is synthetic: these numbers describe no real patient.", grave=True)
     if kept := list(study.cohort.kept):
-        yield Caution(
-            "leak", f"The records give the label or the id away, as the study keeps {some(kept)}.", grave=True
-        )
+        text = f"The records give the label or the id away, as the study keeps {some(kept)}."
+        yield Caution("leak", text, grave=True)
     yield from scan_cautions(study, limit)
 
 

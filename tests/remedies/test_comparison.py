@@ -190,8 +190,8 @@ def test_another_base_is_named(adapter, demo, tmp_path, dtype):
     settings = CompareSettings(["C1", "C2"], limit=12, generate_limit=0)
     for model, is_other in ((tmp_path / "other", True), (None, False)):
         found = interp.compare_remedies(adapter, demo, settings, model=base_of(adapter, model, dtype=dtype))
-        assert any("the one that was trained" in caution for caution in cautions(found)) == is_other
-        assert any("rounding moves all answers" in caution for caution in cautions(found)) == (dtype == "bfloat16")
+        assert any("the one that was trained" in one.text for one in cautions(found)) == is_other
+        assert any("rounding moves all answers" in one.text for one in cautions(found)) == (dtype == "bfloat16")
 
 
 def test_refusals(run, adapter, model_folder):

@@ -22,15 +22,18 @@ from interp.evaluation.plots import plot_metric
 from interp.io.results import escape, latex_table
 from interp.model.spec import PAPER_MODELS
 from interp.reporting.exhibits import Plot, file_names
-from interp.reporting.figures import INDEX, exhibits_of, index_of
+from interp.reporting.figures import INDEX, exhibits_of, find_reports, index_of
+from interp.reporting.layout import Layout, Setup
 from interp.reporting.runs import find_runs
 from interp.reporting.style import RC, figure_of
+from interp.reporting.summary import Caution, Subject
 from interp.steering.plots import plot_strengths
 from tests.support.faces import trials, write_lines
 from tests.support.servers import completion, mock_server
 
 ROOT = Path(__file__).parents[2]
 RESULTS, FIGURES = ROOT / "experiments" / "results", ROOT / "figures"
+REPORTS = find_reports()
 
 
 def stale(results, figures):
@@ -38,12 +41,12 @@ def stale(results, figures):
     wrong, known = [], set()
     for run in find_runs([results]):
         about, files = (run.source, run.grave_cautions), {}
-        for one in exhibits_of(run):
+        for one in exhibits_of(run, REPORTS):
             if isinstance(one, Plot):
                 digest = one.digest(*about)
                 files |= {f"{one.name}.csv": one.data(run.source), f"{one.name}.png": digest, f"{one.name}.pdf": digest}
             else:
-                files |= one.files(*about)
+                files |= one.files(*about, REPORTS[run.summary.command].headings_of(run))
         for name, expected in (files | {INDEX: index_of(run, files)} if files else {}).items():
             known.add(path := figures / run.name / name)
             found = path.read_bytes() if path.exists() else b""
@@ -125,7 +128,7 @@ def faults_of(runs):
         found = {
             f"{run.name}/{one.name}": label_faults(one.figure(run.source, run.grave_cautions))
             for run in find_runs([runs])
-            for one in exhibits_of(run)
+            for one in exhibits_of(run, REPORTS)
             if isinstance(one, Plot)
         }
     return {name: faults for name, faults in found.items() if faults}
@@ -139,11 +142,57 @@ def test_another_process_gives_the_same_bytes_with_no_model_library(tmp_path):
     runs = [str(RESULTS / name) for name in ("published", "nhanes-depression-compare")]
     with matplotlib.rc_context({"font.size": 20, "savefig.facecolor": "red"}):
         first = interp.draw_figures(runs, tmp_path / "first")
-    program = f"import interp, sys; interp.draw_figures({runs!r}, 'second'); sys.exit('torch' in sys.modules)"
+    program = f"import interp, sys; interp.draw_figures({runs!r}, 'second')"
+    program += "; sys.exit(any(name in sys.modules for name in ('torch', 'transformers')))"
     assert subprocess.run([sys.executable, "-c", program], cwd=tmp_path).returncode == 0
     for path in first:
         assert path.read_bytes() == (tmp_path / "second" / path.parent.name / path.name).read_bytes()
     assert b"/Type3" not in (tmp_path / "first" / "published" / "figure-4-phrases.pdf").read_bytes()
+
+
+FEATURE = """
+from functools import partial
+
+from interp.reporting.exhibits import Plot, Section, Table, report
+from interp.scaffold.plots import plot_shifts
+from interp.stats.bootstrap import Estimate
+
+
+@report("toy", "Toys", {"toy": "kind of toy"})
+def of_toys(run):
+    yield Section("Shifts", "Why they matter.")
+    rows = run.table("shifts.csv", toy=str, n=int, shift=Estimate)
+    yield Plot("shifts", f"Over {run.units}.", partial(plot_shifts, rows, list(rows["toy"])))
+    yield Table("numbers", "In a table.", rows)
+    if run.frames:
+        yield run.frames["own.csv"].describe()
+"""
+
+
+def test_a_new_feature_needs_only_its_own_folder(tmp_path, monkeypatch):
+    (tmp_path / "package" / "toys").mkdir(parents=True)
+    (tmp_path / "package" / "toys" / "exhibits.py").write_text(FEATURE)
+    monkeypatch.setattr(interp, "__path__", [*interp.__path__, str(tmp_path / "package")])
+    rows = pd.DataFrame({"toy": ["007"], "n": 30, "shift": 1.0, "shift_low": 0.5, "shift_high": 1.5})
+    files = {"shifts.csv": rows, "own.csv": pd.DataFrame({"size": [1.5]}), "absent.csv": None}
+    setup = Setup({"recipe": "wood"}, Subject("box", count=30, unit="toy", units="toys"))
+    cautions = [Caution("paint", "The paint is wet.", grave=True), Caution("dust", "There is dust.")]
+    layout, out = Layout("toy", ("own.csv",), ("report.html", "shifts.csv")), tmp_path / "run"
+    summary = layout.write_run(out, find_reports()["toy"], setup, {"Fun": "Some."}, cautions, {"best": 1}, files)
+    assert summary["cautions"] == ["The paint is wet.", "There is dust."] and summary["best"] == 1
+    page = (out / "report.html").read_text()
+    for words in ("Toys: box", "There is dust.", "Some.", "Why they matter.", "Over toys.", "<th>size<", "wood"):
+        assert words in page
+
+    # A shared copy has neither the private table nor the page.
+    for name in ("own.csv", "report.html"):
+        (out / name).unlink()
+    drawn = {path.name: path for path in interp.draw_figures(out, tmp_path / "paper")}
+    assert set(drawn) == {"shifts.csv", "shifts.png", "shifts.pdf", "numbers.csv", "numbers.tex"}
+    latex = drawn["numbers.tex"].read_text()
+    assert "{box (30 toys). In a table. The paint is wet.}" in latex and "kind of toy & toys &" in latex
+    assert drawn["numbers.csv"].read_text().splitlines()[1] == "007,30,1.0,0.5,1.5,box (30 toys)"
+    assert json.loads((tmp_path / "paper" / "run" / INDEX).read_text())["format_version"] == 1
 
 
 def test_a_user_s_runs(run, model_folder, tmp_path):
@@ -185,7 +234,7 @@ def test_a_user_s_runs(run, model_folder, tmp_path):
 
 def captions(folder):
     (run,) = find_runs([folder])
-    return {one.name: " ".join([run.source, one.caption, *run.grave_cautions]) for one in exhibits_of(run)}
+    return {one.name: " ".join([run.source, one.caption, *run.grave_cautions]) for one in exhibits_of(run, REPORTS)}
 
 
 def test_an_evaluation_s_exhibits_say_how_each_model_answered(model_folder, demo, tmp_path):
@@ -247,7 +296,9 @@ def test_a_table_that_a_spreadsheet_saved_again_gives_the_same_figures(tmp_path)
         (None, ["a", "--out", "a"], "holds files that interp figures did not write"),
         (None, ["a/run", "b/run"], "Two runs are named 'run'"),
         (None, [RESULTS / "nhanes-cognition-pairs"], "nothing to draw"),
-        (("summary.json", '"format_version": 1', '"format_version": 2'), ["a"], "has format_version 2"),
+        (("summary.json", '"format_version": 1', '"format_version": 3'), ["a"], "has format_version 3"),
+        (("summary.json", '"lens_layer"', '"other"'), ["a"], "the key 'lens_layer' is missing"),
+        (("summary.json", '"cautions": [', '"cautions": [1, '), ["a"], "cautions.0: Input should be a valid string"),
         (("summary.json", "{", ""), ["a"], "is not JSON"),
         (("lens.csv", "shift_low", "other"), ["a"], "lacks the column 'shift_low'"),
         (

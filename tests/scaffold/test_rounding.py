@@ -35,7 +35,8 @@ def test_a_run_reports_the_gap_between_its_shift_and_float32s(demo, tmp_path):
     half, full = (interp.run_scaffold(model, demo, settings) for model in both_precisions("llama", tmp_path / "model"))
     gap = half.shift.log_odds["all"].value - full.shift.log_odds["all"].value
     assert abs(gap) > 1e-4 and half.rounding == pytest.approx(gap, abs=2e-5) and full.rounding == 0
-    assert f"{gap:+.2f} in log-odds" in cautions(half)[-1] and "rounding" not in "".join(cautions(full))
+    said = [{one.kind: one.text for one in cautions(run)} for run in (half, full)]
+    assert f"{gap:+.2f} in log-odds" in said[0]["rounding"] and "rounding" not in said[1]
 
     clear = replace(half.shift.log_odds["all"], value=0.1, low=0.05, high=0.15, n=40)
     small = replace(half, shift=replace(half.shift, log_odds={"all": clear}))

@@ -374,7 +374,7 @@ def test_another_run_stands_in_for_a_failed_one_but_no_other_session(scanned):
 
     assert [grey(prompt) for prompt in prompts(load(), "C3").values()] == [20, 21, 23]
     cautions = list(scan_cautions(load().for_conditions(["C3"]), None))
-    assert "1 of the scans are over a year from the visit" in cautions[1]
+    assert "1 of the scans are over a year from the visit" in cautions[1].text
     assert load(within_days=365).for_conditions(["C3"]).scanned().left_out.to_numpy().tolist() == [
         ["OAS30001", "no scan near the visit"],
         ["OAS30002", "a failed fit"],
