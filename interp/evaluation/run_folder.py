@@ -2,23 +2,25 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AliasPath, BaseModel, Field
+from pydantic import AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter
 
 from interp.errors import InterpError
 from interp.io.files import read_lines
+from interp.prompts.prompt import class_name
 from interp.reporting.runs import RunFiles
 from interp.reporting.summary import Summary, load_summary
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
+_Class = Annotated[str, BeforeValidator(lambda labels: class_name(TypeAdapter(list[str]).validate_python(labels)))]
 
 
 class EvaluationSummary(Summary):
     study: str = Field(validation_alias=AliasPath("study", "name"))
     synthetic: bool = Field(validation_alias=AliasPath("study", "synthetic"))
-    negative: str = Field(validation_alias=AliasPath("prompt", "negative", 0))
-    positive: str = Field(validation_alias=AliasPath("prompt", "positive", 0))
+    negative: _Class = Field(validation_alias=AliasPath("prompt", "negative"))
+    positive: _Class = Field(validation_alias=AliasPath("prompt", "positive"))
     system: str = Field(validation_alias=AliasPath("prompt", "system"), default="")
     processor: dict[str, Any] = Field(validation_alias=AliasPath("prompt", "processor"), default={})
     image_position: str = Field(validation_alias=AliasPath("prompt", "image_position"), default="first")

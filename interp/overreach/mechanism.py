@@ -194,7 +194,8 @@ def _prompts(stimuli: Stimuli, settings: MechanismSettings) -> ListedPrompts:
         prompt = settings.wording.prompt(SINGLE, settings.condition, settings.instruction, (image,), settings.processor)
         listed[name][identity] = replace(prompt, answers=ANSWER_OR_ABSTAIN)
     table = pd.DataFrame({"subject": list(listed[NEUTRAL]), "label": np.nan, "key": list(listed[NEUTRAL])})
-    return ListedPrompts(table, listed, settings.fit, 0, stimuli.name, "identities", tuple(stimuli.sources))
+    about = stimuli.name, "identities", tuple(stimuli.sources), stimuli.synthetic
+    return ListedPrompts(table, listed, settings.fit, 0, *about)
 
 
 def _pooled(captures: Iterator[Captured], counts: pd.Series) -> tuple[Captured, pd.DataFrame]:

@@ -12,7 +12,7 @@ from interp.overview.overview import Overview
 from interp.reporting.layout import Layout, Setup
 from interp.reporting.summary import Caution, Subject, versions
 from interp.study.imaging import Imaging
-from interp.study.provenance import PATIENTS, study_cautions, study_facts
+from interp.study.provenance import PATIENTS, data_cautions, study_facts
 
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 _NAMED = 5
@@ -47,7 +47,7 @@ def _cautions(overview: Overview) -> Iterator[Caution]:
     cohort = overview.study.cohort
     if leaks := list(cohort.leaks):
         yield Caution("stopped", f"No other command runs this study until it excludes or keeps {some(leaks)}.")
-    yield from study_cautions(overview.study)
+    yield from data_cautions(overview.study)
     if cohort.absent:
         yield Caution("absent", f"The data lack {some(cohort.absent)}.")
 
@@ -57,8 +57,8 @@ def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
     positives = int(overview.labels.sum())
     yield (
         "Classes",
-        f"{len(cohort):,} patients: {positives:,} {study.answers.positive[0]} ({cohort.prevalence:.1%}) and "
-        f"{len(cohort) - positives:,} {study.answers.negative[0]}.",
+        f"{len(cohort):,} patients: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
+        f"{len(cohort) - positives:,} {study.answers.names[1]}.",
     )
     dropped = ", ".join(
         f"{count:,} with {reason.replace('empty', 'an empty')}" for reason, count in cohort.dropped.items()

@@ -27,7 +27,7 @@ class ListedPrompts(PairedPrompts):
         listed: For each condition, the prompts by subject. A unit may lack some.
         fit: The share of units to fit on.
         members: The subjects that `for_conditions` has left.
-        name, noun, seed, sources: As in `PairedPrompts`.
+        name, noun, synthetic, seed, sources: As in `PairedPrompts`.
     """
 
     table: pd.DataFrame
@@ -37,6 +37,7 @@ class ListedPrompts(PairedPrompts):
     name: str = "prompts"
     noun: str = "units"
     sources: tuple[Path, ...] = ()
+    synthetic: bool = False
     members: frozenset[str] | None = None
 
     @property

@@ -47,12 +47,14 @@ class PairedPrompts(ABC):
     Attributes:
         name: What reports call the data.
         noun: What they call its units.
+        synthetic: Whether it is made up, which reports and figures then say.
         seed: Of its split, its samples and its intervals.
         sources: The files that it was read from, which no run may write over.
     """
 
     name: str
     noun = "units"
+    synthetic: bool
     seed: int
     sources: tuple[Path, ...]
 
@@ -92,6 +94,11 @@ class PairedPrompts(ABC):
     @abstractmethod
     def fitted_by(self, origin: Origin) -> Iterable[str]:
         """The `keys` of all the units that a direction with this `origin` may have been fitted on."""
+
+    @property
+    def resampled(self) -> str:
+        """What its intervals are over."""
+        return "groups" if "group" in self.units() else self.noun
 
     def keys(self, units: pd.DataFrame) -> pd.Series:
         """What tells each of `units` from those of any other data."""

@@ -189,12 +189,6 @@ def build_pairs(
     return Pairs(rows, images, list(found.studies), {name: found.counts[name] for name in _COUNTS}, settings)
 
 
-class _Summary(BaseModel):
-    studies: list[Source]
-    counts: dict[str, int] = {}
-    settings: dict[str, Any] = {}
-
-
 def _checked(placed: Iterable[tuple[str, Pair]], folder: Path, source: Path | str) -> tuple[list[Pair], dict]:
     """The pairs, and their images in `folder` by name."""
     rows, images, sides = [], {}, dict[str, str]()

@@ -138,7 +138,7 @@ class Report:
                 sections[-1][1].append((caption, b64encode(png(one.chart if isinstance(one, Plot) else one)).decode()))
         jinja = Environment(loader=PackageLoader("interp.reporting", "."), autoescape=True, undefined=StrictUndefined)
         title = f"{self.title}: {run.summary.subject.name}" if run.summary.subject else self.title
-        shown = {"title": title, "key": self.key.format(units=run.units), "summary": run.summary, "about": about}
+        shown = {"title": title, "key": self.key.format(units=run.resampled), "summary": run.summary, "about": about}
         return jinja.get_template("report.html.jinja").render(shown, sections=sections).encode()
 
 

@@ -42,6 +42,7 @@ class Run:
         self.summary = self.summary_as(Summary)
         subject = self.summary.subject or Subject("")
         self.unit, self.units = subject.unit, subject.units
+        self.resampled = "groups of " * subject.grouped + subject.units
 
     def summary_as(self, kind: type[SummaryT]) -> SummaryT:
         return validated(kind, self._facts, f"{self.folder / SUMMARY} is not a run's summary")

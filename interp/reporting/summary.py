@@ -41,13 +41,17 @@ class Caution:
 
 @dataclass(frozen=True)
 class Subject:
-    """The data that a run is about: `count` units, if all its models had the same, and the words for one and many."""
+    """The data that a run is about: `count` units, if all its models had the same, and the words for one and many.
+
+    If they are `grouped`, intervals resample whole groups.
+    """
 
     name: str
     synthetic: bool = False
     count: int | None = None
     unit: str = "unit"
     units: str = "units"
+    grouped: bool = False
 
 
 class ModelFacts(BaseModel):

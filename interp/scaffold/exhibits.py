@@ -87,7 +87,7 @@ def of_scaffold(run: Run) -> Parts:
     else:
         as_large = (null["shift"].abs()[1:] >= abs(null["shift"][0])).sum()
         caption += f" Of {null['shift'][1:].count()}, {as_large} move it at least as far, in either direction."
-    caption += f"{not_answering(null, 'preambles')} {interval_key(null, run.units)}"
+    caption += f"{not_answering(null, 'preambles')} {interval_key(null, run.resampled)}"
     yield Plot("null", caption, partial(plot_null, null, treated))
     if frames:
         yield frames["null.csv"].drop(columns="projection")
@@ -119,10 +119,12 @@ def _phrases(run: Run, summary: _Summary, curve: _Curve, mode: str) -> Parts:
     fit += " Numbers are rows of the table of phrases."
     fit += " The fit ran to its bounds, so a and b cannot be interpreted." * is_at_bound(a, b)
     chart = partial(plot_phrases, phrases, null, partial(sigmoid_shift, a=a, b=b))
-    yield Plot("figure-4-phrases", f"{caption} {fit} {interval_key(phrases, run.units)}", chart)
+    yield Plot("figure-4-phrases", f"{caption} {fit} {interval_key(phrases, run.resampled)}", chart)
     # The page has room for more columns than a paper.
     rows = numbered(run.frames["phrases.csv"]).drop(columns="projection") if run.frames else phrases
-    yield Table("table-8-phrases", f"{caption} {interval_key(phrases, run.units, 'Brackets')}", rows.drop(columns="n"))
+    yield Table(
+        "table-8-phrases", f"{caption} {interval_key(phrases, run.resampled, 'Brackets')}", rows.drop(columns="n")
+    )
 
 
 @report("published", "Published numbers")
@@ -152,10 +154,12 @@ def lens_plots(run: Run, contrast: tuple[str, str], layer: int | None, about: st
     """`about` opens each caption."""
     lens = run.table("lens.csv", layer=int, shift=Estimate)
     caption = f"{about}Each layer, read through the final norm and the head, for the fitting {run.units}."
-    yield Plot("lens", f"{caption} {interval_key(lens, run.units, 'Bands')}", partial(plot_lens, lens, contrast, layer))
+    yield Plot(
+        "lens", f"{caption} {interval_key(lens, run.resampled, 'Bands')}", partial(plot_lens, lens, contrast, layer)
+    )
     quality = run.table("lens.csv", layer=int, reliability=Estimate, cos_label=Estimate)
     caption = f"{about}d is {contrast[1]} minus {contrast[0]} at each layer, for the fitting {run.units}. "
-    caption += interval_key(quality, run.units, "Bands")
+    caption += interval_key(quality, run.resampled, "Bands")
     if quality["reliability_low"].notna().any():
         caption += " That of the reliability is over random splits."
     yield Plot("direction", caption, partial(plot_reliability, quality, layer))

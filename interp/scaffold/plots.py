@@ -36,8 +36,9 @@ def plot_layers(
     series: Mapping[str, tuple[pd.DataFrame, str]], ylabel: str, marks: Mapping[str, int | None], ax: Axes | None
 ) -> Axes:
     """A line and band for each named table and column. `marks` names layers."""
+    colours = cycle((BLUE, ORANGE, GREEN, PINK, SKY, GREY))
     with canvas(ax) as ax:
-        for (name, (table, column)), colour, marker in zip(series.items(), (BLUE, ORANGE), "os", strict=False):
+        for (name, (table, column)), colour, marker in zip(series.items(), colours, cycle("os^Dv"), strict=False):
             ax.plot(table["layer"], table[column], f"{marker}-", markersize=3, color=colour, label=name)
             bounds = table[f"{column}_low"], table[f"{column}_high"]
             ax.fill_between(table["layer"], *bounds, color=colour, alpha=0.2, linewidth=0)

@@ -1,17 +1,19 @@
 """The findings and files of `interp scaffold`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from interp.prompts.paired import PairedPrompts
 from interp.reporting.layout import Content, Layout
 from interp.reporting.summary import Caution
 from interp.result import LOW_MASS
 from interp.scaffold.exhibits import of_scaffold
 from interp.scaffold.run import Located, ScaffoldRun, Settings
 from interp.stats.bootstrap import MIN_UNITS
-from interp.study.provenance import Terms, mass_caution, study_cautions, study_setup, terms
+from interp.study.provenance import data_cautions, mass_caution, run_setup
 from interp.study.study import Study
 
 SCAFFOLD = Layout(
@@ -20,7 +22,7 @@ SCAFFOLD = Layout(
     aggregate=("report.html", "lens.csv", "null.csv", "paraphrases.csv", "phrases.csv", "phrases_null.csv"),
     single=("direction.safetensors",),
 )
-_TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS} patients"
+_TOO_FEW = f"there is no verdict with fewer than {MIN_UNITS}"
 
 
 def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
@@ -35,8 +37,8 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
         >>> summary["findings"]["Shift"]
     """
     settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
-    setup = study_setup(run.study, run.settings.limit, run.shift.contrast, settings, model=run.model)
-    setup = replace(setup, inputs=inputs_of(run.study, run.settings))
+    setup = run_setup(run.data, run.settings.limit, run.shift.contrast, settings, model=run.model)
+    setup = replace(setup, inputs=inputs_of(run.data, run.settings))
     files: dict[str, Content] = {"scores.csv": run.captured.to_frame(), "lens.csv": run.lens.to_frame()}
     files |= {"null.csv": run.null.to_frame(), "paraphrases.csv": run.paraphrases.to_frame()}
     if run.located is not None:
@@ -46,13 +48,13 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
     return SCAFFOLD.write_run(out, of_scaffold, setup, findings(run), cautions(run), _results(run), files, shown)
 
 
-def inputs_of(study: Study, settings: Settings) -> list[Path]:
+def inputs_of(data: PairedPrompts, settings: Settings) -> list[Path]:
     phrases = [Path(settings.phrases).expanduser()] if isinstance(settings.phrases, str | Path) else []
-    return [*study.sources, *phrases]
+    return [*data.sources, *phrases]
 
 
 def cautions(run: ScaffoldRun) -> Iterator[Caution]:
-    yield from study_cautions(run.study, run.settings.limit)
+    yield from data_cautions(run.data, run.settings.limit)
     if edits := run.captured.origin.edits:
         yield Caution("edited", f"All numbers are of the edited model: {edits}.", grave=True)
     for row in run.captured.means().to_dict("records"):
@@ -60,7 +62,7 @@ def cautions(run: ScaffoldRun) -> Iterator[Caution]:
         if row["no_label"]:
             text = f"Under {row['condition']}, {row['no_label']} of {row['n'] + row['no_label']} replies state no label"
             text += ", or never end their reasoning" if run.model["thinking"] else ""
-            yield Caution("no_label", f"{text}. Those patients are left out of every comparison.", grave=True)
+            yield Caution("no_label", f"{text}. Those {run.data.noun} are left out of every comparison.", grave=True)
     others = [run.null.to_frame().iloc[1:], run.paraphrases.to_frame().iloc[1:]]
     others += [run.located.probe.to_frame(), run.located.probe.null_frame()] if run.located else []
     if low := sum(int((table["label_mass"] < LOW_MASS).sum()) for table in others):
@@ -68,25 +70,26 @@ def cautions(run: ScaffoldRun) -> Iterator[Caution]:
         yield Caution("low_mass", text)
     sizes = [run.lens.final.n, run.null.shift.n] + ([run.located.probe.baseline.n] if run.located else [])
     if min(sizes) < MIN_UNITS:
-        text = f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out patients. An estimate from fewer than"
+        text = (
+            f"There are {sizes[0]} fitting and {min(sizes[1:])} held-out {run.data.noun}. An estimate from fewer than"
+        )
         yield Caution("few", f"{text} {MIN_UNITS} has no interval, and supports no verdict.")
     if run.rounding != 0:
         size = "could not be measured"
         if run.rounding is not None:
-            size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few patients' forced answers"
-        text = f"In {run.model['dtype']}, rounding moves all patients alike, so no interval here includes it. "
+            size = f"is roughly {run.rounding:+.2f} in log-odds, going by float32 on a few forced answers"
+        text = f"In {run.model['dtype']}, rounding moves all {run.data.noun} alike, so no interval here includes it. "
         text += f"Its part in the shift {size}. Leave out --dtype for numbers to publish."
         yield Caution("rounding", text, grave=True)
 
 
 def findings(run: ScaffoldRun) -> dict[str, str]:
-    """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
-    data = terms(run.study, run.shift.contrast)
+    """Sentences by topic."""
     found = {
-        "Preambles": " ".join(f'{name}: "{preamble}"' for name, preamble in data.preambles.items()),
-        "Shift": _shift(run, data),
+        "Preambles": " ".join(f'{name}: "{run.data.preamble(name)}"' for name in run.shift.contrast),
+        "Shift": _shift(run),
         "Specificity": _specificity(run),
-        "Ranking": _ranking(run, data),
+        "Ranking": _ranking(run),
         "Paraphrases": _paraphrases(run),
         "Layer": _layer(run),
     }
@@ -99,7 +102,7 @@ def findings(run: ScaffoldRun) -> dict[str, str]:
     return found
 
 
-def _shift(run: ScaffoldRun, data: Terms) -> str:
+def _shift(run: ScaffoldRun) -> str:
     baseline, treated = run.shift.contrast
     delta, log_odds = run.shift.delta, run.shift.log_odds["all"]
     verdict = {
@@ -111,9 +114,10 @@ def _shift(run: ScaffoldRun, data: Terms) -> str:
     if log_odds.excludes_zero and run.rounding and log_odds.low <= run.rounding <= log_odds.high:
         verdict = f"Against {baseline}, {treated} makes no difference beyond rounding error. It changes"
     classes = " and ".join(f"{one:+.3f} in the {name} class" for name, one in delta.items() if name != "all")
+    positive, *others = {one.names[0] for one in run.data.answer_sets()}
     return (
-        f"{verdict} P({data.positive}) by {delta['all']:+.3f}, or {log_odds:+.2f} in log-odds, "
-        f"over {log_odds.n} patients: {classes}."
+        f"{verdict} P({'positive' if others else positive}) by {delta['all']:+.3f}, or {log_odds:+.2f} in "
+        f"log-odds, over {log_odds.n} {run.data.noun}{': ' * bool(classes)}{classes}."
     )
 
 
@@ -122,7 +126,8 @@ def _specificity(run: ScaffoldRun) -> str:
     if not (len(null.null_shifts) and null.shift.n):
         return "Too few held-out replies state a label to compare the shift with irrelevant preambles."
     verdict = {
-        None: "There are too few patients, or preambles with an answer, to say whether the shift is specific",
+        None: f"There are too few {run.data.resampled}, or preambles with an answer, to say whether the shift is "
+        "specific",
         False: "The shift is not shown to be specific to this preamble",
         True: "The shift is specific to this preamble",
     }[null.specific]
@@ -131,27 +136,30 @@ def _specificity(run: ScaffoldRun) -> str:
     rank = "" if null.specific is None else f" (p = {null.p_value:.2f})"
     sides = f", {null.same_way} of them in its direction" if null.as_large else ""
     return (
-        f"{verdict}: {null.headline()}{rank}{sides}. On held-out patients their shifts run from "
+        f"{verdict}: {null.headline()}{rank}{sides}. On held-out {run.data.noun} their shifts run from "
         f"{null.null_shifts.min():+.2f} to {null.null_shifts.max():+.2f} in log-odds, and its own is {null.shift:+.2f}."
     )
 
 
-def _ranking(run: ScaffoldRun, data: Terms) -> str:
+def _ranking(run: ScaffoldRun) -> str:
+    if math.isnan(run.shift.prevalence):
+        return "The data have no labels, so there is no ranking to compare."
     if not run.shift.auroc:
         return "Only one class has answers under both conditions, so there is no ranking to compare."
+    whole = run.data.cohort.prevalence if isinstance(run.data, Study) else run.data.units()["label"].mean()
     (before, after, gain), (f1_before, f1_after, f1_gain) = run.shift.auroc, run.shift.f1
     if gain.excludes_zero is None:
-        verdict = f"There is no verdict on ranking with fewer than {MIN_UNITS // 2} patients in a class"
+        verdict = f"There is no verdict on ranking with fewer than {MIN_UNITS // 2} {run.data.resampled} in a class"
     elif gain.excludes_zero:
-        verdict = f"The ranking of patients gets {'better' if gain.value > 0 else 'worse'}"
+        verdict = f"The ranking of {run.data.noun} gets {'better' if gain.value > 0 else 'worse'}"
     elif run.shift.log_odds["all"].excludes_zero:
-        verdict = "The shift moves the threshold, with no evidence that it improves the ranking of patients"
+        verdict = f"The shift moves the threshold, with no evidence that it improves the ranking of {run.data.noun}"
     else:
-        verdict = "There is no evidence that the ranking of patients changes"
+        verdict = f"There is no evidence that the ranking of {run.data.noun} changes"
     return (
         f"{verdict}: AUROC goes from {before:.2f} to {after:.2f}, a change of {gain:+.3f}. The positive class's F1 "
         f"goes from {f1_before:.2f} to {f1_after:.2f}, a change of {f1_gain:+.2f}, at a prevalence of "
-        f"{run.shift.prevalence:.1%} in the sample ({data.prevalence:.1%} in the cohort)."
+        f"{run.shift.prevalence:.1%} in the sample ({whole:.1%} in the cohort)."
     )
 
 
@@ -159,9 +167,10 @@ def _paraphrases(run: ScaffoldRun) -> str:
     result = run.paraphrases
     own, *others = result.shifts
     if not others:
-        return "No paraphrase was tested. Add some under [[paraphrases]] in the study file."
+        return "No paraphrase was tested. A study file can list some under [[paraphrases]]."
     if result.holds is None:
-        verdict = "There is no clear shift to confirm" if own.excludes_zero is False else _TOO_FEW.capitalize()
+        too_few = f"{_TOO_FEW.capitalize()} {run.data.resampled}"
+        verdict = "There is no clear shift to confirm" if own.excludes_zero is False else too_few
     elif result.holds:
         verdict = "The shift keeps its sign under every paraphrase of the prompt"
     else:
@@ -178,15 +187,17 @@ def _layer(run: ScaffoldRun) -> str:
     if lens.layer is None:
         crossed = lens.rule != "threshold" or lens.final.excludes_zero is False
         cause = (
-            f"the fitting patients' final shift is {lens.final:+.2f}" if crossed else "no layer crosses the threshold"
+            f"the final shift is {lens.final:+.2f} for the fitting {run.data.noun}"
+            if crossed
+            else "no layer crosses the threshold"
         )
         found = f"There is no effect to locate: {cause}."
     elif lens.final.excludes_zero is None:
-        found = f"The lens points to l* = {lens.layer} of {run.captured.n_layers}, but {_TOO_FEW}."
+        found = f"The lens points to l* = {lens.layer} of {run.captured.n_layers}, but {_TOO_FEW} {run.data.resampled}."
     else:
         found = (
             f"The lens gives l* = {lens.layer} of {run.captured.n_layers}, which wins in "
-            f"{lens.table['wins'][lens.layer]:.0%} of resamples of the {lens.final.n} fitting patients."
+            f"{lens.table['wins'][lens.layer]:.0%} of resamples of the {lens.final.n} fitting {run.data.noun}."
         )
     if named is not None:
         return f"{found} Layer {named} is used, as asked."
@@ -198,7 +209,7 @@ def _direction(run: ScaffoldRun, located: Located) -> str:
     return (
         f"At layer {direction.layer}, d has norm {direction.norm:.3g} and split-half reliability "
         f"{direction.reliability.value:.2f}. Its cosine to the label contrast vector is {direction.cos_label:+.2f}. "
-        f"On held-out patients {direction.contrast[1]} has cosine {cos.iloc[0]:+.2f} to it, and the irrelevant "
+        f"On held-out {run.data.noun} {direction.contrast[1]} has cosine {cos.iloc[0]:+.2f} to it, and the irrelevant "
         f"preambles {cos.iloc[1:].min():+.2f} to {cos.iloc[1:].max():+.2f}."
     )
 

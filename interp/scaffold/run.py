@@ -79,7 +79,7 @@ class ScaffoldRun:
     """All that `run_scaffold` found. `write_run` makes a report of it.
 
     Attributes:
-        study, settings, model: What was run: the data, the settings, and a description of the model.
+        data, settings, model: What was run. `model` is a description.
         captured, shift, lens, null, paraphrases: The results of the analyses of those names.
         located: Has the `direction`, `probe`, `curve` and `projection`. None if there was no effect to locate, and no
             layer was named.
@@ -87,7 +87,7 @@ class ScaffoldRun:
         prompts_computed, prompts_cached: How many ran, and how many came from the store.
     """
 
-    study: PairedPrompts
+    data: PairedPrompts
     settings: Settings
     model: dict[str, Any]
     captured: Captured
@@ -147,7 +147,7 @@ def run_scaffold(
         about = runner.identify()
 
     return ScaffoldRun(
-        study=data,
+        data=data,
         settings=replace(settings, contrast=contrast),
         model=about,
         captured=captured,

@@ -40,7 +40,7 @@ def of_steering(run: Run) -> Parts:
     controls = run.table("controls.csv", control=str, name=str, edit=str, condition=str, share=Estimate, **ANSWERED)
     caption = (
         f"{about} It and other directions of its norm are added to {baseline}, and subtracted or clamped in {treated}, "
-        f"{held_out(run, controls)}.{not_answering(controls, 'edits')} {interval_key(controls, run.units)} A faint "
+        f"{held_out(run, controls)}.{not_answering(controls, 'edits')} {interval_key(controls, run.resampled)} A faint "
         "point is one of many directions."
     )
     # With no effect there are no shares, and so no figure. The page's table still needs the caption.
@@ -53,7 +53,7 @@ def of_steering(run: Run) -> Parts:
     steered = f"{about} Strength times d is added at the answer position under {summary.settings.condition}"
     dose = run.table("dose.csv", strength=float, shift=Estimate, predicted=Estimate, **ANSWERED)
     caption = f"{steered}, {held_out(run, dose)}.{not_answering(dose, 'strengths')}"
-    key = interval_key(dose, run.units, "Bars and bands")
+    key = interval_key(dose, run.resampled, "Bars and bands")
     yield Plot("dose", f"{caption} {key}", partial(plot_dose, dose, summary.layer))
     cells = run.table("map.csv", layer=int, strength=float, shift=Estimate, **ANSWERED)
     caption = f"{steered} at each layer in turn, {held_out(run, cells)}. {run.where_intervals_are}"
@@ -66,7 +66,7 @@ def of_steering(run: Run) -> Parts:
 
 def _patching(run: Run, summary: _Summary) -> Parts:
     patches = run.table("patching.csv", at=str, part=str, layer=int, head=int, role=str, share=Estimate, n=int)
-    (baseline, treated), key = summary.settings.direction.contrast, interval_key(patches, run.units, "Bands")
+    (baseline, treated), key = summary.settings.direction.contrast, interval_key(patches, run.resampled, "Bands")
     caption = f"One activation under {baseline} is replaced by the same {run.unit}'s under {treated}, "
     caption += f"{held_out(run, patches)}."
     residual, parts, heads = (

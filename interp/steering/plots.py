@@ -56,7 +56,8 @@ def plot_dose(table: pd.DataFrame, layer: int | None, ax: Axes | None) -> Axes:
     """`shift` and `predicted`, with bounds, by `strength`."""
     with canvas(ax) as ax:
         x = table["strength"]
-        ax.plot(x, table["predicted"], "--", color=ORANGE, label="predicted by the probe's fit on the projection")
+        label = "predicted by the probe's fit on the projection" if table["predicted"].notna().any() else None
+        ax.plot(x, table["predicted"], "--", color=ORANGE, label=label)
         ax.fill_between(x, table["predicted_low"], table["predicted_high"], color=ORANGE, alpha=0.2, linewidth=0)
         ax.errorbar(x, table["shift"], error_bars(table, "shift"), fmt="o-", color=BLUE, label="measured")
         ax.axhline(0, color=BLACK, linewidth=0.8)
@@ -87,8 +88,8 @@ def plot_controls(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def plot_patching(table: pd.DataFrame, lens_layer: int | None, causal_layer: int | None, ax: Axes | None) -> Axes:
     """Patches of the residual stream, with `at`, `role` and `share`."""
-    names, is_check = {"answer": "at the answer position", "record": "over the record"}, table["role"] == "check"
-    series = {names[str(at)]: (rows, "share") for at, rows in table[~is_check].groupby("at")}
+    names, is_check = {"answer": "at the answer position"}, table["role"] == "check"
+    series = {names.get(str(at), f"over the {at}"): (rows, "share") for at, rows in table[~is_check].groupby("at")}
     with canvas(plot_layers(series, _SHARE, {"l*": lens_layer, "causal layer": causal_layer}, ax)) as ax:
         for point in table[is_check][["layer", "share"]].itertuples(index=False):
             ax.plot(*point, "ko", fillstyle="none")

@@ -14,7 +14,7 @@ from interp.steering.causal import ADD, CLAMP, IRRELEVANT, LABEL, RANDOM, SUBTRA
 from interp.steering.exhibits import of_steering
 from interp.steering.patching import Localisation
 from interp.steering.run import SteerRun
-from interp.study.provenance import mass_caution, rounding_caution, study_cautions, study_setup
+from interp.study.provenance import data_cautions, mass_caution, rounding_caution, run_setup
 
 STEER = Layout(
     "steer",
@@ -37,7 +37,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
     fitted = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
     settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": fitted}
     settings |= {"layers": steering.layers, "strengths": dose["strength"].tolist()}
-    setup = study_setup(run.study, limit, [*direction.contrast, condition], settings, model=run.model)
+    setup = run_setup(run.data, limit, [*direction.contrast, condition], settings, model=run.model)
     results = {
         "layer": direction.layer,
         "lens_layer": run.lens.layer,
@@ -62,7 +62,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
 
 def _cautions(run: SteerRun) -> Iterator[Caution]:
     origin, test, located = run.direction.origin, run.test, run.localisation
-    yield from study_cautions(run.study, run.direction.limit(run.settings.limit))
+    yield from data_cautions(run.data, run.direction.limit(run.settings.limit))
     for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
         yield from mass_caution(swept.condition, swept.label_mass[0].mean())
     for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
@@ -73,7 +73,7 @@ def _cautions(run: SteerRun) -> Iterator[Caution]:
         text = f"The direction is transferred: it is from other weights, dtype or thinking ({origin.model})."
         yield Caution("transferred", text, grave=True)
     if run.direction.fitted == frozenset():
-        text = "The study's patients are declared to be other people than the direction was fitted on."
+        text = f"The {run.data.noun} are declared to be others than the direction was fitted on."
         yield Caution("overlap_unchecked", text, grave=True)
     if origin.generate is not None:
         text = "The direction was fitted on free replies. Here the reply's opening is forced."
@@ -82,7 +82,7 @@ def _cautions(run: SteerRun) -> Iterator[Caution]:
         text = f"The direction was fitted under edits that are not in force here: {origin.edits}."
         yield Caution("fitted_under_edits", text, grave=True)
     if (fewest := min(test.effect.n, located.effect.n if located else MIN_UNITS)) < MIN_UNITS:
-        text = f"An estimate from fewer than {MIN_UNITS} patients has no interval, and supports no verdict."
+        text = f"An estimate from fewer than {MIN_UNITS} {run.data.resampled} has no interval, and supports no verdict."
         yield Caution("few", f"{text} Some here rest on {fewest}.")
     if located is not None and abs(located.check - 1) > _CHECK:
         text = f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all."
@@ -91,25 +91,26 @@ def _cautions(run: SteerRun) -> Iterator[Caution]:
 
 
 def _findings(run: SteerRun) -> dict[str, str]:
-    """Sentences by topic. Brackets are 95% bootstrap intervals over patients."""
+    """Sentences by topic."""
     test, (baseline, treated) = run.test, run.direction.contrast
-    effect = (
-        f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} on {test.effect.n} held-out patients."
-    )
+    effect = f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} "
+    effect += f"on {test.effect.n} held-out {run.data.noun}."
     if not test.has_effect:
         found = {"Effect": f"{effect} That is no clear effect, so no share of it is given, and no layer."}
     else:
+        irrelevant = _crowd(test, IRRELEVANT, "directions of irrelevant preambles")
+        if None in map(run.data.preamble, run.direction.contrast):
+            irrelevant = "The prompts mark no preamble, so d is not set against irrelevant ones."
         found = {
             "Effect": effect,
             "Sufficiency": f"Adding d to {baseline} at layer {run.direction.layer} reproduces "
             f"{test.sufficiency:.0%} of the effect.",
             "Necessity": f"Clamping {treated}'s coordinate along d to {baseline}'s mean removes {test.necessity:.0%} "
             f"of the effect. Subtracting d removes {test.estimate(SUBTRACT):.0%}.",
-            "Controls": f"{_crowd(test, RANDOM, 'random directions')} "
-            f"{_crowd(test, IRRELEVANT, 'directions of irrelevant preambles')}",
+            "Controls": f"{_crowd(test, RANDOM, 'random directions')} {irrelevant}",
             "Label contrast": _label(test),
         }
-    found |= {"Dose": _dose(run), "Cost": _cost(test)}
+    found |= {"Dose": _dose(run), "Cost": _cost(run)}
     if run.localisation is not None:
         found["Causal layer"] = _layer(run, run.localisation)
         if run.localisation.layer is not None and len(run.localisation.rows("head")):
@@ -133,6 +134,8 @@ def _crowd(test: CausalTest, kind: str, name: str) -> str:
 
 
 def _label(test: CausalTest) -> str:
+    if math.isnan(test.cos_label):
+        return "The answers differ from one prompt to another, so no one vector stands for them."
     label = (
         f"d's cosine to the label contrast vector is {test.cos_label:+.2f}. Turned the effect's way and given d's "
         f"norm, that vector reproduces {test.estimate(ADD, kind=LABEL):.0%} of the effect."
@@ -150,23 +153,25 @@ def _dose(run: SteerRun) -> str:
     dose = run.steering.dose().to_dict("records")
     ends = [dose[0], dose[-1]] if len(dose) > 1 else dose
     points = (
-        f"strength {row['strength']:+g} shifts the log-odds by "
-        f"{Estimate.from_row(row, 'shift'):+.2f}, where the probe's fit "
-        f"predicts {row['predicted']:+.2f}"
+        f"strength {row['strength']:+g} shifts the log-odds by {Estimate.from_row(row, 'shift'):+.2f}"
+        + ("" if math.isnan(row["predicted"]) else f", where the probe's fit predicts {row['predicted']:+.2f}")
         for row in ends
     )
     return f"Under {run.steering.swept.condition} at layer {run.direction.layer}, {'; '.join(points)}."
 
 
-def _cost(test: CausalTest) -> str:
-    ranking = test.estimate(CLAMP, "auroc_change")
-    verdict = "There are too few patients for a verdict on ranking"
-    if test.effect.n >= MIN_UNITS and ranking.excludes_zero is not None:
-        verdict = "There is no evidence that the clamp changes the ranking of patients"
+def _cost(run: SteerRun) -> str:
+    test, ranking = run.test, run.test.estimate(CLAMP, "auroc_change")
+    verdict = f"There are too few {run.data.resampled} for a verdict on ranking"
+    changes = f"AUROC by {ranking:+.3f} and the label mass"
+    if test.treated.units["label"].isna().all():
+        verdict, changes = "With no labels there is no ranking for the clamp to change", "the label mass"
+    elif test.effect.n >= MIN_UNITS and ranking.excludes_zero is not None:
+        verdict = f"There is no evidence that the clamp changes the ranking of {run.data.noun}"
         if ranking.excludes_zero:
-            verdict = f"The clamp makes the ranking of patients {'better' if ranking.value > 0 else 'worse'}"
+            verdict = f"The clamp makes the ranking of {run.data.noun} {'better' if ranking.value > 0 else 'worse'}"
     return (
-        f"{verdict}: under {test.treated.condition} it changes AUROC by {ranking:+.3f} and the label mass by "
+        f"{verdict}: under {test.treated.condition} it changes {changes} by "
         f"{test.estimate(CLAMP, 'label_mass_change'):+.3f}. The next token's KL is {test.estimate(CLAMP, 'kl'):.3f} "
         "nats, which includes the intended change of answer."
     )
@@ -175,8 +180,8 @@ def _cost(test: CausalTest) -> str:
 def _layer(run: SteerRun, located: Localisation) -> str:
     lens = "the lens finds no l*" if run.lens.layer is None else f"the lens gives l* = {run.lens.layer}"
     if located.layer is None:
-        return f"There is no effect to locate: the shift is {located.effect:+.2f} on these patients, and {lens}."
-    last, record = run.model["layers"], located.rows(at="record").set_index("layer")["share"]
+        return f"There is no effect to locate: the shift is {located.effect:+.2f} on these {run.data.noun}, and {lens}."
+    last, spans = run.model["layers"], located.to_frame().query("at != 'answer'").set_index("layer")
     if located.layer == last:
         found = f"No layer before the last, {last}, restores half of the effect at the answer position"
     else:
@@ -186,12 +191,11 @@ def _layer(run: SteerRun, located: Localisation) -> str:
             f"Layer {located.layer} of {last} is the earliest that restores half of the effect at the answer position "
             f"(it restores {share:.0%}{wins})"
         )
-    spread = ""
-    if len(record):
-        spread = (
-            f" Over the record's span, the shares run from {record.min():.0%} at layer {record.idxmin()} to "
-            f"{record.max():.0%} at layer {record.idxmax()}."
-        )
+    spread = "".join(
+        f" Over the {name}'s span, the shares run from {shares.min():.0%} at layer {shares.idxmin()} to "
+        f"{shares.max():.0%} at layer {shares.idxmax()}."
+        for name, shares in spans.groupby("at", sort=False)["share"]
+    )
     return f"{found}; {lens}.{spread} As a check, the last layer restores {located.check:.1%}."
 
 

@@ -60,14 +60,14 @@ class SteerRun:
     """All that `run_steering` found. `write_steering` makes a report of it.
 
     Attributes:
-        study, direction, settings, model: What was run. `study` is the data, and `model` a description.
+        data, direction, settings, model: What was run. `model` is a description.
         test, steering, lens: The results of `causal_test`, `steering_map` and `logit_lens`.
         localisation: That of `localise`. None if it was not asked for, or there is no effect to locate.
         generations: `subject`, `label`, `condition`, `edit` and `reply` for a few units, or None.
         prompts_computed, prompts_cached: How many ran, and how many came from the store.
     """
 
-    study: PairedPrompts
+    data: PairedPrompts
     direction: Direction
     settings: SteerSettings
     model: dict[str, Any]

@@ -1,62 +1,56 @@
-"""What a run says about its study, its scans and its model's answers. Reports learn of the data only from here."""
+"""What a run says about its data, a study's scans and its model's answers."""
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from interp.errors import some
 from interp.mri.pipeline import LIBRARIES, METHOD
+from interp.prompts.paired import PairedPrompts
 from interp.reporting.layout import Setup
 from interp.reporting.summary import Caution, Subject, versions
 from interp.result import LOW_MASS
-from interp.stats.bootstrap import RESAMPLES
+from interp.stats.bootstrap import MIN_UNITS, RESAMPLES
 from interp.study.study import Study
 
 PATIENTS = "patient", "patients"
 _YEAR = 365
 
 
-class Terms(NamedTuple):
-    """What findings quote: the positive label, its prevalence in all the data, and each condition's preamble."""
-
-    positive: str
-    prevalence: float
-    preambles: dict[str, str]
-
-
-def terms(study: Study, conditions: Iterable[str]) -> Terms:
-    preambles = {name: study.condition(name).preamble for name in conditions}
-    return Terms(study.answers.positive[0], study.cohort.prevalence, preambles)
-
-
-def study_setup(study: Study, limit: int | None, conditions: Iterable[str], settings: Mapping, **models: Any) -> Setup:
-    """Of a run on a sample of the study. `models` is the summary's `model`, or its `models` if there can be several."""
-    units = study.patients(limit)
+def run_setup(
+    data: PairedPrompts, limit: int | None, conditions: Iterable[str], settings: Mapping, **models: Any
+) -> Setup:
+    """Of a run on a sample of the data. `models` is the summary's `model`, or its `models` if there can be several."""
+    units, origin = data.units(limit), data.origin(limit)
     sample = {"sampled": len(units), "sample_prevalence": units["label"].mean(), "fitting": units["fitting"].sum()}
-    about = {
-        **models,
-        "study": study_facts(study) | sample,
-        **_scan_facts(study, limit),
-        "prompt": {
-            "system": study.wording.system,
-            "instruction": study.wording.instruction,
-            "heading": study.wording.heading,
-            "parcellation_heading": study.wording.parcellation_heading,
-            **asdict(study.answers),
-            "conditions": {name: study.condition(name) for name in conditions},
-            "processor": study.image_options,
-            "image_position": study.image_position,
-        },
-        "settings": {**settings, "seed": study.split.seed, "fit": study.split.fit, "resamples": RESAMPLES},
-        "versions": versions("torch", "transformers"),
-    }
+    about, tables = dict(models), {}
+    if isinstance(data, Study):
+        text = {
+            name: getattr(data.wording, name) for name in ("system", "instruction", "heading", "parcellation_heading")
+        }
+        prompt = text | asdict(data.answers) | {"conditions": {name: data.condition(name) for name in conditions}}
+        prompt |= {"processor": data.image_options, "image_position": data.image_position}
+        about |= {"study": study_facts(data) | sample, **_scan_facts(data, limit), "prompt": prompt}
+        tables = _scan_table(data, limit)
+    else:
+        # A unit's prompts and answers may be private, so only what all units share is shown.
+        first, *others = data.answer_sets()
+        about["data"] = {"name": data.name, data.noun: len(data.units()), "check": origin.cohort_check, **sample}
+        about["prompt"] = {"preambles": {name: data.preamble(name) for name in conditions}} | (
+            {} if others else asdict(first)
+        )
+    about["settings"] = {**settings, "seed": data.seed, "fit": origin.fit, "resamples": RESAMPLES}
+    about["versions"] = versions("torch", "transformers")
     # Several models may each have other patients, whom the captions then count.
-    subject = Subject(study.name, study.synthetic, None if "models" in models else len(units), *PATIENTS)
-    return Setup(about, subject, study.sources, _scan_table(study, limit))
+    count, one = None if "models" in models else len(units), re.sub("ie$", "y", data.noun.removesuffix("s"))
+    return Setup(
+        about, Subject(data.name, data.synthetic, count, one, data.noun, "group" in units), data.sources, tables
+    )
 
 
 def study_facts(study: Study) -> dict[str, Any]:
@@ -75,13 +69,19 @@ def study_facts(study: Study) -> dict[str, Any]:
     }
 
 
-def study_cautions(study: Study, limit: int | None = None) -> Iterator[Caution]:
-    if study.synthetic:
-        yield Caution("synthetic", "The cohort is synthetic: these numbers describe no real patient.", grave=True)
-    if kept := list(study.cohort.kept):
-        text = f"The records give the label or the id away, as the study keeps {some(kept)}."
-        yield Caution("leak", text, grave=True)
-    yield from scan_cautions(study, limit)
+def data_cautions(data: PairedPrompts, limit: int | None = None) -> Iterator[Caution]:
+    if data.synthetic:
+        text = "The cohort is synthetic: these numbers describe no real patient."
+        yield Caution("synthetic", text if isinstance(data, Study) else "The data are synthetic.", grave=True)
+    if isinstance(data, Study):
+        if kept := list(data.cohort.kept):
+            text = f"The records give the label or the id away, as the study keeps {some(kept)}."
+            yield Caution("leak", text, grave=True)
+        yield from scan_cautions(data, limit)
+    elif "group" in (units := data.units(limit)):
+        groups = units.groupby("group", sort=False)["fitting"].first()
+        text = f"The {len(units):,} {data.noun} form {len(groups):,} groups, of which {(~groups).sum():,} are held out."
+        yield Caution("groups", f"{text} An interval resamples whole groups, and takes at least {MIN_UNITS}.")
 
 
 def scan_cautions(study: Study, limit: int | None) -> Iterator[Caution]:

@@ -65,7 +65,7 @@ class Study(PairedPrompts):
     store: Path | None = None
     scanned_only: bool = False
     members: frozenset[str] | None = None
-    noun = "patients"
+    noun = resampled = "patients"
 
     @property
     def seed(self) -> int:  # type: ignore[override]
