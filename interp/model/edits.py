@@ -46,6 +46,9 @@ class FittedDirection(Protocol):
     def check_model(self, about: Mapping[str, Any]) -> None: ...
 
 
+DirectionLike = FittedDirection | ArrayLike
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Edits:
     """What `model.steer`, `project_out`, `clamp` and `patch` return. Enter it with `with`, or hand it to a sweep.
@@ -113,7 +116,7 @@ class EditMethods:
 
     def steer(
         self,
-        direction: FittedDirection | ArrayLike,
+        direction: DirectionLike,
         strength: float = 1.0,
         *,
         layers: Layers | None = None,
@@ -139,12 +142,7 @@ class EditMethods:
         return self._block(edits, f"add {strength:g} times a direction", direction, transfer)
 
     def project_out(
-        self,
-        direction: FittedDirection | ArrayLike,
-        *,
-        layers: Layers | None = None,
-        at: str = ANSWER,
-        transfer: bool = False,
+        self, direction: DirectionLike, *, layers: Layers | None = None, at: str = ANSWER, transfer: bool = False
     ) -> Edits:
         """Set the coordinate along the direction to zero, which may be far from any value that it ever takes.
 
@@ -166,7 +164,7 @@ class EditMethods:
 
     def clamp(
         self,
-        direction: FittedDirection | ArrayLike,
+        direction: DirectionLike,
         *,
         to: float | None = None,
         layers: Layers | None = None,
@@ -237,12 +235,12 @@ class EditMethods:
             edits.append(Edit(site, at, Patch(condition, (int(one), count))))
         return self._block(edits, f"patch head {', '.join(map(str, heads))} from {condition}", None, False)
 
-    def _vector(self, direction: FittedDirection | ArrayLike) -> Tensor:
+    def _vector(self, direction: DirectionLike) -> Tensor:
         if (vector := self._vectors(direction)).ndim > 1:
             raise InterpError(f"This edit takes one direction, not an array of {len(vector)}. Add edits with +.")
         return vector
 
-    def _vectors(self, direction: FittedDirection | ArrayLike) -> Tensor:
+    def _vectors(self, direction: DirectionLike) -> Tensor:
         """One vector, or one in each row. A tensor keeps its gradient, for direct calls of the network."""
         try:
             values = getattr(direction, "vector", direction)

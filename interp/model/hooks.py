@@ -1,7 +1,6 @@
 """The hooks that read activations and change them. Exactly those are removed afterwards.
 
-torch has no public way to list a module's hooks, or to skip some. The two functions that use its private registries are
-at the end, with the check that they still work.
+torch has no public way to list or skip hooks. All use of its private registries is at the end, with a check of them.
 """
 
 from collections import defaultdict

@@ -100,21 +100,13 @@ class Model(EditMethods):
         return is_tampered_with(self.net, self._as_loaded, self.edits.hook_ids)
 
     def thinks(self, prompt: Prompt, fingerprint: str) -> bool:
-        """Whether the model reasons before it answers: as it was told to, or else as it does by itself.
-
-        Args:
-            prompt, fingerprint: As for `reasoning_mark`.
-        """
+        """Whether the model reasons first: as it was told to, or else by its `reasoning_mark(prompt, fingerprint)`."""
         return bool(self.reasoning_mark(prompt, fingerprint)) if self.thinking is None else self.thinking
 
     def reasoning_mark(self, prompt: Prompt, fingerprint: str) -> str:
-        """The mark with which replies start to reason, if they do.
+        """The mark with which replies to `prompt` start to reason, if they do. `fingerprint` is the model's own.
 
         The model is asked once for each system line, since that can switch it on. A user's hooks never see that pass.
-
-        Args:
-            prompt: A prompt like those that will be run.
-            fingerprint: What `fingerprint()` gives, which takes time, so that callers keep it.
         """
         if (key := (fingerprint, prompt.system)) not in self._marks:
             if self.is_hooked():

@@ -208,18 +208,10 @@ def lens(
     from interp.overreach.report import LENS
     from interp.overreach.wording import as_wording
 
-    shown = options.names_if_any(expressions)
+    shown, images = options.names_if_any(expressions), options.image_options(processor) or {}
     multiples = options.numbers(strengths, float, "--strengths takes numbers")
     settings = interp.MechanismSettings(
-        condition,
-        instruction,
-        shown,
-        layer,
-        fit,
-        multiples,
-        limit,
-        options.image_options(processor) or {},
-        as_wording(wording),
+        condition, instruction, shown, layer, fit, multiples, limit, images, as_wording(wording)
     )
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
