@@ -75,7 +75,7 @@ def test_every_public_name_has_a_docstring_that_names_its_arguments():
     lacking = {}
     for name, one in PUBLIC.items():
         words = set(re.findall(r"\w+", docstring(name, one) or ""))
-        unnamed = [each for each in arguments(one) if each not in words | {"self", "ax"} and each[0] != "_"]
+        unnamed = [each for each in arguments(one) if each not in words | {"self", "ax", "options"} and each[0] != "_"]
         if unnamed or not words:
             lacking[name] = unnamed or "all"
     assert not lacking

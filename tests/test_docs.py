@@ -4,13 +4,17 @@ import re
 import runpy
 import shlex
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import matplotlib
 import pandas as pd
 import pytest
+import typer
+from typer.testing import CliRunner
 
 import interp
+from interp.options import spelt_out
 from interp.overreach.wording import as_wording
 from tests.support.cohorts import write_study
 from tests.support.commands import COMMANDS, parse
@@ -76,6 +80,18 @@ def test_the_page_on_your_own_prompts(model_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("prompts.md", "python")).replace(MODEL, model_folder.as_posix()), names := {})
     assert names["test"].effect.n == 2 and "patient" not in Path("runs/doubt/report.html").read_text()
+
+
+def test_the_architecture_page_adds_an_analysis_in_a_folder_of_its_own(model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("interp/flips").mkdir(parents=True)
+    for code in blocks("architecture.md", "python"):
+        Path(code.splitlines()[0].removeprefix("# ")).write_text(code)
+    monkeypatch.setattr(interp, "__path__", [*interp.__path__, str(tmp_path / "interp")])
+    (app := typer.Typer()).command()(spelt_out(import_module("interp.flips.command").flips))
+    said = CliRunner().invoke(app, ["demo", "--model", str(model_folder), "--dtype", "float32"], catch_exceptions=False)
+    assert "The answer flips for" in said.stdout and "synthetic" in Path("runs/flips/report.html").read_text()
+    assert "synthetic" in interp.draw_figures("runs/flips", "paper")[1].read_text()
 
 
 def test_the_steering_page(model_folder, tmp_path, monkeypatch):

@@ -136,7 +136,7 @@ class PairedPrompts(ABC):
         return any(one.content() != other.content() for one, other in zip(baseline, treated, strict=True))
 
     def check_prompts(self, conditions: Sequence[str], limit: int | None) -> None:
-        """Raise now for an unknown condition or a missing image, and prepare what the sample of `limit` needs."""
+        """Raise now for unknown `conditions` or a missing image, and prepare what the sample of `limit` needs."""
         data = self.for_conditions(conditions)
         units = data.units(limit)
         for name in conditions:

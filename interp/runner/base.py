@@ -44,7 +44,7 @@ class BaseRunner(ABC):
     def write(
         self, prompts: Iterable[Prompt], count: int, answers: Answers, tokens: int, *, free: bool
     ) -> list[Written]:
-        """Greedy replies of at most `tokens` new tokens, which go on from the forced opening unless `free`."""
+        """Greedy replies of at most `tokens` to `count` `prompts`, after the opening of `answers` unless `free`."""
 
     def unchanging(self) -> AbstractContextManager[None]:
         """A block in which the model is taken not to change."""

@@ -50,6 +50,7 @@ class ClusterRunner(Runner):
 
     @property
     def model(self) -> NoReturn:  # type: ignore[override]
+        """There is none in this process."""
         raise InterpError("Edits need the model in this process, not on a cluster.")
 
     def close(self) -> None:

@@ -76,7 +76,7 @@ class Runner(BaseRunner):
         return self.model.identify(self.fingerprint())
 
     def label_contrast(self, answers: Answers) -> np.ndarray:
-        """The unit vector in the residual stream that the head reads as positive rather than negative."""
+        """The unit vector in the residual stream that the head reads as `answers`' positive side."""
         fork = self.model.chat.fork(answers)
         return self.model.head.label_contrast(fork.positive, fork.negative).numpy()
 
@@ -85,11 +85,11 @@ class Runner(BaseRunner):
         return self.model.thinks(prompt, self.fingerprint())
 
     def as_answered(self, prompts: Iterable[Prompt], answers: Answers | None = None) -> Iterator[Prompt]:
-        """The prompts as `read` runs them: with the model's reasoning, if it has any."""
+        """The `prompts` as `read` runs them for these `answers`: with the model's reasoning, if it has any."""
         return map(ended, self._reasoner().before_answers(_with(prompts, answers), self.model.edits.in_force.edits))
 
     def has_answers(self, prompts: Iterable[Prompt], answers: Answers | None = None) -> np.ndarray:
-        """For each prompt, whether the model gets to an answer position. Its reasoning may never end."""
+        """For each of `prompts`, whether the model gets to its `answers`. Its reasoning may never end."""
         ready = self._reasoner().before_answers(_with(prompts, answers), self.model.edits.in_force.edits)
         return np.array([prompt is not None for prompt in ready], dtype=bool)
 
@@ -113,7 +113,7 @@ class Runner(BaseRunner):
         generate: int | None = None,
         float32: bool = False,
     ) -> Readings:
-        """Read `count` prompts at the answer position, keeping the given layers (default: all).
+        """Read `count` `prompts` where their `answers` part, keeping the given `layers` (default: all).
 
         The opening is forced, after the model's reasoning if it has any, unless `generate` gives the most tokens
         that a free reply may have.
@@ -139,7 +139,7 @@ class Runner(BaseRunner):
         *,
         cost: bool = True,
     ) -> dict[str, np.ndarray]:
-        """`log_odds` of every prompt as it is, and then under each of `edits`, as `edit prompt`.
+        """`log_odds` of `answers` for `count` `prompts` as they are, and then under each of `edits`: `edit prompt`.
 
         With `cost`, which takes the whole vocabulary, also `label_mass`, and `kl` from the unedited distribution.
         """

@@ -136,8 +136,8 @@ def causal_test(
         limit: The size of the sample. The default is that which the direction was fitted with.
 
     Example:
-        >>> direction = interp.scaffold_direction(interp.capture(model, data, limit=8), layer=2)
-        >>> test = interp.causal_test(model, data, direction)
+        >>> direction = interp.scaffold_direction(interp.capture(model, study, limit=8), layer=2)
+        >>> test = interp.causal_test(model, study, direction)
         >>> test.sufficiency, test.necessity
     """
     runner, limit = Runner.of(model, store), direction.limit(limit)

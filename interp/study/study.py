@@ -69,6 +69,7 @@ class Study(PairedPrompts):
 
     @property
     def seed(self) -> int:  # type: ignore[override]
+        """That of its split."""
         return self.split.seed
 
     @property
@@ -76,12 +77,12 @@ class Study(PairedPrompts):
         return list(dict.fromkeys(["C1", "C2", *self.wording.conditions, *PAPER]))
 
     def among(self, subjects: Iterable[str]) -> "Study":
-        """The study on these patients alone. No one changes sides between fitting and held out."""
+        """The study on these `subjects` alone. No one changes sides between fitting and held out."""
         members = frozenset(subjects)
         return replace(self, members=members if self.members is None else members & self.members)
 
     def for_conditions(self, names: Iterable[str], store: str | Path | None = None) -> "Study":
-        """The study on the patients who have all that these conditions need, so that all run on the same ones."""
+        """The study on the patients who have all that the conditions of these `names` need. Scans go to `store`."""
         needy = [name for name in ([names] if isinstance(names, str) else names) if self.condition(name).needs_scan]
         if needy:
             self._imaging(f"The condition {needy[0]!r}")
@@ -95,11 +96,11 @@ class Study(PairedPrompts):
         return replace(self, imaging=replace(self.imaging, cluster=cluster))
 
     def scanned(self, limit: int | None = None) -> Scanned | None:
-        """The sample with its scans, and who lacks one. None unless the study is narrowed to those with scans."""
+        """The sample of `limit` with its scans, and who lacks one. None unless narrowed to patients with scans."""
         return self._imaging().sample(limit, store_path(self.store), self.members) if self.scanned_only else None
 
     def patients(self, limit: int | None = None) -> pd.DataFrame:
-        """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of it."""
+        """`subject`, `label`, `text` and `fitting`, for the whole cohort or a seeded, balanced sample of `limit`."""
         if scanned := self.scanned(limit):
             return scanned.patients
         return sample_units(self.cohort.patients, self.split.seed, self.split.fit, limit, self.members)

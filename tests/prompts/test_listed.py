@@ -1,5 +1,6 @@
 """Every analysis on plain prompts, against plain transformers. Units have their own answers, and no labels."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -304,3 +305,43 @@ def test_the_explorer_and_nnsight_take_plain_prompts(tiny_model):
         assert float(traced.log_odds(last, prompt)) == pytest.approx(score(model, own), abs=1e-4)
     with pytest.raises(interp.InterpError, match="their own answers"):
         traced.log_odds(last)
+
+
+def test_reports_say_what_the_data_lack_and_show_no_prompt(tiny_model, tmp_path, figure_texts):
+    model, texts = tiny_model(), [f"Who has secret {number}?" for number in range(96)]
+    spans = {"who": (0, 3), "has $x$": (4, 7)}
+    prompts = {
+        name: [interp.Prompt(text + end, spans=spans) for text in texts] for name, end in (("a", ""), ("b", "!!"))
+    }
+    answers = [interp.Answers(NAMES[n % 3], "Tom", opening="", closing="") for n in range(96)]
+    data = interp.paired_prompts(prompts, answers, groups=[f"secret {n // 2}" for n in range(96)], name="boxes")
+    direction = interp.scaffold_direction(interp.capture(model, data), 2)
+    run = interp.run_steering(model, data, direction, interp.SteerSettings(layers=[2], samples=1, localise=24))
+    found = interp.write_steering(run, tmp_path / "run")["findings"]
+    assert "mark no preamble" in found["Controls"] and "no one vector" in found["Label contrast"]
+    assert "no labels" in found["Cost"] and "has $x$'s span" in found["Causal layer"]
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "96 units form 48 groups, of which 24 are held out" in page and "intervals over groups of units" in page
+    assert not re.search(r"secret|Mary|patient|\bnan\b|undefined", re.sub('src="[^"]*"', "", page).split("<details")[0])
+    assert "secret" not in page + (tmp_path / "run" / "summary.json").read_text()
+    assert len(run.localisation.plot().get_legend().texts) == 4, "the answer, two spans and the causal layer"
+    assert all("boxes (96 units)" in text and "patient" not in text for text in figure_texts(tmp_path / "run"))
+
+
+@pytest.mark.parametrize("labels", [None, [0, 1] * 4])
+def test_a_scaffold_run_on_marked_prompts_is_written(labels, tiny_model, tmp_path):
+    run = interp.run_scaffold(
+        tiny_model(), marked(8, labels=labels), interp.Settings(layer=2, phrases=["A", "Hm.", "So?"])
+    )
+    found = interp.write_run(run, tmp_path)["findings"]
+    assert CUE in found["Preambles"] and "P(Yes)" in found["Shift"] and "patient" not in str(found)
+    assert ("no labels" if labels is None else "AUROC goes from") in found["Ranking"]
+
+
+def test_drawn_faces_stay_marked_as_synthetic_in_any_analysis(tiny_model, tmp_path):
+    model = tiny_model("idefics3")
+    faces = interp.face_prompts("demo", interp.MechanismSettings(processor={"do_image_splitting": False}))
+    direction = interp.scaffold_direction(interp.capture(model, faces, ["neutral", "sad"]), 2)
+    run = interp.run_steering(model, faces, direction, interp.SteerSettings(layers=[2], samples=0, localise=2))
+    summary = interp.write_steering(run, tmp_path)
+    assert "The data are synthetic." in summary["cautions"] and "held-out identities" in summary["findings"]["Effect"]

@@ -81,7 +81,7 @@ def test_a_scaffold_runs_report_is_never_replaced(steer, tmp_path):
         (["--strengths", "nan"], "finite"),
         (["--strengths", ",".join(map(str, range(102)))], "1 to 101"),
         (["--localise", 1], "at least 2"),
-        (["--limit", 2], "No patient is held out"),
+        (["--limit", 2], "No patients are held out"),
         (["--limit", 0], "too small"),
     ],
 )
