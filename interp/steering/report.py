@@ -192,7 +192,7 @@ def _layer(run: SteerRun, located: Localisation) -> str:
             f"(it restores {share:.0%}{wins})"
         )
     spread = "".join(
-        f" Over the {name}'s span, the shares run from {shares.min():.0%} at layer {shares.idxmin()} to "
+        f" Over the span {name!r}, the shares run from {shares.min():.0%} at layer {shares.idxmin()} to "
         f"{shares.max():.0%} at layer {shares.idxmax()}."
         for name, shares in spans.groupby("at", sort=False)["share"]
     )

@@ -319,7 +319,7 @@ def test_reports_say_what_the_data_lack_and_show_no_prompt(tiny_model, tmp_path,
     run = interp.run_steering(model, data, direction, interp.SteerSettings(layers=[2], samples=1, localise=24))
     found = interp.write_steering(run, tmp_path / "run")["findings"]
     assert "mark no preamble" in found["Controls"] and "no one vector" in found["Label contrast"]
-    assert "no labels" in found["Cost"] and "has $x$'s span" in found["Causal layer"]
+    assert "no labels" in found["Cost"] and "span 'has $x$'" in found["Causal layer"]
     page = (tmp_path / "run" / "report.html").read_text()
     assert "96 units form 48 groups, of which 24 are held out" in page and "intervals over groups of units" in page
     assert not re.search(r"secret|Mary|patient|\bnan\b|undefined", re.sub('src="[^"]*"', "", page).split("<details")[0])
