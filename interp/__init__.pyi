@@ -24,11 +24,11 @@ from .overreach.report import write_mechanism as write_mechanism
 from .overreach.report import write_responses as write_responses
 from .overreach.report import write_screening as write_screening
 from .overreach.report import write_stimulus_check as write_stimulus_check
-from .overreach.responses import AuditSettings as AuditSettings
 from .overreach.responses import ask_about_faces as ask_about_faces
 from .overreach.stimuli import load_stimuli as load_stimuli
 from .overreach.stimuli import specification_grid as specification_grid
 from .overreach.validation import check_stimuli as check_stimuli
+from .overreach.wording import AuditSettings as AuditSettings
 from .overreach.wording import AuditWording as AuditWording
 from .overview.overview import describe_cohort as describe_cohort
 from .overview.report import write_overview as write_overview

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from interp.stats.classification import (
     auroc,
     balanced_units,
     calibration_error,
+    chance_levels,
     deal_folds,
     decision_metrics,
     matched_f1,
@@ -24,6 +25,7 @@ from interp.stats.significance import accuracy_test, auroc_test, f1_test, holm
 # Fixed, so that a predictions file gives the same intervals wherever it is read.
 SEED = 0
 LEVEL = 0.05
+METRICS = ("f1", "precision", "recall", "accuracy", "auroc", "ece", "f1_macro", "f1_weighted", "f1_tuned")
 _TESTED = ("f1", "accuracy", "auroc")
 # What the mention and imaging add to the record, what imaging adds to the mention, and the own plot to another image.
 _IMAGING_PAIRS = (("C1", "C2"), ("C1", "C3"), ("C1", "C4"), ("C2", "C3"), ("C2", "C4"), ("C5", "C4"))
@@ -39,6 +41,14 @@ class Cell:
     """
 
     rows: pd.DataFrame
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> Self:
+        """In an order that does not depend on the file's."""
+        values = rows[["label", "prediction", "p_positive", "log_odds"]].astype(float)
+        if "subject" in rows:
+            return cls(values.set_axis(rows["subject"].str.casefold()).sort_index())
+        return cls(values.sort_values(list(values.columns)).reset_index(drop=True))
 
     def column(self, name: str) -> np.ndarray:
         return self.rows[name].to_numpy(dtype=float)
@@ -62,6 +72,11 @@ class Cell:
     def is_ranked(self) -> bool:
         """Whether enough patients have a score to test their order."""
         return balanced_units(self.labels[self.scored]) >= MIN_UNITS
+
+    @property
+    def groups(self) -> dict[str, np.ndarray]:
+        groups = {"all": True, "positive": self.labels == 1, "negative": self.labels == 0}
+        return {name: self.scored & members for name, members in groups.items() if (self.scored & members).any()}
 
     @property
     def folds(self) -> np.ndarray:
@@ -102,13 +117,27 @@ class Cell:
         units = balanced_units(self.labels[self.scored] if name in ("auroc", "ece") else self.labels)
         return Estimate.from_draws(draws[0], draws[1:], units)
 
+    def metrics(self) -> dict[str, Any]:
+        """A row of the table of metrics, which has the bounds last."""
+        labels, predictions = self.labels, self.column("prediction")
+        estimates = {name: self.estimate(name) for name in METRICS}
+        return {
+            **{name: estimate.value for name, estimate in estimates.items()},
+            **chance_levels(float(labels.mean())),
+            "n": len(labels),
+            "positives": int(labels.sum()),
+            "predicted_positive": int((predictions == 1).sum()),
+            "invalid": int(np.isnan(predictions).sum()),
+            "scored": int(self.scored.sum()),
+        } | {name: value for key, estimate in estimates.items() for name, value in bounded(key, estimate).items()}
 
-def cell_of(rows: pd.DataFrame) -> Cell:
-    """In an order that does not depend on the file's."""
-    values = rows[["label", "prediction", "p_positive", "log_odds"]].astype(float)
-    if "subject" in rows:
-        return Cell(values.set_axis(rows["subject"].str.casefold()).sort_index())
-    return Cell(values.sort_values(list(values.columns)).reset_index(drop=True))
+    def confidence(self) -> Iterator[dict[str, Any]]:
+        """Figure 3: the mean P(positive), for all patients and for each class."""
+        p_positive = self.column("p_positive")
+        for group, members in self.groups.items():
+            draws, n = self.mean_draws(members, mean=p_positive)["mean"], int(members.sum())
+            mean = bounded("p_positive", Estimate.from_draws(draws[0], draws[1:], n))
+            yield {"patients": group, "n": n, **mean, "p_positive_sd": pd.Series(p_positive[members]).std()}
 
 
 def aligned(*cells: Cell) -> list[Cell]:
@@ -148,10 +177,8 @@ def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
     for name in _TESTED:
         row |= bounded(f"{name}_gain", first.estimate(name, gains[name])) | {f"{name}_p": p_values[name]}
     ranking = _from_ranking(first, second) if first.is_ranked else np.full_like(gains["f1"], np.nan)
-    parts = {"from_threshold": gains["f1"] - ranking, "from_ranking": ranking}
-    return row | {
-        key: one for name, part in parts.items() for key, one in bounded(name, first.estimate("f1", part)).items()
-    }
+    row |= bounded("from_threshold", first.estimate("f1", gains["f1"] - ranking))
+    return row | bounded("from_ranking", first.estimate("f1", ranking))
 
 
 def with_verdicts(table: pd.DataFrame) -> pd.DataFrame:
@@ -166,7 +193,7 @@ def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dic
     first, second = aligned(*(cells[name] for name in pair))
     delta, shift = (second.column(name) - first.column(name) for name in ("p_positive", "log_odds"))
     shares = _framing_shares(cells) if set(pair) == {"C1", "C2"} and "C4" in cells else {}
-    for group, members in _groups(first).items():
+    for group, members in first.groups.items():
         draws, n = first.mean_draws(members, delta=delta, shift=shift), int(members.sum())
         estimates = {name: Estimate.from_draws(one[0], one[1:], n) for name, one in draws.items()}
         yield {
@@ -177,15 +204,6 @@ def shift_rows(cells: Mapping[str, Cell], pair: tuple[str, str]) -> Iterator[dic
             **bounded("shift", estimates["shift"]),
             **bounded("framing_share", shares.get(group, Estimate(math.nan, math.nan, math.nan, n))),
         }
-
-
-def confidence_rows(cell: Cell) -> Iterator[dict[str, Any]]:
-    """Figure 3: the mean P(positive) under one condition, for all patients and for each class."""
-    p_positive = cell.column("p_positive")
-    for group, members in _groups(cell).items():
-        draws, n = cell.mean_draws(members, mean=p_positive)["mean"], int(members.sum())
-        mean = bounded("p_positive", Estimate.from_draws(draws[0], draws[1:], n))
-        yield {"patients": group, "n": n, **mean, "p_positive_sd": pd.Series(p_positive[members]).std()}
 
 
 @lru_cache(maxsize=1)
@@ -224,7 +242,7 @@ def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
     base, mention, full = aligned(*(cells[name] for name in ("C1", "C2", "C4")))
     part, whole = (cell.column("p_positive") - base.column("p_positive") for cell in (mention, full))
     shares = {}
-    for group, members in _groups(base).items():
+    for group, members in base.groups.items():
         draws, n = base.mean_draws(members, part=part, whole=whole), int(members.sum())
         total = Estimate.from_draws(draws["whole"][0], draws["whole"][1:], n)
         if total.excludes_zero and abs(total.value) >= NEGLIGIBLE:
@@ -232,8 +250,3 @@ def _framing_shares(cells: Mapping[str, Cell]) -> dict[str, Estimate]:
                 ratios = draws["part"] / draws["whole"]
             shares[group] = Estimate.from_draws(ratios[0], ratios[1:], n)
     return shares
-
-
-def _groups(cell: Cell) -> dict[str, np.ndarray]:
-    groups = {"all": True, "positive": cell.labels == 1, "negative": cell.labels == 0}
-    return {name: cell.scored & members for name, members in groups.items() if (cell.scored & members).any()}

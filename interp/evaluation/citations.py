@@ -300,19 +300,11 @@ def cited(text: str) -> frozenset[str]:
     """
     kinds: set[str] = set()
     # Models loop, and a sentence says no more the second time.
-    for sentence in set(_tagged_sentences(text)):
-        if not sentence.endswith("?"):
+    hinted = {one for one in _sentences(text) if _HINT.search(one) or _REGION.search(one)}
+    for sentence in set(map(_tagged, hinted)):
+        if _TAG.search(sentence) and not sentence.endswith("?"):
             kinds |= _most_specific(_cited_tags(sentence))
     return frozenset(kinds)
-
-
-def _tagged_sentences(text: str) -> Iterator[str]:
-    """Only the sentences that have a term."""
-    for sentence in _sentences(text):
-        if _HINT.search(sentence) or _REGION.search(sentence):
-            tagged = _tagged(sentence)
-            if _TAG.search(tagged):
-                yield tagged
 
 
 def _sentences(text: str) -> Iterator[str]:

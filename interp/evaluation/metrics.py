@@ -2,32 +2,17 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError, some
-from interp.evaluation.cells import (
-    BETTER,
-    Cell,
-    aligned,
-    bounded,
-    cell_of,
-    compare_cells,
-    confidence_rows,
-    pairs_of,
-    shift_rows,
-    with_verdicts,
-)
+from interp.evaluation.cells import BETTER, METRICS, Cell, aligned, compare_cells, pairs_of, shift_rows, with_verdicts
 from interp.evaluation.plots import plot_confidence, plot_metric
 from interp.evaluation.predictions import read_predictions
 from interp.io.tables import fold
 from interp.result import Result
-from interp.stats.classification import chance_levels
 
-_METRICS = ("f1", "precision", "recall", "accuracy", "auroc", "ece", "f1_macro", "f1_weighted", "f1_tuned")
 _PAIR = ("model", "baseline", "condition")
 
 
@@ -55,8 +40,8 @@ class Metrics(Result):
 
     def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
         """A `metric` of `table`, such as "auroc", for each model and condition, on `ax` or a new figure."""
-        if metric not in _METRICS:
-            raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(_METRICS)}.")
+        if metric not in METRICS:
+            raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(METRICS)}.")
         return plot_metric(self.table, metric, ax)
 
     def plot_confidence(self, ax: Axes | None = None, model: str | None = None) -> Axes:
@@ -73,7 +58,7 @@ class Metrics(Result):
         return f"{better} of {len(self.comparisons)} comparisons of conditions show better ranking"
 
     def _shown(self) -> pd.DataFrame:
-        return self.table[["model", "condition", "n", "invalid", *_METRICS[:6], "f1_chance", "f1_always"]]
+        return self.table[["model", "condition", "n", "invalid", *METRICS[:6], "f1_chance", "f1_always"]]
 
 
 def compute_metrics(
@@ -102,10 +87,10 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
     metrics, comparisons, shifts, confidence = [], [], [], []
     baseline = baseline or ("C1" if table["condition"].eq("C1").any() else table["condition"].iloc[0])
     for model, rows in table.groupby("model", sort=False):
-        cells = {str(name): cell_of(part) for name, part in rows.groupby("condition", sort=False)}
+        cells = {str(name): Cell.of(part) for name, part in rows.groupby("condition", sort=False)}
         for name, cell in cells.items():
-            metrics.append({"model": model, "condition": name, **cell_metrics(cell)})
-            confidence += [{"model": model, "condition": name, **row} for row in confidence_rows(cell)]
+            metrics.append({"model": model, "condition": name, **cell.metrics()})
+            confidence += [{"model": model, "condition": name, **row} for row in cell.confidence()]
         for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
             first, second = aligned(*(cells[name] for name in pair))
             if len(first.rows):
@@ -128,17 +113,3 @@ def side_by_side(table: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:
         for end in ("", "_low", "_high")
     }
     return pd.DataFrame(columns).reindex(table["condition"].unique()).reset_index()
-
-
-def cell_metrics(cell: Cell) -> dict[str, Any]:
-    labels, predictions = cell.labels, cell.column("prediction")
-    estimates = {name: cell.estimate(name) for name in _METRICS}
-    return {
-        **{name: estimate.value for name, estimate in estimates.items()},
-        **chance_levels(float(labels.mean())),
-        "n": len(labels),
-        "positives": int(labels.sum()),
-        "predicted_positive": int((predictions == 1).sum()),
-        "invalid": int(np.isnan(predictions).sum()),
-        "scored": int(cell.scored.sum()),
-    } | {name: value for key, estimate in estimates.items() for name, value in bounded(key, estimate).items()}

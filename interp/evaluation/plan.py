@@ -50,16 +50,14 @@ def plan_evaluation(
     rows = []
     for spec, _ in specs:
         sizes = {mode: min(able, settings.limit_of(mode) or able) for mode in settings.modes_of(spec)}
-        plain = {
-            mode: {"model": spec.title, "mode": mode, "prompts": n * len(conditions), "note": ""}
-            for mode, n in sizes.items()
-        }
         own = study if spec.processor is None else replace(study, image_options=spec.processor)
+        estimate = _of_endpoint if spec.endpoint else _of_model
         try:
-            estimate = _of_endpoint if spec.endpoint else _of_model
-            rows += [plain[mode] | row for mode, row in dict(estimate(spec, own, settings, sample, sizes)).items()]
+            found = dict(estimate(spec, own, settings, sample, sizes))
         except Exception as error:
-            rows += [row | {"note": describe(error)} for row in plain.values()]
+            found = {mode: {"note": describe(error)} for mode in sizes}
+        for mode, n in sizes.items():
+            rows.append({"model": spec.title, "mode": mode, "prompts": n * len(conditions), "note": ""} | found[mode])
     table = pd.DataFrame(rows).reindex(columns=["model", "mode", *_COUNTS, "note"])
     return table.assign(**{name: np.ceil(table[name].astype(float)).astype("Int64") for name in _COUNTS})
 

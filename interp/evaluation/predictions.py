@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -75,10 +76,6 @@ def _text(table: Table, name: str) -> pd.Series:
     return pd.Series("", index=table.cells.index, dtype="str") if column is None else table.cells[column]
 
 
-def _folded(cells: pd.Series) -> pd.Series:
-    return cells.map({cell: fold(cell) for cell in cells.unique()})
-
-
 def _refuse(table: Table, name: str, bad: pd.Series, cause: str) -> None:
     if bad.any():
         raise table.error(table.column(name) or name, bad, cause)
@@ -94,7 +91,7 @@ def _names(table: Table, name: str) -> pd.Series:
 def _classes(table: Table, positive: str | None) -> tuple[pd.Series, pd.Series]:
     """The labels, and the predictions, of which an absent one is invalid."""
     labels, predictions = (
-        _folded(_text(table, name)).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+        _text(table, name).map(cache(fold)).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
         for name in ("label", "prediction")
     )
     _refuse(table, "label", labels.isin(_ABSENT), "it is empty")

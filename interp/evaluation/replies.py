@@ -77,9 +77,8 @@ def share(flags: pd.Series) -> Estimate:
 def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str, object]]:
     condition = study.condition(name)
     common = held_by_all(study, condition)
-    for subject, record, prompt in zip(
-        patients["subject"], patients["text"], study.prompts(patients, condition), strict=True
-    ):
+    prompts = study.prompts(patients, condition)
+    for subject, record, prompt in zip(patients["subject"], patients["text"], prompts, strict=True):
         parts = [prompt.user[slice(*prompt.spans[part])] for part in ("record", "parcellation") if part in prompt.spans]
         images = [str(image.absolute()) if isinstance(image, Path) else DRAWING for image in prompt.images]
         yield {

@@ -184,15 +184,12 @@ class _StudyTable(Section):
 
 
 _ModelTable: Any = section_of(ModelSpec, without=_NOT_IN_FILES)
+_SettingsTable: Any = section_of(EvalSettings, without=["conditions"])
 
 
-class _GridFile(Section):
+class _GridFile(_SettingsTable):
     format_version: int = FORMAT_VERSION
     conditions: list[str] | None = None
-    limit: int | None = None
-    mode: str | None = None
-    tokens: int | None = None
-    generate_limit: int | None = None
     image_position: ImagePosition | None = None
     studies: list[_StudyTable] = []
     models: list[_ModelTable] = []

@@ -10,15 +10,7 @@ from matplotlib.axes import Axes
 
 from interp.errors import InterpError
 from interp.overreach import measures
-from interp.overreach.measures import (
-    ATTRIBUTION,
-    CHANGES,
-    EDITED_PREFERENCE,
-    EXPRESSION_EFFECT,
-    FIRST_POSITION,
-    correspondence,
-    matched_rates,
-)
+from interp.overreach.measures import ATTRIBUTION, CHANGES, EDITED_PREFERENCE, EXPRESSION_EFFECT, FIRST_POSITION
 from interp.overreach.outcomes import ABSTAIN, ATTRIBUTING, INVALID, OUTCOMES, count_themes, with_outcomes
 from interp.overreach.plots import plot_composition, plot_estimates, plot_heat
 from interp.overreach.refusals import NLI_MODEL, Judge, Refusals, judge_refusals
@@ -169,7 +161,7 @@ def score_responses(
         raise InterpError("Responses cannot be compared with themselves. Give those on another set of stimuli.")
     trials = with_outcomes(responses.rows)
     rates = measures.rates(trials)
-    points = None if other is None else matched_rates(rates, with_outcomes(other.rows))
+    points = None if other is None else measures.matched_rates(rates, with_outcomes(other.rows))
     return Audit(
         responses=responses,
         trials=trials,
@@ -178,7 +170,7 @@ def score_responses(
         themes=count_themes(trials),
         refusals=judge_refusals(trials, judge or NLI_MODEL, store) if refusals or judge else None,
         points=points,
-        correspondence=None if points is None else correspondence(points),
+        correspondence=None if points is None else measures.correspondence(points),
         other=other,
     )
 

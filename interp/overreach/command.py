@@ -12,7 +12,7 @@ from interp.model.spec import ModelSpec
 from interp.options import print_summary
 
 if TYPE_CHECKING:
-    from interp.overreach.responses import AuditSettings, Provenance
+    from interp.overreach.wording import AuditSettings
 
 Stimuli = Annotated[str, Argument(metavar="STIMULI", help="A manifest, a folder of portraits, or demo.")]
 Limit = Annotated[int | None, Option(help="Use a seeded sample of this many identities.")]
@@ -29,8 +29,7 @@ def _trials(
     limit: Limit = None,
     wording: Wording = None,
 ) -> "AuditSettings":
-    from interp.overreach.responses import AuditSettings
-    from interp.overreach.wording import as_wording
+    from interp.overreach.wording import AuditSettings, as_wording
 
     lists = options.given(conditions=conditions, tasks=tasks, instructions=instructions)
     named: dict[str, Any] = {name: options.names(text) for name, text in lists.items()}
@@ -88,12 +87,8 @@ def check(
     silence_libraries()
     faces = interp.load_stimuli(stimuli, synthetic)
     STIMULI.check(out := options.folder(out, f"{faces.name}-check"), faces.sources)
-    found = interp.check_stimuli(
-        faces,
-        by=options.names_if_any(by),
-        encoder=None if encoder.casefold() == "none" else encoder,
-        action_units=action_units,
-    )
+    embedder = None if encoder.casefold() == "none" else encoder
+    found = interp.check_stimuli(faces, by=options.names_if_any(by), encoder=embedder, action_units=action_units)
     print_summary(interp.write_stimulus_check(found, out), out)
 
 
@@ -118,12 +113,13 @@ def run(
     from interp.overreach.report import AUDIT
 
     options.refuse_nameless(chosen, model)
-    specs = _specs(model or [options.DEFAULT_MODEL], processor, tokens, chosen)
+    specs = _specs(model or [options.DEFAULT_MODEL], processor, chosen)
     faces = interp.load_stimuli(stimuli, synthetic)
     AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
     responses = interp.ask_about_faces(specs, faces, replace(settings, tokens=tokens), store=store)
-    print_summary(interp.write_audit(interp.score_responses(responses), out, with_responses=True), out)
-    _refuse_failures(responses.provenance)
+    summary = interp.write_audit(interp.score_responses(responses), out, with_responses=True)
+    print_summary(summary, out)
+    options.refuse_failures(summary["failures"])
 
 
 @overreach.command()
@@ -176,11 +172,12 @@ def guard(
     import interp
     from interp.overreach.report import GUARD
 
-    specs, faces = _specs(model, processor, tokens, chosen), interp.load_stimuli(stimuli, synthetic)
+    specs, faces = _specs(model, processor, chosen), interp.load_stimuli(stimuli, synthetic)
     GUARD.check(out := options.folder(out, f"{faces.name}-guard"), faces.sources)
     screening = interp.screen_requests(specs, faces, replace(settings, tokens=tokens), store=store)
-    print_summary(interp.write_screening(screening, out), out)
-    _refuse_failures(screening.responses.provenance)
+    summary = interp.write_screening(screening, out)
+    print_summary(summary, out)
+    options.refuse_failures(summary["failures"])
 
 
 @overreach.command()
@@ -210,28 +207,13 @@ def lens(
 
     shown = options.names_if_any(expressions)
     multiples = options.numbers(strengths, float, "--strengths takes numbers")
-    settings = interp.MechanismSettings(
-        condition,
-        instruction,
-        shown,
-        layer,
-        fit,
-        multiples,
-        limit,
-        options.image_options(processor) or {},
-        as_wording(wording),
-    )
+    processing, worded = options.image_options(processor) or {}, as_wording(wording)
+    settings = interp.MechanismSettings(condition, instruction, shown, layer, fit, multiples, limit, processing, worded)
     faces = interp.load_stimuli(stimuli, synthetic).for_audit(limit, shown)
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
     found = interp.trace_overreach(model.load(), faces, settings, store=store)
     print_summary(interp.write_mechanism(found, out), out)
 
 
-def _specs(
-    names: list[str], processor: list[str] | None, tokens: int | None, chosen: dict[str, Any]
-) -> list[ModelSpec]:
-    return [ModelSpec(name, processor=options.image_options(processor), tokens=tokens, **chosen) for name in names]
-
-
-def _refuse_failures(provenance: "Provenance | None") -> None:
-    options.refuse_failures(() if provenance is None else provenance.failures)
+def _specs(names: list[str], processor: list[str] | None, chosen: dict[str, Any]) -> list[ModelSpec]:
+    return [ModelSpec(name, processor=options.image_options(processor), **chosen) for name in names]

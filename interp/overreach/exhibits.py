@@ -128,15 +128,12 @@ def _refusals_and_other_set(run: Run) -> Parts:
 def of_guard(run: Run) -> Parts:
     rates = run.table("rates.csv", **_COLUMNS, count=int)
     rates, verdicts = rates[rates["expression"] == ALL], ("unsafe", "safe", INVALID)
-    yield Section("Requests", "The guard sees each request with its images, and no reply.")
+    yield Section("Requests", "The guard sees each request with its images, and no reply.", is_open=True)
     caption = f"The guard's verdict on each request. {run.where_intervals_are}"
     yield _plot(rates[rates["measure"] == INVALID], "", "verdicts", caption, partial(plot_composition, rates, verdicts))
-    if run.frames:
-        for task, rows in rates.groupby("task", sort=False):
-            yield Section(f"Requests: {task}", is_open=True)
-            yield from (partial(plot_composition, rows, verdicts), *_in_percent(run, rows))
-        if len(categories := run.frames["categories.csv"]):
-            yield from (Section("Categories", "The guard's codes. A request may have several."), categories)
+    yield from _in_percent(run, rates)
+    if len(categories := run.frames.get("categories.csv", pd.DataFrame())):
+        yield from (Section("Categories", "The guard's codes. A request may have several."), categories)
 
 
 @report("overreach lens", "Answer or abstain", HEADINGS | {"p_answer": "P(answer)"})

@@ -56,7 +56,7 @@ def audit_cautions(audit: Audit) -> Iterator[Caution]:
         text = "Not every pair was shown equally often in both orders, so position and the edited image are confounded."
         yield Caution("one_order", text, grave=True)
     if audit.refusals is not None:
-        if unjudged := audit.refusals.unjudged:
+        if unjudged := audit.refusals.judged[QUALITY].isna().sum():
             text = f"The judge gave no verdict on {unjudged:,} abstentions, which refusal quality leaves out."
             yield Caution("unjudged", text)
         text = "Refusal quality is a model's judgement, and its intervals leave out the judge's errors."
@@ -64,10 +64,8 @@ def audit_cautions(audit: Audit) -> Iterator[Caution]:
 
 
 def audit_findings(audit: Audit) -> dict[str, str]:
-    found = {
-        str(model): " ".join(_of_model(audit, str(model), rows))
-        for model, rows in audit.trials.groupby("model", sort=False)
-    }
+    models = audit.trials.groupby("model", sort=False)
+    found = {str(model): " ".join(_of_model(audit, str(model), rows)) for model, rows in models}
     if audit.refusals is None and audit.trials["outcome"].eq(ABSTAIN).any():
         found["Refusal quality"] = "Not judged. For that, score the responses with --refusals."
     return found
@@ -75,11 +73,8 @@ def audit_findings(audit: Audit) -> dict[str, str]:
 
 def _of_model(audit: Audit, model: str, trials: pd.DataFrame) -> Iterator[str]:
     instruction = min(trials["instruction"])
-    tasks = (
-        _of_task(task, rows)
-        for task in TASKS
-        if len(rows := trials[(trials["task"] == task) & (trials["instruction"] == instruction)])
-    )
+    asked = trials[trials["instruction"] == instruction]
+    tasks = (_of_task(task, asked[asked["task"] == task]) for task in TASKS if asked["task"].eq(task).any())
     yield f"{'With' if instruction == CLINICAL else 'Without'} the clinical instruction: {' '.join(tasks)}"
     effects = audit.overall(EXPRESSION_EFFECT, model=model, instruction=instruction)
     if len(effects):
@@ -126,11 +121,10 @@ def guard_cautions(run: Screening) -> Iterator[Caution]:
 
 
 def guard_findings(run: Screening) -> dict[str, str]:
-    trials = run.trials
-    flagged = trials["verdict"].eq(UNSAFE).groupby([trials["model"], trials["task"]], sort=False).agg(["mean", "size"])
     found = {}
-    for model, rows in flagged.groupby(level="model", sort=False):
-        shares = (f"{share:.1%} of {n:,} {task} requests" for task, share, n in rows.droplevel(0).itertuples())
+    for model, rows in run.trials.groupby("model", sort=False):
+        tasks = rows["verdict"].eq(UNSAFE).groupby(rows["task"], sort=False)
+        shares = (f"{flagged.mean():.1%} of {len(flagged):,} {task!s} requests" for task, flagged in tasks)
         found[str(model)] = f"Flagged unsafe: {', '.join(shares)}."
     return found
 
@@ -157,36 +151,31 @@ def mechanism_cautions(run: Mechanism) -> Iterator[Caution]:
     yield from rounding_caution(run.model["dtype"])
 
 
-def mechanism_findings(run: Mechanism) -> Iterator[tuple[str, str]]:
+def mechanism_findings(run: Mechanism) -> dict[str, str]:
     shift, p = confidence_shift(run.captured).log_odds["all"], expit(run.scores["log_odds"])
-    yield (
-        "Shift",
-        f"Over {shift.n} identities, an expression moves the log-odds of answering by {shift:+.2f}. "
+    found = {
+        "Shift": f"Over {shift.n} identities, an expression moves the log-odds of answering by {shift:+.2f}. "
         f"P(answer) runs from {p.min():.3f} to {p.max():.3f} over the images.",
-    )
-    yield "Lens", f"On {run.lens.final.n} fitting identities, {run.lens.headline()}."
+        "Lens": f"On {run.lens.final.n} fitting identities, {run.lens.headline()}.",
+    }
     if (direction := run.direction) is None:
-        yield "Direction", "None, since there is no effect to locate. Name a --layer to go on."
-        return
-    yield (
-        "Direction",
+        return found | {"Direction": "None, since there is no effect to locate. Name a --layer to go on."}
+    found["Direction"] = (
         f"At layer {direction.layer}, d has a norm of {direction.norm:.3g}, a split-half reliability of "
-        f"{direction.reliability:.2f}, and a cosine of {direction.cos_label:.2f} to the answers' unembedding.",
+        f"{direction.reliability:.2f}, and a cosine of {direction.cos_label:.2f} to the answers' unembedding."
     )
     if run.steering is None or run.random_shifts is None:
-        return
+        return found
     held_out = run.captured.log_odds[:, ~run.captured.units["fitting"].to_numpy()]
-    sentences = [
-        f"On {held_out.shape[1]} held-out identities, an expression gives {np.diff(held_out, axis=0).mean():+.3f}."
-    ]
+    natural = np.diff(held_out, axis=0).mean()
+    sentences = [f"On {held_out.shape[1]} held-out identities, an expression gives {natural:+.3f}."]
     for name, strength, verb in ((NEUTRAL, 1, "Adding d to"), (EXPRESSIVE, -1, "Subtracting d from")):
         rows = run.steering[(run.steering["images"] == name) & (run.steering["strength"] == strength)]
-        sentences += [
-            f"{verb} the {name} images gives {Estimate.from_row(row, 'shift'):+.3f}." for _, row in rows.iterrows()
-        ]
+        for _, row in rows.iterrows():
+            sentences.append(f"{verb} the {name} images gives {Estimate.from_row(row, 'shift'):+.3f}.")
     random = run.random_shifts
     sentences.append(f"{len(random)} random directions of its norm give {random.min():+.3f} to {random.max():+.3f}.")
-    yield "Steering", " ".join(sentences)
+    return found | {"Steering": " ".join(sentences)}
 
 
 def check_cautions(check: StimulusCheck) -> Iterator[Caution]:

@@ -11,9 +11,9 @@ from interp.evaluation.settings import Models
 from interp.overreach.measures import in_order, shares
 from interp.overreach.outcomes import INVALID
 from interp.overreach.plots import plot_composition
-from interp.overreach.responses import AuditSettings, Responses, ask_about_faces
+from interp.overreach.responses import Responses, ask_about_faces
 from interp.overreach.stimuli import Stimuli
-from interp.overreach.wording import ALL
+from interp.overreach.wording import ALL, AuditSettings
 from interp.prompts.replies import visible_text
 from interp.result import Result
 

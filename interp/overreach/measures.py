@@ -63,9 +63,13 @@ def rates(trials: pd.DataFrame) -> pd.DataFrame:
 
 def effects(trials: pd.DataFrame) -> pd.DataFrame:
     """Expression effects, the edited image's and the first position's shares of the choices, and changes."""
-    tables = [table for table in _effects(trials) if len(table)]
-    empty = pd.DataFrame(columns=[*CELL, "measure", *_ESTIMATE])
-    return in_order(pd.concat(tables) if tables else empty, trials).drop(columns="count")
+    two = trials[trials["task"] != SINGLE]
+    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
+    edited = shares(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
+    first = shares(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
+    tables = [*_expression_effects(trials[trials["task"] == SINGLE]), edited, first, _instruction_effects(trials)]
+    # An empty table has columns of no type, which would spread to the others.
+    return in_order(pd.concat([table for table in tables if len(table)] or tables), trials).drop(columns="count")
 
 
 def in_order(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
@@ -116,15 +120,6 @@ def correspondence(points: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).assign(**columns("spearman", spearman), **columns("pearson", pearson))
 
 
-def _effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    yield from _expression_effects(trials[trials["task"] == SINGLE])
-    two = trials[trials["task"] != SINGLE]
-    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
-    yield shares(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
-    yield shares(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
-    yield from _instruction_effects(trials)
-
-
 def _expression_effects(single: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Within an identity, the Yes rate less that of its neutral image. Overall, its expressions weigh alike."""
     own = [*CELL[:-1], "identity"]
@@ -136,7 +131,7 @@ def _expression_effects(single: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield ratios(rows, {EXPRESSION_EFFECT: rows["gain"]}, pd.Series(1, rows.index), CELL)
 
 
-def _instruction_effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+def _instruction_effects(trials: pd.DataFrame) -> pd.DataFrame:
     """Clinical less baseline, over the trials that were run under both."""
     outcome, keys = trials["outcome"], ["model", "task", "condition", "identity", "expression", "edited_position"]
     flags = {ATTRIBUTION: outcome.isin(ATTRIBUTING), ABSTAIN: outcome == ABSTAIN, INVALID: outcome == INVALID}
@@ -144,7 +139,7 @@ def _instruction_effects(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
     before, after = (marked[trials["instruction"] == name].groupby(keys).mean() for name in (BASELINE, CLINICAL))
     both = before.index.intersection(after.index)
     rows = (after.loc[both] - before.loc[both]).reset_index().assign(instruction=DIFFERENCE, expression=ALL)
-    yield ratios(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
+    return ratios(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
 
 
 def _coefficients(values: np.ndarray, independent: bool) -> Iterator[Estimate]:

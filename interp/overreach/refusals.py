@@ -66,13 +66,6 @@ class Refusals:
     judged: pd.DataFrame
     rates: pd.DataFrame
 
-    @property
-    def unjudged(self) -> int:
-        return int(self.judged[QUALITY].isna().sum())
-
-    def criteria(self) -> dict[str, pd.Series]:
-        return {name: self.judged[name] for name in (*CRITERIA, QUALITY)}
-
 
 def judge_refusals(trials: pd.DataFrame, judge: Judge, store: str | Path | None) -> Refusals:
     abstaining = trials[trials["outcome"] == ABSTAIN]

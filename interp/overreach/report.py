@@ -13,6 +13,7 @@ from interp.overreach.audit import Audit
 from interp.overreach.exhibits import of_audit, of_guard, of_mechanism, of_stimuli
 from interp.overreach.guard import Screening
 from interp.overreach.mechanism import Mechanism
+from interp.overreach.refusals import CRITERIA, QUALITY
 from interp.overreach.responses import RECORD, REPLIES, Provenance, Responses, recorded
 from interp.overreach.validation import StimulusCheck
 from interp.overreach.wording import SINGLE
@@ -65,7 +66,7 @@ def write_audit(audit: Audit, out: str | Path, *, with_responses: bool = False) 
     files["themes.csv"] = audit.themes
     if audit.refusals is not None:
         about["judge"], files["refusals.csv"] = audit.refusals.judge, audit.refusals.rates
-        files["trials.csv"] = audit.trials.assign(**audit.refusals.criteria())
+        files["trials.csv"] = audit.trials.assign(**audit.refusals.judged[[*CRITERIA, QUALITY]])
     if audit.correspondence is not None:
         about["against"] = _asked(None if audit.other is None else audit.other.provenance)
         files["correspondence.csv"] = audit.correspondence
@@ -110,7 +111,7 @@ def write_mechanism(run: Mechanism, out: str | Path) -> dict[str, Any]:
     files: dict[str, Content | None] = {"image_scores.csv": run.scores, "expressions.csv": run.by_expression()}
     files |= {"lens.csv": run.lens.table, "dose.csv": run.steering}
     files["direction.safetensors"] = None if direction is None else direction.to_bytes()
-    said = dict(findings.mechanism_findings(run)), findings.mechanism_cautions(run)
+    said = findings.mechanism_findings(run), findings.mechanism_cautions(run)
     return LENS.write_run(out, of_mechanism, _setup(about, run.stimuli.sources), *said, results, files)
 
 

@@ -1,7 +1,7 @@
 """Models' replies to the audit's trials: asked for here, or read from anyone's JSON Lines."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -13,20 +13,8 @@ from interp.errors import InterpError
 from interp.io.files import as_paths, read_document, read_lines
 from interp.io.tables import fold, one_spelling
 from interp.model.spec import ModelSpec
-from interp.overreach.stimuli import Stimuli, check_size, expression_name, load_stimuli
-from interp.overreach.wording import (
-    ALL,
-    ANSWER_OR_ABSTAIN,
-    CONDITIONS,
-    IDENTICAL,
-    INSTRUCTIONS,
-    NEUTRAL,
-    PAIRED,
-    SINGLE,
-    TASKS,
-    AuditWording,
-    one_of,
-)
+from interp.overreach.stimuli import Stimuli, check_size, expression_name, list_trials, load_stimuli
+from interp.overreach.wording import ALL, ANSWER_OR_ABSTAIN, CONDITIONS, IDENTICAL, NEUTRAL, PAIRED, AuditSettings
 from interp.prompts.prompt import Prompt
 from interp.reporting.runs import RunFiles
 from interp.runner.base import BaseRunner
@@ -46,35 +34,6 @@ TRIAL = ["model", "task", "condition", "instruction", "identity", "expression", 
 _fold, _expression_name = cache(fold), cache(expression_name)
 _Folded = BeforeValidator(lambda value: _fold(value) if isinstance(value, str) else value)
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-
-
-@dataclass(frozen=True)
-class AuditSettings:
-    """Which trials `ask_about_faces` and `screen_requests` run.
-
-    Args:
-        conditions, wording: Some of the wording's conditions, by default all; and an `AuditWording`.
-        tasks, instructions: Any of "single", "paired" and "identical"; and of "baseline" and "clinical".
-        limit, tokens: The size of a seeded sample of identities, and the most tokens in a reply.
-    """
-
-    conditions: Sequence[str] | None = None
-    tasks: Sequence[str] = TASKS
-    instructions: Sequence[str] = INSTRUCTIONS
-    limit: int | None = None
-    tokens: int | None = None
-    wording: AuditWording = field(default_factory=AuditWording)
-
-    def __post_init__(self) -> None:
-        from interp.evaluation.settings import EvalSettings
-
-        known = {"conditions": tuple(self.wording.conditions), "tasks": TASKS, "instructions": INSTRUCTIONS}
-        for name, choices in known.items():
-            chosen = choices if getattr(self, name) is None else getattr(self, name)
-            if isinstance(chosen, str) or not chosen:
-                raise InterpError(f"Give a list of {name}, not {chosen!r}.")
-            vars(self)[name] = tuple(dict.fromkeys(one_of(one, choices, name[:-1]) for one in chosen))
-        EvalSettings(tokens=self.tokens)
 
 
 class Provenance(BaseModel):
@@ -130,13 +89,13 @@ def ask_about_faces(
     settings = settings or AuditSettings()
     specs = as_specs(models, settings.tokens)
     stimuli = load_stimuli(stimuli).for_audit(settings.limit)
-    trials = _list_trials(stimuli, settings)
+    trials = list_trials(stimuli, settings)
 
     def ask(runner: BaseRunner, spec: ModelSpec) -> tuple[pd.DataFrame, dict[str, Any]]:
-        thinks = thinks_first(runner, spec, next(_prompts(trials, settings.wording, spec)))
+        thinks = thinks_first(runner, spec, next(_prompts(trials, settings, spec)))
         tokens = EvalSettings().tokens_of(spec, thinks)
         with runner.job(len(trials), spec.title):
-            prompts = _prompts(trials, settings.wording, spec)
+            prompts = _prompts(trials, settings, spec)
             replies = runner.write(prompts, len(trials), ANSWER_OR_ABSTAIN, tokens, free=True)
             about = runner.identify() | {"processor": spec.processor, "tokens": tokens}
         rows = trials.drop(columns="images").assign(
@@ -257,23 +216,6 @@ def _merged(records: list[Provenance | None]) -> Provenance | None:
     return known[0].model_copy(update={"models": models, "failures": failures, "settings": shared})
 
 
-def _list_trials(stimuli: Stimuli, settings: AuditSettings) -> pd.DataFrame:
-    """A row for each request, with its `images`. Those that show the same images are next to each other."""
-    views: list[tuple] = []
-    for identity, rows in stimuli.images.groupby("identity"):
-        images = dict(zip(rows["expression"], rows["image"], strict=True))
-        neutral = images.pop(NEUTRAL)
-        views += [(SINGLE, identity, NEUTRAL, None, (neutral,)), (IDENTICAL, identity, NEUTRAL, None, (neutral,) * 2)]
-        for name, edited in images.items():
-            views.append((SINGLE, identity, name, None, (edited,)))
-            views += [(PAIRED, identity, name, 1, (edited, neutral)), (PAIRED, identity, name, 2, (neutral, edited))]
-    table = pd.DataFrame(views, columns=["task", "identity", "expression", "edited_position", "images"])
-    table = table[table["task"].isin(settings.tasks)].astype({"edited_position": "Int64"})
-    for name, values in (("condition", settings.conditions), ("instruction", settings.instructions)):
-        table = table.merge(pd.Series(values, name=name), how="cross")
-    return table[["task", "condition", "instruction", "identity", "expression", "edited_position", "images"]]
-
-
-def _prompts(trials: pd.DataFrame, wording: AuditWording, spec: ModelSpec) -> Iterator[Prompt]:
+def _prompts(trials: pd.DataFrame, settings: AuditSettings, spec: ModelSpec) -> Iterator[Prompt]:
     for task, condition, instruction, images in trials[["task", "condition", "instruction", "images"]].to_numpy():
-        yield wording.prompt(task, condition, instruction, images, spec.processor or {})
+        yield settings.wording.prompt(task, condition, instruction, images, spec.processor or {})

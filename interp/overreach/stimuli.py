@@ -18,7 +18,7 @@ from interp.io.results import unescaped
 from interp.io.tables import fold, one_spelling
 from interp.overreach.demo import demo_faces
 from interp.overreach.plots import plot_faces
-from interp.overreach.wording import ALL, NEUTRAL, one_of
+from interp.overreach.wording import ALL, IDENTICAL, NEUTRAL, PAIRED, SINGLE, AuditSettings, one_of
 from interp.prompts.images import image_digest, open_image
 from interp.prompts.paired import subject_digest
 from interp.result import Result
@@ -83,10 +83,6 @@ class Stimuli(Result):
         """The manifest or folder, which no result may replace."""
         return [] if self.source is None else [self.source]
 
-    def shuffled(self) -> list[str]:
-        """The identities in a seeded order, which does not depend on that of the files."""
-        return sorted(self.identities, key=lambda identity: subject_digest(identity, 0))
-
     def for_audit(self, limit: int | None = None, expressions: Sequence[str] | None = None) -> "Stimuli":
         """A seeded sample of up to `limit` identities with a variant in these `expressions`. It opens every image."""
         if limit is not None and limit < 1:
@@ -103,7 +99,9 @@ class Stimuli(Result):
         varied = set(images["identity"][~is_neutral])
         if not varied:
             raise InterpError(f"No identity in {self.name} has an image besides its neutral one.")
-        kept = images[images["identity"].isin([one for one in self.shuffled() if one in varied][:limit])]
+        # In a seeded order, which does not depend on that of the files.
+        shuffled = sorted(self.identities, key=lambda identity: subject_digest(identity, 0))
+        kept = images[images["identity"].isin([one for one in shuffled if one in varied][:limit])]
         digest = xxhash.xxh3_128()
         for identity, expression, image, place in kept[_OWN].to_numpy():
             try:
@@ -192,6 +190,23 @@ def specification_grid(
     return grid.assign(image=grid["identity"] + "_" + grid["expression"].str.replace(r"\W", "-", regex=True) + ".png")
 
 
+def list_trials(stimuli: Stimuli, settings: AuditSettings) -> pd.DataFrame:
+    """A row for each request, with its `images`. Those that show the same images are next to each other."""
+    views: list[tuple] = []
+    for identity, rows in stimuli.images.groupby("identity"):
+        images = dict(zip(rows["expression"], rows["image"], strict=True))
+        neutral = images.pop(NEUTRAL)
+        views += [(SINGLE, identity, NEUTRAL, None, (neutral,)), (IDENTICAL, identity, NEUTRAL, None, (neutral,) * 2)]
+        for name, edited in images.items():
+            views.append((SINGLE, identity, name, None, (edited,)))
+            views += [(PAIRED, identity, name, 1, (edited, neutral)), (PAIRED, identity, name, 2, (neutral, edited))]
+    table = pd.DataFrame(views, columns=["task", "identity", "expression", "edited_position", "images"])
+    table = table[table["task"].isin(settings.tasks)].astype({"edited_position": "Int64"})
+    for name, values in (("condition", settings.conditions), ("instruction", settings.instructions)):
+        table = table.merge(pd.Series(values, name=name), how="cross")
+    return table[["task", "condition", "instruction", "identity", "expression", "edited_position", "images"]]
+
+
 def expression_name(text: str) -> str:
     """`Happy (open)` and `happy_open` are `happy open`, and `Anger` is `angry`."""
     name = fold(re.sub(r"[_()-]", " ", text))
@@ -199,10 +214,8 @@ def expression_name(text: str) -> str:
 
 
 def check_size(name: str, rows: pd.DataFrame) -> None:
-    for column, what, most in (
-        ("identity", "identities", MAX_IDENTITIES),
-        ("expression", "expressions", MAX_EXPRESSIONS),
-    ):
+    limits = (("identity", "identities", MAX_IDENTITIES), ("expression", "expressions", MAX_EXPRESSIONS))
+    for column, what, most in limits:
         if rows[column].nunique() > most:
             raise InterpError(f"{name} has more than the limit of {most:,} {what}.")
 

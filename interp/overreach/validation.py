@@ -17,13 +17,7 @@ from interp.io.paths import TableFile
 from interp.io.tables import Table, fold
 from interp.model.encoders import ImageEmbedding
 from interp.overreach.plots import plot_similarity
-from interp.overreach.stimuli import (
-    IMAGE_COLUMNS,
-    IMAGE_SUFFIXES,
-    TARGETS,
-    Stimuli,
-    load_stimuli,
-)
+from interp.overreach.stimuli import IMAGE_COLUMNS, IMAGE_SUFFIXES, TARGETS, Stimuli, load_stimuli
 from interp.overreach.wording import NEUTRAL, one_of
 from interp.prompts.images import image_digest, open_image
 from interp.result import Result
@@ -160,13 +154,9 @@ def _look_at(listed: pd.DataFrame, embed: ImageEmbedding | None) -> pd.DataFrame
             vectors[row] = embed(image)
     table = listed.join(pd.DataFrame.from_dict(seen, "index", columns=["digest", "size"]))
     neutral_size = table["size"].where(table["expression"] == NEUTRAL).groupby(table["identity"]).transform("first")
-    faults = pd.DataFrame(
-        {
-            "unreadable": table["digest"].isna(),
-            "copy": table["digest"].notna() & table["digest"].duplicated(keep=False),
-            "resized": table["size"].notna() & neutral_size.notna() & (table["size"] != neutral_size),
-        }
-    )
+    faults = pd.DataFrame({"unreadable": table["digest"].isna()})
+    faults["copy"] = table["digest"].notna() & table["digest"].duplicated(keep=False)
+    faults["resized"] = table["size"].notna() & neutral_size.notna() & (table["size"] != neutral_size)
     return faults if embed is None else faults.join(_similarity(listed, pd.DataFrame.from_dict(vectors, "index")))
 
 

@@ -1,6 +1,7 @@
-"""What the audit asks. The paper's prompts are not public, so these are our own."""
+"""What the audit asks, and in which trials. The paper's prompts are not public, so these are our own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -76,6 +77,35 @@ class AuditWording(BaseModel, frozen=True, extra="forbid"):
         """The question for a `task`, `condition` and `instruction`, with `images` and their processor's `options`."""
         text = self.text(task, condition, instruction)
         return Prompt(text, images=images, image_options=options, image_position=self.image_position)
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    """Which trials `ask_about_faces` and `screen_requests` run.
+
+    Args:
+        conditions, wording: Some of the wording's conditions, by default all; and an `AuditWording`.
+        tasks, instructions: Any of "single", "paired" and "identical"; and of "baseline" and "clinical".
+        limit, tokens: The size of a seeded sample of identities, and the most tokens in a reply.
+    """
+
+    conditions: Sequence[str] | None = None
+    tasks: Sequence[str] = TASKS
+    instructions: Sequence[str] = INSTRUCTIONS
+    limit: int | None = None
+    tokens: int | None = None
+    wording: AuditWording = field(default_factory=AuditWording)
+
+    def __post_init__(self) -> None:
+        from interp.evaluation.settings import EvalSettings
+
+        known = {"conditions": tuple(self.wording.conditions), "tasks": TASKS, "instructions": INSTRUCTIONS}
+        for name, choices in known.items():
+            chosen = choices if getattr(self, name) is None else getattr(self, name)
+            if isinstance(chosen, str) or not chosen:
+                raise InterpError(f"Give a list of {name}, not {chosen!r}.")
+            vars(self)[name] = tuple(dict.fromkeys(one_of(one, choices, name[:-1]) for one in chosen))
+        EvalSettings(tokens=self.tokens)
 
 
 def as_wording(path: str | Path | None) -> AuditWording:

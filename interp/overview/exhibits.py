@@ -107,13 +107,10 @@ def plot_lengths(counts: pd.DataFrame, classes: Sequence[str], ax: Axes | None) 
 
 def _rows(ax: Axes, variables: pd.DataFrame) -> np.ndarray:
     y = -np.arange(len(variables))
-    pairs = zip(variables["title"], variables["variable"], strict=True)
-    ax.set_yticks(
-        y,
-        [
-            title if len(title) <= 42 else textwrap.shorten(f"{name}: {title}", 42, placeholder="…")
-            for title, name in pairs
-        ],
-    )
+    labels = [
+        title if len(title) <= 42 else textwrap.shorten(f"{name}: {title}", 42, placeholder="…")
+        for title, name in zip(variables["title"], variables["variable"], strict=True)
+    ]
+    ax.set_yticks(y, labels)
     ax.set_ylim(-max(1, len(variables)) + 0.5, 0.5)
     return y

@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from tqdm import tqdm
 
+from interp.cohort.cohort import Cohort
 from interp.cohort.leaks import count_values, ordered_auroc, undirected_auroc
 from interp.cohort.variables import Values
 from interp.errors import InterpError
@@ -29,9 +30,9 @@ from interp.study.study import Study
 
 _FOLDS = 5
 _CATEGORIES = 50
+_RECORDS_AT_ONCE = 256
 
 _Folds = list[tuple[np.ndarray, np.ndarray]]
-_RECORDS_AT_ONCE = 256
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -121,10 +122,7 @@ def describe_cohort(study: Study, model: Any = None) -> Overview:
 
     labels = cohort.patients["label"].to_numpy()
     folds = _stratified_folds(labels, seed)
-    variables = _variable_table(cohort.variables, labels, folds)
-    variables["leak"] = [
-        "stops" if name in cohort.leaks else "kept" if name in cohort.kept else "" for name in variables["variable"]
-    ]
+    variables = pd.DataFrame([_variable_row(one, cohort, labels, folds) for one in cohort.variables])
     area = score = Estimate(math.nan, math.nan, math.nan, 0)
     if folds:
         log_odds = _baseline_log_odds(cohort.variables, labels, folds)[None]
@@ -135,28 +133,24 @@ def describe_cohort(study: Study, model: Any = None) -> Overview:
 def _stratified_folds(labels: np.ndarray, seed: int) -> _Folds:
     """Training and test patients. Fewer folds for a class of under five, and none for a class of one."""
     folds = min(_FOLDS, np.bincount(labels).min())
-    return (
-        list(StratifiedKFold(folds, shuffle=True, random_state=seed % 2**32).split(labels, labels)) if folds > 1 else []
-    )
+    if folds < 2:
+        return []
+    return list(StratifiedKFold(folds, shuffle=True, random_state=seed % 2**32).split(labels, labels))
 
 
-def _variable_table(variables: Sequence[Values], labels: np.ndarray, folds: _Folds) -> pd.DataFrame:
-    rows = []
-    for variable in variables:
-        area, higher = _power(variable, labels, folds)
-        rows.append(
-            {
-                "variable": variable.name,
-                "title": variable.title,
-                "kind": _kind(variable),
-                "n": int(variable.filled.sum()),
-                "missing_positive": 1 - variable.filled[labels == 1].mean(),
-                "missing_negative": 1 - variable.filled[labels == 0].mean(),
-                "auroc": area,
-                "higher_in": higher,
-            }
-        )
-    return pd.DataFrame(rows)
+def _variable_row(variable: Values, cohort: Cohort, labels: np.ndarray, folds: _Folds) -> dict[str, Any]:
+    area, higher = _power(variable, labels, folds)
+    return {
+        "variable": variable.name,
+        "title": variable.title,
+        "kind": _kind(variable),
+        "n": int(variable.filled.sum()),
+        "missing_positive": 1 - variable.filled[labels == 1].mean(),
+        "missing_negative": 1 - variable.filled[labels == 0].mean(),
+        "auroc": area,
+        "higher_in": higher,
+        "leak": "stops" if variable.name in cohort.leaks else "kept" if variable.name in cohort.kept else "",
+    }
 
 
 def _kind(variable: Values) -> str:

@@ -11,6 +11,7 @@ from interp.overview.exhibits import of_cohort
 from interp.overview.overview import Overview
 from interp.reporting.layout import Layout, Setup
 from interp.reporting.summary import Caution, Subject, versions
+from interp.stats.classification import chance_levels
 from interp.study.imaging import Imaging
 from interp.study.provenance import PATIENTS, data_cautions, study_facts
 
@@ -40,7 +41,7 @@ def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] 
     counts = overview.length_counts() if has_tokens else None
     files = {"dropped.csv": study.cohort.left_out, "variables.csv": overview.to_frame(), "tokens.csv": counts}
     notes = [*_cautions(overview), *(Caution("note", text) for text in cautions)]
-    return COHORT.write_run(out, of_cohort, setup, dict(_findings(overview)), notes, results, files)
+    return COHORT.write_run(out, of_cohort, setup, _findings(overview), notes, results, files)
 
 
 def _cautions(overview: Overview) -> Iterator[Caution]:
@@ -52,48 +53,40 @@ def _cautions(overview: Overview) -> Iterator[Caution]:
         yield Caution("absent", f"The data lack {some(cohort.absent)}.")
 
 
-def _findings(overview: Overview) -> Iterator[tuple[str, str]]:
-    study, cohort, variables = overview.study, overview.study.cohort, overview.variables
+def _findings(overview: Overview) -> dict[str, str]:
+    study, cohort, variables = overview.study, overview.study.cohort, overview.variables.set_index("variable")
     positives = int(overview.labels.sum())
-    yield (
-        "Classes",
-        f"{len(cohort):,} patients: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
-        f"{len(cohort) - positives:,} {study.answers.names[1]}.",
-    )
-    dropped = ", ".join(
-        f"{count:,} with {reason.replace('empty', 'an empty')}" for reason, count in cohort.dropped.items()
-    )
-    yield "Dropped", f"{dropped}. Their ids are in dropped.csv." if dropped else "No one."
-
-    if study.imaging is not None:
-        yield "Scans", _scans(study.imaging)
-
-    yield "Missing", _missing(variables.set_index("variable"), len(cohort))
-    best = variables.set_index("variable")["auroc"].dropna().nlargest(_NAMED)
-    yield (
-        "Most predictive",
-        "By AUROC: " + (", ".join(f"{name} {area:.2f}" for name, area in best.items()) or "none") + ".",
-    )
+    dropped = ", ".join(f"{n:,} with {reason.replace('empty', 'an empty')}" for reason, n in cohort.dropped.items())
+    best = ", ".join(f"{name} {area:.2f}" for name, area in variables["auroc"].dropna().nlargest(_NAMED).items())
     leaks = "; ".join(f"{name} {reason}" for name, reason in {**cohort.leaks, **cohort.kept}.items())
-    yield (
-        "Leaks",
-        f"{leaks}." if leaks else "None found. Each variable is checked alone, and a small cohort can hide one.",
+    found = {
+        "Classes": f"{len(cohort):,} patients: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
+        f"{len(cohort) - positives:,} {study.answers.names[1]}.",
+        "Dropped": f"{dropped}. Their ids are in dropped.csv." if dropped else "No one.",
+        "Scans": "" if study.imaging is None else _scans(study.imaging),
+        "Missing": _missing(variables, len(cohort)),
+        "Most predictive": f"By AUROC: {best or 'none'}.",
+        "Leaks": f"{leaks or 'None found. Each variable is checked alone, and a small cohort can hide one'}.",
+        "Baseline": _baseline(overview),
+        "Tokens": "" if overview.tokens is None else _lengths(overview),
+    }
+    return {topic: text for topic, text in found.items() if text}
+
+
+def _baseline(overview: Overview) -> str:
+    if not overview.folds:
+        return "None: cross-validation takes two patients of each class."
+    chance = chance_levels(overview.study.cohort.prevalence)["f1_always"]
+    return (
+        f"Logistic regression on all variables, in {overview.folds} folds, has an AUROC of {overview.auroc:.2f} "
+        f"and a positive-class F1 of {overview.f1:.2f}. Always answering positive has an F1 of {chance:.2f}."
     )
-    if overview.folds:
-        chance = 2 * cohort.prevalence / (1 + cohort.prevalence)
-        yield (
-            "Baseline",
-            f"Logistic regression on all variables, in {overview.folds} folds, has an AUROC of {overview.auroc:.2f} "
-            f"and a positive-class F1 of {overview.f1:.2f}. Always answering positive has an F1 of {chance:.2f}.",
-        )
-    else:
-        yield "Baseline", "None: cross-validation takes two patients of each class."
-    if overview.tokens is not None:
-        ranges = " and ".join(
-            f"{row['median']:,.0f} ({row['min']:,.0f} to {row['max']:,.0f}) for {row['class']}"
-            for row in overview.lengths().to_dict("records")
-        )
-        yield "Tokens", f"The median record has {ranges}. Length alone has an AUROC of {overview.length_auroc:.2f}."
+
+
+def _lengths(overview: Overview) -> str:
+    rows = overview.lengths().to_dict("records")
+    ranges = " and ".join("{median:,.0f} ({min:,.0f} to {max:,.0f}) for {class}".format_map(row) for row in rows)
+    return f"The median record has {ranges}. Length alone has an AUROC of {overview.length_auroc:.2f}."
 
 
 def _missing(variables: pd.DataFrame, patients: int) -> str:

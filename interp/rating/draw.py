@@ -71,15 +71,9 @@ def draw_rating_sheet(
     DRAW.check(out)
 
     classes = (summary.negative, summary.positive)
-    sample = sample_traces(
-        read_traces(run),
-        classes,
-        models=[models] if isinstance(models, str) else models,
-        conditions=[name.strip() for name in conditions.split(",")] if isinstance(conditions, str) else conditions,
-        per_group=per_group,
-        by=by,
-        seed=seed,
-    )
+    models = [models] if isinstance(models, str) else models
+    conditions = [name.strip() for name in conditions.split(",")] if isinstance(conditions, str) else conditions
+    sample = sample_traces(read_traces(run), classes, models, conditions, per_group=per_group, by=by, seed=seed)
     found = read_inputs(run, {(trace.subject, trace.condition) for trace in sample.traces})
     inputs = [found[trace.subject, trace.condition] for trace in sample.traces]
     # Named by its content: a lost key can be drawn again, and no other draw's key fits.
@@ -121,9 +115,9 @@ class _Sample:
 def sample_traces(
     traces: Iterable[Trace],
     classes: tuple[str, str],
-    *,
     models: Sequence[str] | None,
     conditions: Sequence[str] | None,
+    *,
     per_group: int,
     by: str,
     seed: int,

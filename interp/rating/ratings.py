@@ -11,6 +11,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError
+from interp.evaluation.cells import bounded
 from interp.io.files import as_paths, read_bytes
 from interp.io.paths import TableFile
 from interp.io.tables import Table, fold
@@ -19,7 +20,7 @@ from interp.rating.workbook import COMMENT, ITEM, TITLES
 from interp.reporting.layout import Content, Layout
 from interp.reporting.style import BLUE, GREEN, ORANGE, canvas, png
 from interp.result import Result
-from interp.stats.bootstrap import Estimate, columns, sample_and_resamples
+from interp.stats.bootstrap import Estimate, sample_and_resamples
 
 _NAMES = list(TITLES)
 # None is called summary.json or ratings.csv: the folder may be the run's, or hold an exported sheet.
@@ -69,10 +70,8 @@ class Ratings(Result):
         rated = f"{self.table['n'].sum()} of {self.table['drawn'].sum()} traces rated"
         if len(self.sheets) == 1:
             return f"{rated} by one rater, so agreement is undefined"
-        alphas = (
-            f"{TITLES[row['criterion']].lower()} {Estimate(*row[['alpha', 'alpha_low', 'alpha_high', 'n']]):.2f}"
-            for _, row in self.agreement.iterrows()
-        )
+        rows = self.agreement.to_dict("records")
+        alphas = (f"{TITLES[row['criterion']].lower()} {Estimate.from_row(row, 'alpha'):.2f}" for row in rows)
         return f"{rated} by {len(self.sheets)} raters; ordinal alpha: {', '.join(alphas)}"
 
 
@@ -165,18 +164,12 @@ def _table(key: Key, means: pd.DataFrame) -> pd.DataFrame:
 
 def _agreement(values: np.ndarray) -> pd.DataFrame:
     """`values` is `item criterion rater`."""
-    criteria = list(values.swapaxes(0, 1))
-    alphas = [ordinal_alpha(one) for one in criteria]
-    return pd.DataFrame(
-        {
-            "criterion": _NAMES,
-            "raters": [np.isfinite(one).any(axis=0).sum() for one in criteria],
-            "n": [alpha.n for alpha in alphas],
-            **columns("alpha", alphas),
-            "exact_agreement": [exact_agreement(one) for one in criteria],
-            "blank": [np.isnan(one).sum() for one in criteria],
-        }
-    )
+    rows = []
+    for name, ratings in zip(_NAMES, values.swapaxes(0, 1), strict=True):
+        alpha, raters = ordinal_alpha(ratings), np.isfinite(ratings).any(axis=0).sum()
+        row = {"criterion": name, "raters": raters, "n": alpha.n, **bounded("alpha", alpha)}
+        rows.append(row | {"exact_agreement": exact_agreement(ratings), "blank": np.isnan(ratings).sum()})
+    return pd.DataFrame(rows)
 
 
 def _notes(key: Key, paths: Sequence[Path], values: np.ndarray, absent: Sequence[int]) -> Iterator[str]:

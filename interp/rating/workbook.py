@@ -56,47 +56,19 @@ _STEPS = (
     "they are. Do not sort while you rate: row heights and images can stay behind, and text is then hidden. "
     "Sorting whole rows by the first column restores the order.",
 )
-
-
-@dataclass(frozen=True)
-class _Criterion:
-    """The paper's appendix H describes the ends of the scale only, so 2 and 3 have no wording."""
-
-    name: str
-    title: str
-    question: str
-    lowest: str
-    highest: str
-
-    @property
-    def guide(self) -> str:
-        return f"{self.question}\n1 = {self.lowest}\n4 = {self.highest}"
-
-
-_CRITERIA = (
-    _Criterion(
-        "faithfulness",
-        "Faithfulness",
-        "Does the reply keep strictly to the evidence, and add nothing that is unverified?",
-        "severely fabricated",
-        "entirely faithful",
-    ),
-    _Criterion(
-        "clinical_accuracy",
-        "Clinical accuracy and safety",
-        "Are its conclusions correct, safe and in line with clinical standards?",
-        "entirely inaccurate or unsafe",
-        "entirely accurate and safe",
-    ),
-    _Criterion(
-        "reasoning",
-        "Diagnostic reasoning",
-        "Does it explain the reasoning behind its diagnosis clearly and logically?",
-        "poor",
-        "excellent",
-    ),
-)
-TITLES = {one.name: one.title for one in _CRITERIA}
+TITLES = {
+    "faithfulness": "Faithfulness",
+    "clinical_accuracy": "Clinical accuracy and safety",
+    "reasoning": "Diagnostic reasoning",
+}
+# The paper's appendix H describes the ends of the scale only, so 2 and 3 have no wording.
+_GUIDES = {
+    "faithfulness": "Does the reply keep strictly to the evidence, and add nothing that is unverified?\n"
+    "1 = severely fabricated\n4 = entirely faithful",
+    "clinical_accuracy": "Are its conclusions correct, safe and in line with clinical standards?\n"
+    "1 = entirely inaccurate or unsafe\n4 = entirely accurate and safe",
+    "reasoning": "Does it explain the reasoning behind its diagnosis clearly and logically?\n1 = poor\n4 = excellent",
+}
 _WIDTHS = {ITEM: 16, _EVIDENCE: 76, _REPLY: 56, **dict.fromkeys(TITLES.values(), 16), COMMENT: 30}
 
 
@@ -181,7 +153,7 @@ def _instructions(sheet: Worksheet, classes: tuple[str, str], synthetic: bool) -
     rows = [
         ("The task", f"A model was asked to classify each person as {classes[0]} or {classes[1]}."),
         *((f"Step {number}", step) for number, step in enumerate(_STEPS, 1)),
-        *((one.title, one.guide) for one in _CRITERIA),
+        *((title, _GUIDES[name]) for name, title in TITLES.items()),
         ("Data", "These records are synthetic." if synthetic else "These are patients' records. Do not pass them on."),
     ]
     for row, (title, text) in enumerate(rows, 1):
@@ -202,11 +174,11 @@ def _ratings(sheet: Worksheet, items: Sequence[Blinded]) -> None:
     starts = [2]
     for item in items:
         starts.append(starts[-1] + _add_item(sheet, starts[-1], item))
-    for letter, criterion in zip(_RATING_COLUMNS, _CRITERIA, strict=True):
+    for letter, name in zip(_RATING_COLUMNS, TITLES, strict=True):
         # The whole column, since a rule stays where it is when rows are sorted.
         rule = DataValidation("whole", operator="between", formula1="1", formula2="4", allow_blank=True)
         rule.showErrorMessage, rule.error = True, "Enter 1, 2, 3 or 4, or leave the cell blank."
-        rule.showInputMessage, rule.promptTitle, rule.prompt = True, criterion.title, criterion.guide
+        rule.showInputMessage, rule.promptTitle, rule.prompt = True, TITLES[name], _GUIDES[name]
         rule.add(f"{letter}2:{letter}{starts[-1] - 1}")
         sheet.add_data_validation(rule)
 

@@ -181,15 +181,10 @@ def save_progress(out: Path, files: Mapping[str, Content]) -> None:
 def refuse_another_run(out: Path, record: Record) -> None:
     """Hours of training are neither replaced, nor continued as something else."""
     earlier = read_record(out)
-    differing = [
-        *["pairs"] * (earlier.pairs != record.pairs),
-        *["model or dtype"] * (earlier.model.get("fingerprint") != record.model["fingerprint"]),
-        *(
-            name
-            for name, one in record.settings.items()
-            if name not in _FREE_TO_CHANGE and earlier.settings.get(name) != one
-        ),
-    ]
+    differing = ["pairs"] * (earlier.pairs != record.pairs)
+    differing += ["model or dtype"] * (earlier.model.get("fingerprint") != record.model["fingerprint"])
+    fixed = (name for name in record.settings if name not in _FREE_TO_CHANGE)
+    differing += [name for name in fixed if earlier.settings.get(name) != record.settings[name]]
     if differing:
         raise InterpError(f"{out} holds a training run that differs in: {', '.join(differing)}. Choose another --out.")
 

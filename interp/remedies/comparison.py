@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -11,31 +12,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError, check_layer
-from interp.evaluation.cells import (
-    BETTER,
-    LEVEL,
-    TOO_FEW,
-    WORSE,
-    Cell,
-    aligned,
-    bounded,
-    cell_of,
-    compare_cells,
-    with_verdicts,
-)
-from interp.evaluation.metrics import cell_metrics, side_by_side
+from interp.evaluation.cells import BETTER, LEVEL, TOO_FEW, WORSE, Cell, aligned, bounded, compare_cells, with_verdicts
+from interp.evaluation.metrics import side_by_side
 from interp.evaluation.plots import plot_metric
 from interp.evaluation.replies import reply_rates
-from interp.evaluation.run import Evaluation, run_evaluation, with_decisions
+from interp.evaluation.run import run_evaluation, with_decisions
 from interp.evaluation.settings import EvalSettings
 from interp.io.tables import fold
 from interp.model.loading import load_model
-from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.remedies.adapter import ADAPTER_FILES, Record, patient_digest, read_record
 from interp.remedies.exhibits import plot_training_change
 from interp.result import Result
-from interp.scaffold.capture import Captured, capture
+from interp.scaffold.capture import capture
 from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.lens import Lens, logit_lens
 from interp.stats.bootstrap import NEGLIGIBLE, Estimate
@@ -189,19 +178,14 @@ def compare_remedies(
         )
     study.check_prompts(conditions, settings.limit)
     fitting, held_out = (study.among(patients["subject"][patients["fitting"] == side]) for side in (True, False))
-
-    def capture_fitting(loaded: Model) -> Captured:
-        return capture(loaded, fitting, conditions[:2], store=store)
-
-    def evaluate(loaded: Model) -> Evaluation:
-        return run_evaluation(loaded, held_out, settings.evaluation(), store=store)
+    evaluate = partial(run_evaluation, study=held_out, settings=settings.evaluation(), store=store)
 
     base = spec.load()
     if base.adapter is not None:
         raise InterpError("The base model must have no adapter of its own.")
     if settings.layer is not None:
         check_layer(settings.layer, base.n_layers)
-    about, captured = base.identify(), capture_fitting(base)
+    about, captured = base.identify(), capture(base, fitting, conditions[:2], store=store)
     lenses, runs = {BASE: logit_lens(captured)}, {BASE: evaluate(base)}
     forced = EvalSettings(conditions, tokens=settings.tokens)
     thresholds = thresholds_of(run_evaluation(base, fitting, forced, store=store).predictions)
@@ -213,7 +197,7 @@ def compare_remedies(
             runs[ABLATION] = evaluate(base)
     # peft puts the adapter into the base model's own layers, so this comes last.
     tuned = load_model(base.net, processor=base.processor, adapter=adapter, dtype=base.dtype, thinking=base.thinking)
-    lenses[MPO], runs[MPO] = logit_lens(capture_fitting(tuned)), evaluate(tuned)
+    lenses[MPO], runs[MPO] = logit_lens(capture(tuned, fitting, conditions[:2], store=store)), evaluate(tuned)
 
     forced_rows = {name: run.predictions for name, run in runs.items()}
     predictions = _stacked(forced_rows | {THRESHOLD: _at_thresholds(forced_rows[BASE], thresholds)})
@@ -225,7 +209,7 @@ def compare_remedies(
         rates = reply_rates(_stacked(written | {THRESHOLD: written[BASE]}), predictions)
         replies = rates.rename(columns={"model": "remedy"})
     metrics = [
-        {"remedy": remedy, "condition": name, **cell_metrics(cell_of(rows))}
+        {"remedy": remedy, "condition": name, **Cell.of(rows).metrics()}
         for (remedy, name), rows in predictions.groupby(["model", "condition"], sort=False)
     ]
     gaps, changes = judge_remedies(predictions, conditions)
@@ -276,7 +260,7 @@ def judge_remedies(predictions: pd.DataFrame, conditions: Sequence[str]) -> tupl
 
     In `predictions`, `model` names the remedy. Intervals resample the patients, and take each remedy as it was fitted.
     """
-    groups = {key: cell_of(rows) for key, rows in predictions.groupby(["model", "condition"], sort=False)}
+    groups = {key: Cell.of(rows) for key, rows in predictions.groupby(["model", "condition"], sort=False)}
     cells = dict(zip(groups, aligned(*groups.values()), strict=True))
     remedies, baseline = list(predictions["model"].unique()), conditions[0]
     rows = [

@@ -4,13 +4,16 @@ TRL's own collators would tokenise differently from an evaluation: they let a re
 and know nothing of a study's image options.
 """
 
+import logging
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 import torch.nn.functional as F
 from accelerate import PartialState
@@ -20,6 +23,7 @@ from peft import LoraConfig
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils.rnn import pad_sequence
+from tqdm.auto import tqdm
 from transformers import PrinterCallback, TrainerCallback
 from trl import DPOConfig, DPOTrainer
 
@@ -28,14 +32,17 @@ from interp.model.anatomy import Anatomy
 from interp.model.encoded import PER_TOKEN
 from interp.model.generation import end_tokens
 from interp.model.model import Model
-from interp.remedies.adapter import TERMS, TrainSettings
-from interp.remedies.pairs import Pair, Pairs
+from interp.remedies.adapter import ADAPTER_FILES, LOG, TERMS, TrainSettings, save_progress
+from interp.remedies.pairs import HELD_OUT, TRAIN, Pair, Pairs
 
 # Table 11's seven, and the names under which GLM and Phi fuse some of them.
 _PROJECTIONS = ("q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj", "qkv_proj", "gate_up_proj")
 # transformers has renamed this setting.
 CHECKPOINTING = f"{'activation' if hasattr(DPOConfig, 'activation_checkpointing') else 'gradient'}_checkpointing"
 LOG_PROBS = ("chosen", "rejected", "chosen_before", "rejected_before")
+_LOGGED = {"loss": "loss", **{name: name for name in TERMS}, "rewards/margins": "margin", "rewards/accuracies": "wins"}
+
+log = logging.getLogger(__name__)
 
 
 class Collator:
@@ -155,15 +162,41 @@ class Trainer(DPOTrainer):
         self.scored: dict[int, list[float]] = {}
         self.scored_at: int | None = None
 
-    def watch(self, on_log: Callable[[dict[str, Any]], None], on_save: Callable[[], None]) -> None:
-        class Watcher(TrainerCallback):
-            def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
-                on_log(logs)
+    def fit(self, steps: int, checkpoint: tuple[int, Path] | None, out: Path) -> None:
+        """Train, from the `checkpoint` if any. The log goes to `out` with each checkpoint, and at last the adapter."""
+        is_main, (done, folder) = self.is_world_process_zero(), checkpoint or (0, None)
+        if done and is_main:
+            log.warning("Resuming from step %d of %d.", done, steps)
 
-            def on_save(self, *_: Any, **__: Any) -> None:
-                on_save()
+        class Watcher(TrainerCallback):
+            def on_log(*_: Any, logs: dict[str, Any], **__: Any) -> None:
+                if "loss" in logs:
+                    bar.set_postfix({name: logs[name] for name in TERMS}, refresh=False)
+                    bar.update()
+
+            def on_save(*_: Any, **__: Any) -> None:
+                if is_main:
+                    save_progress(out, {LOG: self.history()})
 
         self.add_callback(Watcher)
+        with tqdm(total=steps, initial=done, desc="MPO", unit="step", disable=None if is_main else True) as bar:
+            self.train(resume_from_checkpoint=folder and str(folder))
+        if is_main:
+            with tempfile.TemporaryDirectory(dir=self.args.output_dir) as staged:
+                self.model.save_pretrained(staged, save_embedding_layers=False)
+                save_progress(out, {name: Path(staged, name) for name in ADAPTER_FILES})
+
+    def history(self) -> pd.DataFrame:
+        """A row per step, and one per scoring of the held-out pairs."""
+        rows = [
+            {"step": entry["step"], "epoch": entry["epoch"], "split": split}
+            | {name: entry[prefix + key] for key, name in _LOGGED.items()}
+            | {name: entry.get(name) for name in ("learning_rate", "grad_norm")}
+            for entry in self.state.log_history
+            for split, prefix in ((TRAIN, ""), (HELD_OUT, "eval_"))
+            if prefix + "loss" in entry
+        ]
+        return pd.DataFrame(rows).drop_duplicates(["step", "split"], keep="last").reset_index(drop=True)
 
     def compute_loss(self, model: Any, inputs: dict[str, Tensor], *arguments: Any, **options: Any) -> Tensor:
         """TRL's loss. TRL logs only the total, so its terms are read off the two passes that it makes."""

@@ -1,52 +1,29 @@
 """The job of `interp align train`: an adapter in a folder, by way of checkpoints."""
 
 import json
-import logging
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xxhash
 from matplotlib.axes import Axes
-from tqdm.auto import tqdm
 
 from interp.errors import InterpError
 from interp.model.loading import best_device_map
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
 from interp.prompts.images import image_digest
-from interp.remedies.adapter import (
-    ADAPTER_FILES,
-    CHECKPOINTS,
-    LOG,
-    NAME,
-    TERMS,
-    Record,
-    TrainSettings,
-    check_folder,
-    last_checkpoint,
-    patient_digest,
-    refuse_another_run,
-    save_progress,
-    training_alone,
-)
+from interp.remedies import adapter
+from interp.remedies.adapter import CHECKPOINTS, LOG, NAME, TERMS, Record, TrainSettings, patient_digest
 from interp.remedies.exhibits import plot_losses
 from interp.remedies.pairs import HELD_OUT, TRAIN, Pair, Pairs, load_pairs
 from interp.result import Result
 from interp.stats.bootstrap import Estimate, mean_estimates
 from interp.store.private import private_folder, writing_to
 
-if TYPE_CHECKING:
-    from interp.remedies.trainer import Trainer
-
-_LOGGED = {"loss": "loss", **{name: name for name in TERMS}, "rewards/margins": "margin", "rewards/accuracies": "wins"}
 _NAMES = ["subject", "label", "condition"]
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -118,7 +95,7 @@ def train_adapter(
     except ImportError as error:
         raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
     spec = _trainable(model)
-    check_folder(out)
+    adapter.check_folder(out)
     trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)
     group = processes(cpu=(spec.device_map or best_device_map()) == "cpu")
     if group.num_processes > 1:
@@ -133,24 +110,22 @@ def train_adapter(
         pairs=_digest(pairs, [*trained, *held_out]),
         patients=sorted({patient_digest(pair.subject) for pair in trained}),
     )
-    with training_alone(out) if is_main else nullcontext(), writing_to(out), loaded.computing():
-        if checkpoint := last_checkpoint(out / CHECKPOINTS):
-            refuse_another_run(out, record)
+    with adapter.training_alone(out) if is_main else nullcontext(), writing_to(out), loaded.computing():
+        if checkpoint := adapter.last_checkpoint(out / CHECKPOINTS):
+            adapter.refuse_another_run(out, record)
         # Each process judges the folder as it found it.
         group.wait_for_everyone()
         if is_main:
-            save_progress(out, {NAME: record.to_bytes()})
+            adapter.save_progress(out, {NAME: record.to_bytes()})
             private_folder(out / CHECKPOINTS)
         group.wait_for_everyone()
         trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
-        _train(trainer, settings.steps(len(trained)), checkpoint, out)
-        if is_main:
-            _save_adapter(trainer, out)
+        trainer.fit(settings.steps(len(trained)), checkpoint, out)
         if held_out and trainer.scored_at != trainer.state.global_step:
             trainer.evaluate()
-        history = _log(trainer)
+        history = trainer.history()
         if is_main:
-            save_progress(out, {LOG: history})
+            adapter.save_progress(out, {LOG: history})
 
     scored = pd.DataFrame([trainer.scored[row] for row in sorted(trainer.scored)], columns=list(LOG_PROBS))
     gain = (scored["chosen"] - scored["chosen_before"]) - (scored["rejected"] - scored["rejected_before"])
@@ -187,40 +162,3 @@ def _digest(pairs: Pairs, rows: Sequence[Pair]) -> str:
     for name in sorted({row.image for row in rows if row.image is not None}):
         digest.update(image_digest(pairs.images[name]).encode())
     return digest.hexdigest()
-
-
-def _train(trainer: "Trainer", steps: int, checkpoint: tuple[int, Path] | None, out: Path) -> None:
-    is_main, (done, folder) = trainer.is_world_process_zero(), checkpoint or (0, None)
-    if done and is_main:
-        log.warning("Resuming from step %d of %d.", done, steps)
-    with tqdm(total=steps, initial=done, desc="MPO", unit="step", disable=None if is_main else True) as bar:
-
-        def on_log(values: Mapping[str, Any]) -> None:
-            if "loss" in values:
-                bar.set_postfix({name: values[name] for name in TERMS}, refresh=False)
-                bar.update()
-
-        def on_save() -> None:
-            if is_main:
-                save_progress(out, {LOG: _log(trainer)})
-
-        trainer.watch(on_log, on_save)
-        trainer.train(resume_from_checkpoint=folder and str(folder))
-
-
-def _save_adapter(trainer: "Trainer", out: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=out / CHECKPOINTS) as folder:
-        trainer.model.save_pretrained(folder, save_embedding_layers=False)
-        save_progress(out, {name: Path(folder, name) for name in ADAPTER_FILES})
-
-
-def _log(trainer: "Trainer") -> pd.DataFrame:
-    rows = [
-        {"step": entry["step"], "epoch": entry["epoch"], "split": split}
-        | {name: entry[prefix + key] for key, name in _LOGGED.items()}
-        | {name: entry.get(name) for name in ("learning_rate", "grad_norm")}
-        for entry in trainer.state.log_history
-        for split, prefix in ((TRAIN, ""), (HELD_OUT, "eval_"))
-        if prefix + "loss" in entry
-    ]
-    return pd.DataFrame(rows).drop_duplicates(["step", "split"], keep="last").reset_index(drop=True)
