@@ -61,9 +61,8 @@ def _tables(metrics: Metrics, prefix: str = "") -> dict[str, pd.DataFrame]:
 
 
 def findings(run: Evaluation) -> dict[str, str]:
-    found = {}
-    for model, rows in run.metrics.comparisons.groupby("model", sort=False):
-        found[str(model)] = " ".join(_of_model(run, str(model), rows))
+    models = run.metrics.comparisons.groupby("model", sort=False)
+    found = {str(model): " ".join(_of_model(run, str(model), rows)) for model, rows in models}
     if not found:
         found["Conditions"] = "With one condition there is nothing to compare."
     if run.replies is not None:

@@ -83,9 +83,8 @@ def plot_estimates(table: pd.DataFrame, series: Mapping[str, str], label: str, l
     with canvas(ax) as ax:
         table = table.assign(row=_rows(table, ax))
         offsets = np.linspace(-0.2, 0.2, len(series)) * (len(series) > 1)
-        for (name, legend), offset, colour, marker in zip(
-            series.items(), offsets, (RED, BLUE, GREY), "osD", strict=False
-        ):
+        styles = zip(offsets, (RED, BLUE, GREY), "osD", strict=False)
+        for (name, legend), (offset, colour, marker) in zip(series.items(), styles, strict=True):
             part = table[table["measure"] == name]
             x, y, known = 100 * part["value"], part["row"] + offset, part["value_low"].notna()
             ax.errorbar(x, y, xerr=100 * error_bars(part, "value"), fmt="none", color=colour)

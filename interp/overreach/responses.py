@@ -201,19 +201,18 @@ def _read(path: Path) -> pd.DataFrame:
 
 def _merged(records: list[Provenance | None]) -> Provenance | None:
     known = [record for record in records if record is not None]
-    if any((one.stimuli["digest"], one.prompt) != (known[0].stimuli["digest"], known[0].prompt) for one in known):
+    if not known:
+        return None
+    first = known[0]
+    if any((one.stimuli["digest"], one.prompt) != (first.stimuli["digest"], first.prompt) for one in known):
         raise InterpError(
             "These runs differ in their images or wording, so their replies cannot be pooled. To compare two sets of "
             "stimuli, give one as --against."
         )
-    if not known:
-        return None
     models = {name: about for one in known for name, about in one.models.items()}
     failures = {name: cause for one in known for name, cause in one.failures.items() if name not in models}
-    shared = {
-        name: value for name, value in known[0].settings.items() if all(one.settings[name] == value for one in known)
-    }
-    return known[0].model_copy(update={"models": models, "failures": failures, "settings": shared})
+    shared = {key: value for key, value in first.settings.items() if all(one.settings[key] == value for one in known)}
+    return first.model_copy(update={"models": models, "failures": failures, "settings": shared})
 
 
 def _prompts(trials: pd.DataFrame, settings: AuditSettings, spec: ModelSpec) -> Iterator[Prompt]:

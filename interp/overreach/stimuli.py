@@ -254,9 +254,8 @@ def _list_manifest(path: Path) -> pd.DataFrame:
     if cells.empty:
         raise InterpError(f"{path} lists no image.")
     image = next((name for name in IMAGE_COLUMNS if name in cells), None)
-    shown = [
-        name for name in cells.columns.drop("identity") if cells[name].str.lower().str.endswith(IMAGE_SUFFIXES).any()
-    ]
+    named = cells.columns.drop("identity")
+    shown = [name for name in named if cells[name].str.lower().str.endswith(IMAGE_SUFFIXES).any()]
     if "expression" in cells and image is not None:
         cells = cells.assign(image=cells[image]).drop(columns=list(IMAGE_COLUMNS[1:]), errors="ignore")
     elif NEUTRAL in shown and not {"expression", "image"} & set(cells):
@@ -273,9 +272,8 @@ def _list_manifest(path: Path) -> pd.DataFrame:
 
 
 def _stimuli(name: str, listed: pd.DataFrame) -> Stimuli:
-    listed = listed.assign(
-        identity=one_spelling(listed["identity"]), expression=listed["expression"].map(expression_name)
-    )
+    identities, expressions = one_spelling(listed["identity"]), listed["expression"].map(expression_name)
+    listed = listed.assign(identity=identities, expression=expressions)
     check_size(name, listed)
     faults = {
         "an expression needs another name than that": listed["expression"].isin([ALL, ""]),

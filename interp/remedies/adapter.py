@@ -112,9 +112,6 @@ class Record(BaseModel):
     pairs: str
     patients: list[str]
 
-    def to_bytes(self) -> bytes:
-        return (json.dumps(self.model_dump(), indent=2) + "\n").encode()
-
 
 def person(subject: str) -> str:
     """What two studies' spellings of one id have in common."""

@@ -116,7 +116,7 @@ def train_adapter(
         # Each process judges the folder as it found it.
         group.wait_for_everyone()
         if is_main:
-            adapter.save_progress(out, {NAME: record.to_bytes()})
+            adapter.save_progress(out, {NAME: (json.dumps(record.model_dump(), indent=2) + "\n").encode()})
             private_folder(out / CHECKPOINTS)
         group.wait_for_everyone()
         trainer = Trainer(loaded, collator, len(trained), len(held_out), settings, out / CHECKPOINTS)
