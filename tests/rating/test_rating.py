@@ -36,7 +36,7 @@ def write_run(folder, conditions=("C1", "C2", "C4"), models=("org/hidden-model",
         "format_version": 1,
         "command": "evaluate",
         "study": {"name": "hidden-study", "synthetic": True},
-        "prompt": {"positive": ["Depressed", "MDD"], "negative": ["Control"]},
+        "prompt": {"positive": ["Depressed"], "negative": ["Control"]},
     }
     (folder / "summary.json").write_text(json.dumps(summary))
     inputs, generations = [], []
