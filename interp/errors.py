@@ -1,12 +1,22 @@
 """The one exception that users are meant to see."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from numbers import Integral
 
 
 class InterpError(ValueError):
     """Bad input, or a refusal. The message is one line, names the cause, and holds no patient data."""
+
+
+@contextmanager
+def needs_extra(extra: str, who_needs: str) -> Iterator[None]:
+    """Around the import of an optional library. `who_needs` starts the message, as in "Scans need"."""
+    try:
+        yield
+    except ImportError as error:
+        raise InterpError(f'{who_needs} the {extra} extra: pip install ".[{extra}]" in the checkout.') from error
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

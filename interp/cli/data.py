@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import interp
 from interp import options
 from interp.errors import InterpError
 from interp.options import print_summary
@@ -33,8 +34,6 @@ def init(
 
     Example: interp init participants.tsv --label group --positive depr --negative control
     """
-    import interp
-
     draft = interp.draft_study(
         sources, out, id=id, label=label, positive=positive or (), negative=negative or (), visit=visit
     )
@@ -58,7 +57,6 @@ def cohort(
 
     Example: interp cohort nhanes-depression --data nhanes/
     """
-    import interp
     from interp.model.loading import load_tokenizer
     from interp.overview.report import COHORT
 
@@ -93,7 +91,6 @@ def mri(
 
     Example: interp mri ds002748/ --out runs/mri
     """
-    import interp
     from interp.mri.measurement import IN_MNI_SPACE
     from interp.mri.report import check_scans_folder
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import interp
 from interp import options
 from interp.errors import InterpError
 
@@ -25,8 +26,6 @@ def records(
 
     Example: interp records demo --limit 4
     """
-    import interp
-
     loaded = interp.load_study(study, data, format=format)
     _check(out, loaded.sources)
     _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out)
@@ -49,7 +48,6 @@ def prompts(
 
     Example: interp prompts demo --condition C2 --limit 2
     """
-    import interp
     from interp.study.provenance import scan_cautions
 
     loaded = interp.load_study(study, data, format=format).for_conditions([condition], store)
@@ -72,8 +70,6 @@ def doctor(
 
     Example: interp doctor HuggingFaceTB/SmolVLM-256M-Instruct
     """
-    import interp
-
     opened = interp.load_model(model, **loading)
     for name, value in opened.describe().items():
         if value is not None:
@@ -96,8 +92,6 @@ def figures(
 
     Example: interp figures runs/demo
     """
-    import interp
-
     if not runs and not _RESULTS.is_dir():
         raise InterpError(f"There is no {_RESULTS} here. Name a run's folder, such as runs/demo.")
     files = interp.draw_figures(runs or _RESULTS, out or Path("runs/figures" if runs else "figures"))

@@ -71,11 +71,8 @@ def main() -> None:
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="interp", standalone_mode=False) or 0)
     except InterpError as error:
-        _fail(str(error), 1)
+        message, status = str(error), 1
     except typer.TyperException as error:
-        _fail(f"{error.format_message()} See --help.", 2)
-
-
-def _fail(message: str, status: int) -> None:
+        message, status = f"{error.format_message()} See --help.", 2
     print("Error:", " ".join(message.splitlines()), file=sys.stderr)
     sys.exit(status)

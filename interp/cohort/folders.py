@@ -29,9 +29,6 @@ _COMMON = 10
 _NUMBER = re.compile(r"(?<![\w.-])-?\d+(?:[.,]\d+)?(?![\w-])")
 _NEXT_PAIR = re.compile(r"(?<=[.,;|] )(?=[^:.,;|]+: )")
 
-# By folded name: a spelling, and the number of records that have it as a title.
-_Names = dict[str, tuple[str, int]]
-
 
 def read_folders(spec: FolderSpec, root: Path) -> tuple[Cohort, list[Path]]:
     """The cohort, and the files that were read."""
@@ -42,18 +39,18 @@ def read_folders(spec: FolderSpec, root: Path) -> tuple[Cohort, list[Path]]:
         raise InterpError(f"The records in {root} hold more than the limit of {MAX_BYTES // 2**20} MB.")
     texts = [_text(path) for path in paths]
 
-    known = names(texts)
-    shared = _common(known)
+    known = _names(texts)
+    shared = {key: title for key, (title, count) in known.items() if count >= _COMMON}
     for under, listed in (("exclude", spec.exclude), ("keep", spec.keep)):
         if unknown := [name for name in listed if fold(name) not in known]:
             hint = suggest(unknown[0], shared.values())
             raise InterpError(f"No record in {root} has {unknown[0]!r}, listed under {under}.{hint}")
     if excluded := set(map(fold, spec.exclude)):
-        texts = [without(text, excluded, shared) for text in texts]
+        texts = [_without(text, excluded, shared) for text in texts]
     labels[np.flatnonzero(labels >= 0)[[not text for text in texts]]] = EMPTY_RECORD
     require_both_classes(labels, f"is in its folders under {root}")
     texts = list(filter(None, texts))
-    return Cohort.of(files["subject"], labels, variables(texts, shared), texts, spec.keep), paths
+    return Cohort.of(files["subject"], labels, _variables(texts, shared), texts, spec.keep), paths
 
 
 def record_files(folder: Path) -> list[Path]:
@@ -63,16 +60,16 @@ def record_files(folder: Path) -> list[Path]:
         raise InterpError(f"Cannot read {folder}: {error.strerror}.") from None
 
 
-def names(texts: Sequence[str]) -> _Names:
-    """All that a study may exclude or keep."""
-    found: _Names = {_OTHER_TEXT: (_OTHER_TEXT, _COMMON)}
+def _names(texts: Sequence[str]) -> dict[str, tuple[str, int]]:
+    """All that a study may exclude or keep, by folded name: a spelling, and how many records have it as a title."""
+    found = {_OTHER_TEXT: (_OTHER_TEXT, _COMMON)}
     for text in texts:
         for key, title in {fold(title): title for title, _ in _pairs(text)}.items():
             found[key] = (title, found.get(key, ("", 0))[1] + 1)
     return {wider: ("", 0) for key in found for wider in _wider(key)} | found
 
 
-def without(text: str, excluded: Collection[str], titles: Collection[str]) -> str:
+def _without(text: str, excluded: Collection[str], titles: Collection[str]) -> str:
     """The text less its excluded statements. What has none of the common `titles` is `other text`."""
 
     def stays(pairs: list[tuple[str, str]]) -> bool:
@@ -92,17 +89,13 @@ def without(text: str, excluded: Collection[str], titles: Collection[str]) -> st
     return "\n".join(lines).strip()
 
 
-def variables(texts: Sequence[str], titles: Mapping[str, str]) -> list[Values]:
+def _variables(texts: Sequence[str], titles: Mapping[str, str]) -> list[Values]:
     found: defaultdict[str, defaultdict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for patient, text in enumerate(texts):
         for title, value in _pairs(text):
             key = fold(title)
             found[key if key in titles else _OTHER_TEXT][patient].append(value if key in titles else f"{title} {value}")
     return [_variable(titles[key], own, len(texts)) for key, own in found.items()]
-
-
-def _common(known: _Names) -> dict[str, str]:
-    return {key: title for key, (title, count) in known.items() if count >= _COMMON}
 
 
 def _variable(title: str, said: Mapping[int, list[str]], patients: int) -> Values:

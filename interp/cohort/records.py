@@ -27,7 +27,7 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
     joined = _Joined(tables, spec)
     labels, visits = _read_labels(spec, joined)
     names = _names(spec, joined)
-    variables = _read(names, joined, np.where(labels >= 0, joined.end_of(visits), np.nan))
+    variables = _read(names, joined, np.where(labels >= 0, end_of_visit(visits, joined.visit_kind), np.nan))
 
     labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
     require_both_classes(labels, f"meets its rule on {some(spec.label_columns)}")
@@ -36,7 +36,7 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
         Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
         format=spec.format,
         visits=Visits(
-            visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.has_visit(0)
+            visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.from_zero
         )
         if spec.visit
         else None,
@@ -79,9 +79,7 @@ class _Joined:
             for (table, codebook), own in zip(tables, keys, strict=True)
         ]
         self.visit_kind = self._order_visits(spec.visit) if spec.visit else None
-
-    def has_visit(self, time: float) -> bool:
-        return any((part.time == time).any() for part in self._parts)
+        self.from_zero = any((part.time == 0).any() for part in self._parts)
 
     def has(self, name: str) -> bool:
         return fold(name) in self._names
@@ -107,9 +105,6 @@ class _Joined:
         if complete is None:
             return np.full(len(self.subjects), np.inf)
         return complete.groupby("patient")["time"].max().reindex(self.subjects.index).to_numpy()
-
-    def end_of(self, visits: np.ndarray) -> np.ndarray:
-        return end_of_visit(visits, self.visit_kind)
 
     def latest(self, name: str, reader: _Reader, until: np.ndarray) -> tuple[np.ndarray, pd.DataFrame]:
         """Each patient's last value up to their time in `until`, as a row of the distinct values, or -1."""
@@ -204,7 +199,7 @@ def _check_overlap(own: pd.Index, first: pd.Index, source: str, first_source: st
 def _read_labels(spec: TableSpec, joined: _Joined) -> tuple[np.ndarray, np.ndarray]:
     """1, 0, `NO_LABEL` or `ANOTHER_LABEL`; and the time of the patient's last visit with a label."""
     joined.require(spec.label_columns, "label")
-    reader: _Reader = _scores if isinstance(spec.label, Threshold) else partial(_classes, spec)
+    reader: _Reader = Column.scores if isinstance(spec.label, Threshold) else partial(_classes, spec)
     visits = joined.last_visit_with(spec.label_columns, reader)
     read = [joined.latest(name, reader, visits) for name in spec.label_columns]
     labels = np.full(len(visits), NO_LABEL)
@@ -218,10 +213,6 @@ def _read_labels(spec: TableSpec, joined: _Joined) -> tuple[np.ndarray, np.ndarr
     below, at_least = spec.label.below, spec.label.at_least
     labels[complete] = totals >= Decimal(str(at_least)) if below is None else totals < Decimal(str(below))
     return labels, visits
-
-
-def _scores(column: Column) -> pd.DataFrame:
-    return column.scores().to_frame("text")
 
 
 def _classes(spec: TableSpec, column: Column) -> pd.DataFrame:

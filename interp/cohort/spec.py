@@ -2,13 +2,20 @@
 
 from collections.abc import Collection
 from dataclasses import fields
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, create_model, field_validator, model_validator
 
 from interp.cohort.variables import RecordFormat
 from interp.errors import suggest
 from interp.io.values import DateOrder, code
+
+
+def _listed(value: Any) -> list[Any]:
+    return [str(one) if isinstance(one, bool) else one for one in (value if isinstance(value, list) else [value])]
+
+
+_OneOrMany = Annotated[list[str], BeforeValidator(_listed)]
 
 
 class Section(BaseModel):
@@ -47,17 +54,11 @@ class Threshold(Section):
 
 
 class _Classes(Section):
-    positive: list[str] = []
-    negative: list[str] = []
-    exclude: list[str] = []
-    keep: list[str] = []
+    positive: _OneOrMany = []
+    negative: _OneOrMany = []
+    exclude: _OneOrMany = []
+    keep: _OneOrMany = []
     scans: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _one_or_many(cls, data: Any) -> Any:
-        lists = {"tables", "positive", "negative", "variables", "exclude", "keep", "missing", "visit_order"}
-        return {key: _listed(value) if key in lists else value for key, value in data.items()}
 
     def _check_classes(self, what: str) -> None:
         if not (self.positive and self.negative):
@@ -69,29 +70,24 @@ class _Classes(Section):
 class TableSpec(_Classes):
     """A cohort in tables."""
 
-    tables: list[str] = Field(min_length=1)
+    tables: Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
     id: str
     label: str | Threshold
-    variables: list[str] | None = None
+    variables: _OneOrMany | None = None
     codebook: str | None = None
     visit: str | None = None
-    visit_order: list[str] = []
-    date_order: DateOrder | None = None
+    visit_order: _OneOrMany = []
+    date_order: Annotated[DateOrder | None, BeforeValidator(lambda order: str(order).upper())] = None
     decimal: Literal[".", ","] | None = None
-    missing: list[str] = []
+    missing: _OneOrMany = []
     skip_absent: bool = False
-    format: RecordFormat = "list"
+    format: Annotated[RecordFormat, BeforeValidator(lambda name: str(name).lower())] = "list"
 
     @field_validator("label", mode="before")
     @classmethod
     def _threshold(cls, value: Any) -> Any:
         # Validated here, so that a fault in it is not reported as "not a string".
         return Threshold.model_validate(value) if isinstance(value, dict) else value
-
-    @field_validator("date_order", "format", mode="before")
-    @classmethod
-    def _any_case(cls, value: Any, info: ValidationInfo) -> Any:
-        return str(value).upper() if info.field_name == "date_order" else str(value).lower()
 
     @model_validator(mode="after")
     def _classes(self) -> Self:
@@ -123,7 +119,3 @@ def cohort_spec(section: Any) -> TableSpec | FolderSpec:
     if not isinstance(section, dict):
         raise ValueError("must be a table, [cohort]")
     return (FolderSpec if "records" in section and "tables" not in section else TableSpec).model_validate(section)
-
-
-def _listed(value: Any) -> list[Any]:
-    return [str(one) if isinstance(one, bool) else one for one in (value if isinstance(value, list) else [value])]

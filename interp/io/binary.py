@@ -43,7 +43,9 @@ def read_parquet(data: bytes, source: str) -> Table:
                     "without it."
                 )
         table = file.read([field.name for field in fields])
-        table = table.cast(pa.schema([(field.name, _as_text(field.type)) for field in fields]))
+        # Some writers do not mark their text as such.
+        kinds = [pa.large_string() if one.type in (pa.binary(), pa.large_binary()) else one.type for one in fields]
+        table = table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
         return _from_frame(source, table.to_pandas(ignore_metadata=True, integer_object_nulls=True))
 
 
@@ -152,11 +154,6 @@ def _reading(source: str, kind: str) -> Iterator[None]:
         raise InterpError(
             f"Cannot read {source} as {kind} ({cause}): it is of another kind, cut short, damaged or encrypted."
         ) from None
-
-
-def _as_text(kind: pa.DataType) -> pa.DataType:
-    """Some writers do not mark their text as such."""
-    return pa.large_string() if pa.types.is_binary(kind) or pa.types.is_large_binary(kind) else kind
 
 
 def _mend_times(frame: pd.DataFrame, formats: Mapping[str, str], data: bytes) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from interp.errors import InterpError
 from interp.io.files import read_text, validated
@@ -47,7 +47,7 @@ class Variable(BaseModel):
     description: str = ""
     units: str | None = None
     levels: dict[str, str] = {}
-    missing: list[str] = []
+    missing: Annotated[list[str], BeforeValidator(lambda codes: codes if isinstance(codes, list) else [codes])] = []
     minimum: float | None = None
     maximum: float | None = None
 
@@ -76,11 +76,6 @@ class Variable(BaseModel):
     @classmethod
     def _no_unit(cls, units: str | None) -> str | None:
         return "" if units and fold(units) in ("n/a", "none") else units
-
-    @field_validator("missing", mode="before")
-    @classmethod
-    def _one_or_many(cls, missing: Any) -> Any:
-        return missing if isinstance(missing, list) else [missing]
 
     @property
     def is_categorical(self) -> bool:
@@ -158,15 +153,15 @@ class Column:
             texts = texts.mask(texts.index.isin(named.index), named)
         return pd.DataFrame({"text": texts, "number": values})
 
-    def scores(self) -> pd.Series:
-        """Numbers as text, to be summed into a label."""
+    def scores(self) -> pd.DataFrame:
+        """Numbers as `text`, to be summed into a label."""
         numbers, words = (self._known_codes(), self.cells.iloc[:0]) if self.variable.is_categorical else self.numbers()
         if (bad := ~pd.concat([numbers, words]).str.fullmatch(PLAIN)).any():
             raise self.error(bad, "not a number, so it cannot be summed. Correct it, or list it under Missing")
         if not self.variable.is_categorical:
             # Items run from 0 to 3 or so, and their codes for "refused" and "unknown" are as short.
             self.plausible(numbers, also=() if self.variable.says_how_to_read else (7, 8, 9))
-        return numbers
+        return numbers.to_frame("text")
 
     def numbers(self) -> tuple[pd.Series, pd.Series]:
         """The numbers in one spelling, and the other cells."""

@@ -53,15 +53,12 @@ def find_tables(folder: Path, entry: str) -> list[TableFile]:
         return [TableFile(found.path, sheet) for found in find_tables(folder, name)]
     pattern = re.sub("[A-Za-z]", lambda letter: f"[{letter[0].lower()}{letter[0].upper()}]", entry.replace("[", "[[]"))
     paths = [folder / found for found in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
+    tables = (path for path in paths if unpacked_name(path).suffix.lower() in _TABLES and path.is_file())
     # Excel keeps a lock file, named with ~$, beside each open workbook.
-    return [TableFile(path) for path in paths if _is_table(path) and path.name[:2] != "~$"]
+    return [TableFile(path) for path in tables if path.name[:2] != "~$"]
 
 
 def split_sheet(entry: str) -> tuple[str, str | None]:
     """`book.xlsx#Sheet` as its two parts. Only after a workbook's name does `#` pick a sheet."""
     name, mark, sheet = entry.rpartition("#")
     return (name, sheet) if mark and unpacked_name(Path(name)).suffix.lower() in _WORKBOOKS else (entry, None)
-
-
-def _is_table(path: Path) -> bool:
-    return unpacked_name(path).suffix.lower() in _TABLES and path.is_file()

@@ -7,8 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from interp.stats.bootstrap import Estimate
-
 # Text that starts with apostrophes and then such a sign gets one more, so that the escape can be undone.
 _FORMULA, _ESCAPE = re.compile(r"'*[=+\-@\t\r]"), re.compile(r"^'(?='*[=+\-@\t\r])")
 
@@ -63,6 +61,8 @@ def with_bounds(table: pd.DataFrame, *names: str) -> pd.DataFrame:
 
 def readable(table: pd.DataFrame, headings: Mapping[str, str] | None = None) -> dict[str, list[str]]:
     """Columns of text, with each estimate's bounds in brackets after it."""
+    from interp.stats.bootstrap import Estimate  # it loads scipy, which writing records need not wait for
+
     shown = {}
     for name in (name for name in map(str, table) if not name.endswith(("_low", "_high"))):
         if f"{name}_low" in table:

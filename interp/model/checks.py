@@ -71,7 +71,10 @@ def check_lens(anatomy: Anatomy, chat: Chat) -> tuple[Head, Check]:
 
 
 def check_text_shortcuts(anatomy: Anatomy, chat: Chat) -> list[Check]:
-    if reason := _depends_on_batch_length(anatomy):
+    rope = str(getattr(anatomy.config, "rope_parameters", None) or getattr(anatomy.config, "rope_scaling", ""))
+    # These act only past some length, where a short test would not show them.
+    if "dynamic" in rope or "longrope" in rope or getattr(anatomy.config, "attn_temperature_tuning", False):
+        reason = "its position encoding changes with the length of the batch"
         return [Check(name, False, reason) for name in (SHARED_PREFIX, CPU_KERNELS, PADDED_BATCHES)]
     ids = sample_ids(chat)
     # A fork within a batch, a prompt that shares nothing, and a prefix carried into the next batch.
@@ -127,14 +130,6 @@ def _with_riders(prompt: Encoded) -> list[Encoded]:
     """The prompt, and the same with large edits at its answer position, as in a sweep."""
     flip = PlacedEdit(Site(0), ANSWER, np.array([len(prompt) - 1]), lambda hidden, _: hidden.flip(-1), digest=1)
     return [replace(prompt, edits=edits) for edits in ((flip,), (replace(flip, site=Site(1), digest=2),), ())]
-
-
-def _depends_on_batch_length(anatomy: Anatomy) -> str | None:
-    """These act only past some length, where a short test would not show them."""
-    rope = str(getattr(anatomy.config, "rope_parameters", None) or getattr(anatomy.config, "rope_scaling", ""))
-    if "dynamic" in rope or "longrope" in rope or getattr(anatomy.config, "attn_temperature_tuning", False):
-        return "its position encoding changes with the length of the batch"
-    return None
 
 
 def _compare(name: str, tuned: PlainPass, batches: Sequence[Sequence[Encoded]], plain: torch.Tensor) -> Check:

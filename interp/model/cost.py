@@ -1,7 +1,6 @@
 """What prompts will cost a model, from its shapes and this machine's speed. No weights are loaded."""
 
-import math
-import time
+import timeit
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
@@ -74,9 +73,4 @@ def _speed(device: torch.device, dtype: torch.dtype) -> tuple[float, float]:
 
 
 def _fastest(work: Callable[[], torch.Tensor]) -> float:
-    best = math.inf
-    for _ in range(12):
-        start = time.perf_counter()
-        work().item()
-        best = min(best, time.perf_counter() - start)
-    return best
+    return min(timeit.repeat(lambda: work().item(), number=1, repeat=12))

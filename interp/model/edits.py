@@ -9,7 +9,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from inspect import signature
@@ -27,7 +27,7 @@ from torch import Tensor, nn
 from interp.errors import InterpError, check_layer, first_line
 from interp.model.anatomy import Anatomy
 from interp.model.fingerprint import tensor_bytes
-from interp.model.hooks import PARTS, Site
+from interp.model.hooks import PARTS, Site, swapped
 
 ANSWER, EVERYWHERE, IMAGE = "answer", "all", "image"
 
@@ -314,15 +314,9 @@ class OpenBlocks:
         latest = max(index for index, (one, _, _) in enumerate(self._open) if one is block)
         self._open.pop(latest)[1].close()
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self) -> AbstractContextManager[None]:
         """For passes whose prompts carry their own edits."""
-        before = self._paused
-        try:
-            self._paused = True
-            yield
-        finally:
-            self._paused = before
+        return swapped(self, "_paused", True)
 
     def _hooks(self, block: Edits) -> Iterator[Any]:
         if any(edit.at == ANSWER for edit in block.edits):

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import xxhash
 
-from interp.errors import InterpError
+from interp.errors import InterpError, needs_extra
 from interp.model.spec import ModelSpec
 from interp.prompts.images import open_image
 from interp.prompts.prompt import ZERO_WIDTH_SPACE, Prompt
@@ -107,14 +107,6 @@ class Endpoint:
         self._accepted: set[str] = set()
         self._refused: set[str] = set()
         self._needs_room = False
-
-    def describe(self) -> dict[str, Any]:
-        spec = self.spec
-        return {"name": spec.model, "revision": spec.revision, "endpoint": spec.endpoint, "request": spec.request}
-
-    def identity(self, revision: str | None) -> str:
-        """A server's weights cannot be seen, so its address and the model's name and revision stand for them."""
-        return digest([str(self.spec.endpoint).rstrip("/"), self.spec.model, revision])
 
     def bodies(self, prompts: Sequence[Prompt], tokens: int) -> list[dict[str, Any]]:
         """An image that several prompts show is encoded once, and held once."""
@@ -265,10 +257,8 @@ def _counts_reasoning(usage: Any) -> bool:
 
 
 def _open_client(spec: ModelSpec, host: str) -> "OpenAI":
-    try:
+    with needs_extra("endpoint", "Endpoints need"):
         import openai
-    except ImportError as error:
-        raise InterpError('Endpoints need the endpoint extra: pip install ".[endpoint]" in the checkout.') from error
     address = urlsplit(spec.endpoint or "")
     is_openai = (address.scheme, host, address.port or 443) == ("https", "api.openai.com", 443)
     variable = spec.key_variable or ("OPENAI_API_KEY" if is_openai else "")

@@ -51,11 +51,6 @@ def fingerprint(net: Any, *, widen: bool = False) -> str:
     return digest.hexdigest()
 
 
-def classes_of(net: nn.Module) -> dict[str, type]:
-    """A module can be swapped for one of another class without changing a weight."""
-    return {name: type(module) for name, module in net.named_modules()}
-
-
 def is_tampered_with(net: Any, as_loaded: dict[str, type], ours: Container[int]) -> bool:
     """Whether someone has hooked a module, replaced its `forward`, or swapped one of those that were `as_loaded`.
 

@@ -13,7 +13,7 @@ from interp.model.anatomy import Anatomy
 from interp.model.chat import BROKEN, Chat
 from interp.model.edits import ANSWER
 from interp.model.encoded import Encoded
-from interp.model.hooks import PlacedEdit, editing, stack_layers, unpacked, watch_residual
+from interp.model.hooks import PlacedEdit, editing, stack_layers, swapped, unpacked, watch_residual
 from interp.model.passes import model_inputs
 from interp.model.template import starting_mark
 from interp.prompts.prompt import Answers, Fork, Prompt, find_fork
@@ -67,13 +67,11 @@ def reasoning_mark(anatomy: Anatomy, chat: Chat, prompt: Prompt) -> str:
         text = chat.decode(ids[0, len(encoded) :].tolist()).lstrip().rstrip(BROKEN)
         return torch.tensor([not any(mark[:-1].startswith(text) for mark in REASONING_MARKS)], device=ids.device)
 
-    net, own = anatomy.net, anatomy.net.generation_config
-    try:
-        # A checkpoint's settings may need more than this call gives. One token mostly tells, so nothing is cached.
-        net.generation_config = GenerationConfig(eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id)
+    # A checkpoint's settings may need more than this call gives. One token mostly tells, so nothing is cached.
+    own = anatomy.net.generation_config
+    plain = GenerationConfig(eos_token_id=own.eos_token_id, pad_token_id=own.pad_token_id)
+    with swapped(anatomy.net, "generation_config", plain):
         output = _greedy(anatomy, encoded, _MARK, use_cache=False, stopping_criteria=StoppingCriteriaList([is_told]))
-    finally:
-        net.generation_config = own
     return starting_mark(chat.decode(output[0, len(encoded) :].tolist()))
 
 

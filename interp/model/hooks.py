@@ -6,7 +6,7 @@ at the end, with the check that they still work.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,6 +26,17 @@ Pick = Callable[[Tensor], Tensor]
 
 class _Done(Exception):
     """Ends a forward pass once the last layer has been read."""
+
+
+@contextmanager
+def swapped(owner: object, name: str, value: object) -> Iterator[None]:
+    """A block in which an attribute has another value."""
+    before = getattr(owner, name)
+    try:
+        setattr(owner, name, value)
+        yield
+    finally:
+        setattr(owner, name, before)
 
 
 @contextmanager
@@ -186,18 +197,12 @@ def hooks_on(modules: Iterable[nn.Module]) -> dict[int, Any]:
     return {handle: hook for registry in registries for handle, hook in registry.items()}
 
 
-@contextmanager
-def without_pre_hooks(module: nn.Module) -> Iterator[None]:
+def without_pre_hooks(module: nn.Module) -> AbstractContextManager[None]:
     """For an input that was read after those hooks, and must not pass them twice.
 
     Calling `module.forward` would also skip the hooks on its output, which a user's logits depend on.
     """
-    hooks = module._forward_pre_hooks
-    try:
-        module._forward_pre_hooks = {}
-        yield
-    finally:
-        module._forward_pre_hooks = hooks
+    return swapped(module, "_forward_pre_hooks", {})
 
 
 def check_registries() -> None:

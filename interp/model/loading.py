@@ -19,9 +19,9 @@ from safetensors import safe_open
 from torch import nn
 from transformers.utils import cached_file, extract_commit_hash
 
-from interp.errors import InterpError, first_line
+from interp.errors import InterpError, first_line, needs_extra
 from interp.model.model import Model
-from interp.model.precision import HALF, holds_half
+from interp.model.precision import HALF
 
 PAPER_MODELS = {
     # Table 7 links InternVL2.5 under these names, and its text means 3.5. Only the copies in transformers' own
@@ -111,7 +111,9 @@ def load_model(
     if adapter is not None:
         net = _add_adapter(net, str(adapter), wanted)
     net, adapter = _unwrap(net), None if adapter is None else str(adapter)
-    widen = wanted == torch.float32 and holds_half(net)
+    # Quantised layers are left alone: their kernels choose their own arithmetic.
+    holds_half = not getattr(net, "is_quantized", False) and any(one.dtype in HALF for one in net.parameters())
+    widen = wanted == torch.float32 and holds_half
     return Model(net, processor, name or type(net).__name__, commit, adapter, thinking=thinking, widen=widen)
 
 
@@ -277,10 +279,8 @@ def _load_processor(name: str, config: Any, hub: dict[str, Any]) -> Any:
 
 
 def _add_adapter(net: Any, adapter: str, dtype: torch.dtype) -> Any:
-    try:
+    with needs_extra("peft", "Adapters need"):
         from peft import PeftModel
-    except ImportError as error:
-        raise InterpError('Adapters need the peft extra: pip install ".[peft]" in the checkout.') from error
     with loading(f"adapter {adapter!r}"), warnings.catch_warnings():
         # peft only warns when an adapter's weights do not fit, and then runs as the base model.
         warnings.filterwarnings("error", message=".*missing adapter keys")

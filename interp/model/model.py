@@ -16,7 +16,7 @@ from interp.model.edits import EditMethods, OpenBlocks
 from interp.model.encoded import Encoded
 from interp.model.fast.decoding import is_plainly_greedy
 from interp.model.fast.prefix import SharedPrefixPass
-from interp.model.fingerprint import classes_of, fingerprint, is_tampered_with
+from interp.model.fingerprint import fingerprint, is_tampered_with
 from interp.model.generation import reasoning_mark
 from interp.model.hooks import check_registries
 from interp.model.passes import PaddedPass, PlainPass
@@ -54,7 +54,9 @@ class Model(EditMethods):
         check_registries()
         self.net, self.processor = net.eval(), processor
         self.name, self.revision, self.adapter, self.thinking = name, revision, adapter, thinking
-        self._widen, self._as_loaded = widen, classes_of(net)
+        self._widen = widen
+        # A module can be swapped for one of another class without changing a weight.
+        self._as_loaded = {path: type(module) for path, module in net.named_modules()}
         self._marks: dict[tuple[str, str], str] = {}
         shape = outline(net)
         self.chat = Chat(processor, shape, thinking)
@@ -74,9 +76,7 @@ class Model(EditMethods):
     @contextmanager
     def computing(self, *, float32: bool = False) -> Iterator[None]:
         """A block for calling `net` yourself: it computes in `dtype`, or with `float32` in that, and uncompiled."""
-        with ExitStack() as stack:
-            stack.enter_context(full_precision())
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        with full_precision(), torch.compiler.set_stance("force_eager"), ExitStack() as stack:
             if self._widen or float32:
                 stack.enter_context(widened(self.net, self._constants))
             yield

@@ -68,8 +68,7 @@ class HeadInFloat32(TorchFunctionMode):
         if func is F.linear:
             return self._linear(*args, **kwargs)
         if func in _NEED_ONE_DTYPE:
-            args = [_upcast(value) for value in args]
-            kwargs = {name: _upcast(value) for name, value in kwargs.items()}
+            args, kwargs = tree_map_only(Tensor, lambda x: x.float() if x.is_floating_point() else x, (args, kwargs))
         return func(*args, **kwargs)
 
     def _linear(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -81,10 +80,6 @@ class HeadInFloat32(TorchFunctionMode):
             [F.linear(x, weight[part].float(), None if bias is None else bias[part].float()) for part in parts],
             dim=-1,
         )
-
-
-def _upcast(value: Any) -> Any:
-    return value.float() if isinstance(value, Tensor) and value.is_floating_point() else value
 
 
 class Widened(Tensor):
@@ -120,11 +115,6 @@ class Widened(Tensor):
                 return func(first.held, *args[1:], **kwargs).float()
         args, kwargs = tree_map_only(Widened, lambda one: one.held.float(), (args, kwargs))
         return func(*args, **kwargs)
-
-
-def holds_half(net: Any) -> bool:
-    """Quantised layers are left alone: their kernels choose their own arithmetic."""
-    return not getattr(net, "is_quantized", False) and any(one.dtype in HALF for one in net.parameters())
 
 
 def exact_constants(net: Any) -> dict[tuple[nn.Module, str], Tensor]:

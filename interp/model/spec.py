@@ -75,10 +75,9 @@ class ModelSpec:
         for name, least in (("tokens", 1), ("gpus", 0), ("concurrency", 1), ("retries", 0), ("timeout", 0.001)):
             if (value := getattr(self, name)) is not None and not value >= least:
                 raise InterpError(f"{name} must be at least {least}, not {value}.")
-        if self.endpoint is not None:
-            for name in LOCAL_ONLY:
-                if getattr(self, name) is not None:
-                    raise InterpError(f"An endpoint's {name} is its server's to choose, and cannot be set here.")
+        for name in LOCAL_ONLY:
+            if self.endpoint is not None and getattr(self, name) is not None:
+                raise InterpError(f"An endpoint's {name} is its server's to choose, and cannot be set here.")
 
     @property
     def title(self) -> str:

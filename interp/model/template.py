@@ -28,7 +28,10 @@ class Template:
         tokens = getattr(processor, "tokenizer", processor).added_tokens_decoder.values()
         control = [one.content for one in tokens if len(one.content) > 1 and (one.special or one.content[0] in "<[")]
         self.control = re.compile("(?=" + ("|".join(map(re.escape, control)) or "(?!)") + ")(.)", re.DOTALL)
-        self._switches = {} if thinking is None else dict.fromkeys(self._variables() & set(_SWITCHES), thinking)
+        source = processor.chat_template or ""
+        source = source.get("default", "") if isinstance(source, dict) else source
+        known = () if thinking is None else _get_template_variables(source)
+        self._switches = {name: thinking for name in _SWITCHES if name in known}
         self._in_parts = self._roles_taking_parts()
 
         self._closing = ""
@@ -104,10 +107,6 @@ class Template:
 
     def _apply(self, messages: list[dict[str, Any]], **options: Any) -> str:
         return self.processor.apply_chat_template(messages, tokenize=False, **self._switches, **options)
-
-    def _variables(self) -> set[str]:
-        source = self.processor.chat_template or ""
-        return set(_get_template_variables(source.get("default", "") if isinstance(source, dict) else source))
 
     def _before_a_message(self, generation: str) -> str:
         """What the template writes between its generation prompt and the assistant's text, such as SmolVLM's space."""

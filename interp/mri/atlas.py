@@ -106,12 +106,11 @@ def _uncoded(names: list[str]) -> list[str]:
 
 def _fsl(path: Path) -> list[tuple[int, str]]:
     """FSL counts the regions of a probabilistic atlas from 0, and their voxels from 1."""
+    data = read_bytes(path)
     try:
-        root = ElementTree.fromstring(read_bytes(path))
+        root = ElementTree.fromstring(data)
         first = int(root.findtext("header/type", "").strip().lower().startswith("probab"))
         return [(int(label.attrib["index"]) + first, label.text or "") for label in root.iter("label")]
-    except InterpError:
-        raise
     except (ElementTree.ParseError, KeyError, ValueError):
         raise InterpError(f"{path} is not an FSL atlas file, with an index for each label.") from None
 

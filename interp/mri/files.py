@@ -76,9 +76,8 @@ def by_pattern(folder: Path, pattern: str) -> list[ScanFile]:
     found = []
     for match in filter(None, matches):
         path = folder / match[0]
-        found.append(
-            ScanFile(path, match["subject"], match.groupdict().get("session") or _identified(path, folder).session)
-        )
+        session = match.groupdict().get("session") or _identified(path, folder).session
+        found.append(ScanFile(path, match["subject"], session))
     return _in_order([file for file in found if _is_volume(file.path)])
 
 

@@ -43,7 +43,9 @@ def read_volume(path: Path) -> tuple[np.ndarray, np.ndarray]:
         with ImageOpener(str(path)) as file:
             # Only reading to the end checks a compressed file's checksum.
             data = file.read(stored + _EXTRAS)
-        affine = _nifti_affine(lazy, data) if isinstance(lazy, nib.Nifti1Image) else _mgh_affine(lazy, data)
+        if isinstance(lazy, nib.MGHImage) and not any(data[28:30]):  # without goodRASFlag, nibabel makes up a geometry
+            raise InterpError("its header has no orientation, so left may be right")
+        affine = _nifti_affine(lazy, data) if isinstance(lazy, nib.Nifti1Image) else np.asarray(lazy.affine, np.float64)
         _check_geometry(shape, affine)
         voxels = type(lazy).from_bytes(data).get_fdata(dtype=np.float32).reshape(shape, order="F")
     voxels = np.where(np.isfinite(voxels), voxels, np.float32(0))
@@ -160,12 +162,6 @@ def _nifti_affine(image: nib.Nifti1Image, data: bytes) -> np.ndarray:
             affine = qform  # the sform is a fit to some other image, and the qform is the scanner's
     unit = _MM_PER_UNIT.get(int(header["xyzt_units"]) & 7, 1)
     return np.diag([unit, unit, unit, 1]) @ affine
-
-
-def _mgh_affine(image: nib.MGHImage, data: bytes) -> np.ndarray:
-    if not any(data[28:30]):  # goodRASFlag, without which nibabel makes up a geometry
-        raise InterpError("its header has no orientation, so left may be right")
-    return np.asarray(image.affine, np.float64)
 
 
 def _check_geometry(shape: tuple[int, ...], affine: np.ndarray) -> None:

@@ -1,13 +1,11 @@
 """Scans through the store: a measurement is read from it, or else made in parallel and kept there."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib.metadata import version
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -16,9 +14,10 @@ from joblib import Parallel, cpu_count, delayed
 from pydantic import ValidationError
 from tqdm import tqdm
 
-from interp.errors import InterpError
+from interp.errors import InterpError, needs_extra
 from interp.mri.measurement import FORMAT_VERSION, Measurement, measure
 from interp.store import is_writable, read_only
+from interp.store.checksums import checksum
 from interp.store.private import private_folder, write_atomically
 
 if TYPE_CHECKING:
@@ -50,13 +49,8 @@ class Entry:
                 return found
         return None
 
-    def require_writable(self) -> None:
-        if not is_writable(self.path("json").parent):
-            raise read_only(self.store, "a scan's measurement")
-
     def write(self, measurement: Measurement, files: Mapping[str, bytes]) -> Measurement:
-        for folder in (self.store, self.path("json").parent):
-            private_folder(folder)
+        private_folder(self.store, self.path("json").parent)
         for name, data in files.items():
             write_atomically(self.path(name), data)
         whole = _sealed(measurement, files)
@@ -97,8 +91,8 @@ class Pipeline:
 
     @cached_property
     def atlas(self) -> "Atlas":
-        require_libraries()
-        from interp.mri.atlas import load_atlas
+        with needs_extra("mri", "Scans need"):
+            from interp.mri.atlas import load_atlas
 
         return load_atlas(self.image, self.labels)
 
@@ -143,11 +137,6 @@ class Pipeline:
             ) from None
 
 
-def require_libraries() -> None:
-    if not all(map(find_spec, LIBRARIES)):
-        raise InterpError('Scans need the mri extra: pip install ".[mri]" in the checkout.')
-
-
 def _measure_elsewhere(atlas: "Atlas", item: tuple[Entry, Path]) -> Measurement:
     """A scan that a node cannot see is the cluster's fault, and must not pass for an unreadable one."""
     if not item[1].is_file():
@@ -162,16 +151,15 @@ def _content(path: Path) -> tuple[str, str]:
             return "", "it is a link to nothing (in a DataLad dataset, get the file first), or not a file"
         if path.stat().st_size > _MAX_BYTES:
             return "", "it is larger than the limit of 1 GB"
-        with path.open("rb") as file:
-            return path.suffix.lower() + hashlib.file_digest(file, "sha256").hexdigest(), ""
+        return path.suffix.lower() + checksum(path).sha256, ""
     except OSError as error:
         return "", f"it cannot be opened ({error.strerror})"
 
 
 def _sealed(measurement: Measurement, files: Mapping[str, bytes]) -> Measurement:
     numbers = measurement.model_dump_json(exclude={"files", "checksum"}).encode()
-    checksum = xxhash.xxh3_128_hexdigest(b"".join([numbers, *files.values()]))
-    return measurement.model_copy(update={"files": list(files), "checksum": checksum})
+    digest = xxhash.xxh3_128_hexdigest(b"".join([numbers, *files.values()]))
+    return measurement.model_copy(update={"files": list(files), "checksum": digest})
 
 
 def _measure_into(entry: Entry, path: Path, atlas: "Atlas") -> Measurement:
@@ -182,7 +170,8 @@ def _measure_into(entry: Entry, path: Path, atlas: "Atlas") -> Measurement:
         voxels, affine = read_volume(path)
     except InterpError as error:
         return Measurement(status="unreadable", reason=str(error))
-    entry.require_writable()
+    if not is_writable(entry.path("json").parent):
+        raise read_only(entry.store, "a scan's measurement")
     try:
         with one_thread():
             return entry.write(*measure(voxels, affine, atlas))

@@ -7,11 +7,11 @@ from pathlib import Path
 import pandas as pd
 from matplotlib.axes import Axes
 
-from interp.errors import InterpError
+from interp.errors import InterpError, needs_extra
 from interp.io.files import as_paths
 from interp.mri.files import distinct_names, from_sources
 from interp.mri.measurement import LIMITS
-from interp.mri.pipeline import Measured, Pipeline, Spreader, require_libraries
+from interp.mri.pipeline import Measured, Pipeline, Spreader
 from interp.reporting.style import BLUE, canvas
 from interp.result import Result
 from interp.store import store_path
@@ -97,7 +97,7 @@ def measure_scans(
 
 def synthetic_scan(seed: int) -> bytes:
     """A T1 scan of no one, as the content of a .nii.gz file: the template under a warp that `seed` settles."""
-    require_libraries()
-    from interp.mri.template import scan_bytes
+    with needs_extra("mri", "Scans need"):
+        from interp.mri.template import scan_bytes
 
     return scan_bytes(seed)

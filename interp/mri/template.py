@@ -41,12 +41,9 @@ def load_template() -> Template:
     return Template(fine, coarser(fine, 2), depth, positions(depth >= 0, brain)[::97])
 
 
+@one_thread()
 def scan_bytes(seed: int) -> bytes:
-    with one_thread():
-        return _scan(np.random.RandomState(seed))  # unlike Generator, its stream is frozen
-
-
-def _scan(random: np.random.RandomState) -> bytes:
+    random = np.random.RandomState(seed)  # unlike Generator, its stream is frozen
     template = load_template()
     bend = sitk.BSplineTransformInitializer(template.coarse, [_KNOTS] * 3, order=2)
     bend.SetParameters(random.normal(0, _WARP_MM, len(bend.GetParameters())).tolist())

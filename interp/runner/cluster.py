@@ -6,16 +6,16 @@ import secrets
 import socket
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
-from interp.errors import InterpError, describe, first_line
+from interp.errors import InterpError, describe, first_line, needs_extra
 from interp.store.private import private_folder, write_atomically
 
 _ATTEMPTS = 3
@@ -27,7 +27,7 @@ _ADVICE = "Check that the cluster runs, and give the address that ray start prin
 log = logging.getLogger(__name__)
 
 
-class Cluster:
+class Cluster(AbstractContextManager["Cluster"]):
     """A connection to a running Ray cluster. Use it in a `with` block, or call `close`.
 
     Args:
@@ -44,22 +44,25 @@ class Cluster:
     def __init__(self, address: str, *, gpus: float | None = None, cpus: int | None = None) -> None:
         if not (gpus or 0) >= 0 or (cpus is not None and cpus < 1):
             raise InterpError("A worker needs 1 or more CPUs, and 0 or more GPUs.")
-        try:
+        with needs_extra("ray", "Clusters need"):
             import ray
-        except ImportError as error:
-            raise InterpError('Clusters need the ray extra: pip install ".[ray]" in the checkout.') from error
         self._gpus, self._cpus, self._is_ours = gpus, cpus, not ray.is_initialized()
         self._pools: list[Pool] = []
         if self._is_ours:
             _check_reachable(address)
             os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+            was_set = _TRIES in os.environ
             try:
-                with _one_handshake():
-                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                os.environ.setdefault(_TRIES, "1")
+                ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
                 raise InterpError(
                     f"Cannot connect to Ray at {address}: {first_line(error).rstrip('.')}. {_ADVICE}"
                 ) from None
+            finally:
+                # A head that this process started later would take the variable for its time to start.
+                if not was_set:
+                    os.environ.pop(_TRIES, None)
 
     def pool(self, setup: Callable[[], Any], store: Path, gpus: float | None = None) -> "Pool":
         """Workers for a model, with `gpus` each. Each must see `store`, and holds what `setup` returns."""
@@ -90,9 +93,6 @@ class Cluster:
             self._pools.pop().close()
         if self._is_ours:
             ray.shutdown()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -230,18 +230,6 @@ def _check_reachable(address: str) -> None:
         raise InterpError("A Ray address is auto, or the HOST:PORT of a cluster from ray start.") from None
     except OSError as error:
         raise InterpError(f"Cannot connect to Ray at {address}: {error.strerror or error}. {_ADVICE}") from None
-
-
-@contextmanager
-def _one_handshake() -> Iterator[None]:
-    """The variable is put back, since a head that this process started later would take it for its time to start."""
-    is_ours = _TRIES not in os.environ
-    try:
-        os.environ.setdefault(_TRIES, "1")
-        yield
-    finally:
-        if is_ours:
-            os.environ.pop(_TRIES, None)
 
 
 def _nodes() -> list[dict[str, float]]:

@@ -1,7 +1,7 @@
 """A runner whose model is on a cluster's workers. This process never loads it."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import fields, replace
 from functools import partial
@@ -75,25 +75,23 @@ class ClusterRunner(Runner):
         return self._ask("thinks", _portable(prompt))
 
     def read(self, prompts: Iterable[Prompt], count: int, answers: Answers | None = None, **options: Any) -> Readings:
-        parts = self._spread(prompts, count, lambda chunk: methodcaller("read", chunk, len(chunk), answers, **options))
+        parts = self._spread(prompts, count, "read", answers, **options)
         return Readings(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(Readings)))
 
     def write(
         self, prompts: Iterable[Prompt], count: int, answers: Answers | None, tokens: int, *, free: bool
     ) -> list[Written]:
-        def call(chunk: list[Prompt]) -> methodcaller:
-            return methodcaller("write", chunk, len(chunk), answers, tokens, free=free)
-
-        return [reply for part in self._spread(prompts, count, call) for reply in part]
+        return [reply for part in self._spread(prompts, count, "write", answers, tokens, free=free) for reply in part]
 
     def _ask(self, method: str, *arguments: Any) -> Any:
         ((_, result),) = self._pool.map(_serve, [methodcaller(method, *arguments)])
         return self._received(result)
 
-    def _spread(self, prompts: Iterable[Prompt], count: int, call: Callable[[list[Prompt]], methodcaller]) -> list[Any]:
+    def _spread(self, prompts: Iterable[Prompt], count: int, method: str, *arguments: Any, **options: Any) -> list[Any]:
         size = int(np.clip(math.ceil(count / _CHUNKS_PER_WORKER / max(self._pool.capacity(), 1)), *_CHUNK))
         waiting, parts = map(_portable, prompts), {}
-        calls = (call(list(islice(waiting, size))) for _ in range(0, max(count, 1), size))
+        chunks = (list(islice(waiting, size)) for _ in range(0, max(count, 1), size))
+        calls = (methodcaller(method, chunk, len(chunk), *arguments, **options) for chunk in chunks)
         with self.job(count) as bar:
             for index, result in self._pool.map(_serve, calls):
                 parts[index] = self._received(result)

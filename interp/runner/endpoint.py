@@ -55,8 +55,8 @@ class EndpointRunner(BaseRunner):
 
     def identify(self) -> dict[str, Any]:
         """With what the replies so far show. They are all that is known of the weights, and so the fingerprint."""
-        replies = self._given.values()
-        return self._endpoint.describe() | {
+        spec, replies = self._spec, self._given.values()
+        return {"name": spec.model, "revision": spec.revision, "endpoint": spec.endpoint, "request": spec.request} | {
             "fingerprint": digest({key: (reply.text, reply.cut_off) for key, reply in self._given.items()}),
             "sampled": self._is_sampled(replies),
             "refused": sorted({name for reply in replies for name in reply.refused}),
@@ -118,12 +118,13 @@ class EndpointRunner(BaseRunner):
         return store
 
     def _namespace(self, revision: str | None) -> str:
-        return f"endpoint-{self._endpoint.identity(revision)}"
+        """A server's weights cannot be seen, so its address and the model's name and revision stand for them."""
+        return "endpoint-" + digest([str(self._spec.endpoint).rstrip("/"), self._spec.model, revision])
 
     def _resumes(self, stored: Mapping[str, Completion], bodies: Bodies, tokens: int) -> bool:
         """If not, the job's stored replies are moved away, so that none is left among the new server's."""
         sampled = self._is_sampled(stored.values())
-        if is_same_server(stored, lambda keys: self._ask({key: bodies[key] for key in keys}, tokens), sampled=sampled):
+        if _is_same_server(stored, lambda keys: self._ask({key: bodies[key] for key in keys}, tokens), sampled=sampled):
             return True
         kept = Store(self.store, self._namespace(self._earlier))
         while self._unfinished:
@@ -206,7 +207,7 @@ class EndpointRunner(BaseRunner):
             log.warning("%s: %s", self._spec.title, message)
 
 
-def is_same_server(
+def _is_same_server(
     stored: Mapping[str, Completion], ask: Callable[[list[str]], Iterable[tuple[str, Completion]]], *, sampled: bool
 ) -> bool:
     """Ask for a few of the `stored` replies again, by their keys. Neighbours are taken, to cover a unit's conditions.

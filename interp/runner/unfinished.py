@@ -33,15 +33,11 @@ def whole_job() -> Iterator[Job]:
     finally:
         _current.reset(outer)
     if _current.get(None) is None and not job.has_failed:
+        # The folders and their locks stay, since another process may be running the same job.
         for folder in job.folders:
-            forget(folder)
-
-
-def forget(folder: Path) -> None:
-    """The folder and its locks stay, since another process may be running the same job."""
-    with writing_to(folder):
-        for shard in folder.glob("*.safetensors"):
-            shard.unlink(missing_ok=True)
+            with writing_to(folder):
+                for shard in folder.glob("*.safetensors"):
+                    shard.unlink(missing_ok=True)
 
 
 def move_replies(folder: Path, other: Path) -> None:

@@ -85,16 +85,16 @@ def refuse_to_overwrite(inputs: Iterable[Path], outputs: Iterable[Path]) -> None
 def try_writing(folder: Path) -> None:
     """Raise the `OSError` that creating the folder, or a file in it, would."""
     folder = Path(os.path.realpath(folder))
-    with tempfile.TemporaryFile(dir=next(one for one in (folder, *folder.parents) if os.path.lexists(one))):
-        pass
+    tempfile.TemporaryFile(dir=next(one for one in (folder, *folder.parents) if os.path.lexists(one))).close()
 
 
-def private_folder(folder: Path) -> None:
-    """Create a folder for the owner alone, ignored by git. One that exists is the user's, and is left alone."""
-    with writing_to(folder):
-        if not folder.is_dir():
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            ignore(folder)
+def private_folder(*folders: Path) -> None:
+    """Create each folder for the owner alone, ignored by git. One that exists is the user's, and is left alone."""
+    for folder in folders:
+        with writing_to(folder):
+            if not folder.is_dir():
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                ignore(folder)
 
 
 def keep_from_git(path: Path) -> None:

@@ -32,8 +32,7 @@ class Store:
         versioned = root / f"v{FORMAT_VERSION}"
         self._root, self.folder = root, versioned / namespace
         if is_writable(self.folder):
-            for folder in (root, versioned, self.folder, self.folder / "locks"):
-                private_folder(folder)
+            private_folder(root, versioned, self.folder, self.folder / "locks")
         self._keys: dict[Path, set[str]] = {}
 
     def put(self, entries: Mapping[str, Entry]) -> None:

@@ -17,6 +17,7 @@ from interp.cohort.records import build_cohort
 from interp.cohort.spec import FolderSpec, TableSpec
 from interp.errors import InterpError, some, suggest
 from interp.io.codebook import combine, parse_codebook
+from interp.io.files import as_paths
 from interp.io.paths import TableFile, find_tables
 from interp.io.tables import all_columns, fold
 from interp.io.values import code
@@ -65,7 +66,7 @@ def draft_study(
     """
     sources = [sources] if isinstance(sources, str | Path) else list(sources)
     sides = [[side] if isinstance(side, str) else list(map(str, side)) for side in (positive, negative)]
-    out, first = Path(out).expanduser(), Path(sources[0]).expanduser()
+    out, paths = Path(out).expanduser(), as_paths(sources)
     out = out if out.suffix.lower() == ".toml" else out / "study.toml"
     codebook = out.with_name("codebook.json" if out.stem == "study" else f"{out.stem}-codebook.json")
     notes: list[str] = []
@@ -73,10 +74,10 @@ def draft_study(
         if id or label or visit or any(sides):
             raise InterpError("A built-in study is copied as it is: change the copy.")
         texts = _copy(builtin_studies()[str(sources[0])], out, codebook, notes)
-    elif len(sources) == 1 and first.is_dir() and not _tables_in(first):
-        texts = {out: _from_folders(first, out, sides, notes)}
+    elif len(sources) == 1 and paths[0].is_dir() and not _tables_in(paths[0]):
+        texts = {out: _from_folders(paths[0], out, sides, notes)}
     else:
-        texts = _from_tables(sources, out, codebook, {"id": id, "label": label, "visit": visit}, sides, notes)
+        texts = _from_tables(paths, out, codebook, {"id": id, "label": label, "visit": visit}, sides, notes)
 
     if taken := [path for path in texts if path.exists()]:
         raise InterpError(f"{taken[0]} exists, and would be lost. Choose another --out.")
@@ -126,14 +127,14 @@ def _from_folders(root: Path, out: Path, sides: list[list[str]], notes: list[str
 
 
 def _from_tables(
-    sources: Sequence[str | Path],
+    sources: Sequence[Path],
     out: Path,
     codebook: Path,
     given: Mapping[str, str | None],
     sides: list[list[str]],
     notes: list[str],
 ) -> dict[Path, str]:
-    files = [file for source in sources for file in _table_files(Path(source).expanduser())]
+    files = [file for source in sources for file in _table_files(source)]
     key = given["id"] or guessing.guess_id([file.read(None, {}) for file in files])
     tables = [file.read(key, {}) for file in files]
     names = all_columns(table for table, _ in tables)
@@ -162,12 +163,9 @@ def _from_tables(
     def build(keys: dict[str, Any]) -> Cohort:
         return build_cohort(TableSpec(**keys), [(table, combine(own, drafted)) for table, own in tables])
 
-    section: dict[str, Any] = {
-        "tables": [_relative(file.path, out) + (f"#{file.sheet}" if file.sheet else "") for file in files]
-    }
-    section |= {role: name for role, name in columns.items() if name} | {"codebook": codebook.name}
-    folders = (Path(source).expanduser() for source in sources)
-    if scanned := next((folder for folder in folders if folder.is_dir() and in_folder(folder)), None):
+    listed = [_relative(file.path, out) + (f"#{file.sheet}" if file.sheet else "") for file in files]
+    section = {"tables": listed, **{role: name for role, name in columns.items() if name}, "codebook": codebook.name}
+    if scanned := next((folder for folder in sources if folder.is_dir() and in_folder(folder)), None):
         section["scans"] = _relative(scanned.resolve(), out)
     lines = ",\n".join(f"  {_toml(name)}: {json.dumps(entry, ensure_ascii=False)}" for name, entry in entries.items())
     study = _study(section, guessing.classes(tables, label), sides, identifiers, build, notes)

@@ -12,7 +12,7 @@ from interp.cohort.cohort import Cohort
 from interp.errors import InterpError
 from interp.mri.files import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
-from interp.mri.pipeline import Measured, Pipeline, Spreader, require_libraries
+from interp.mri.pipeline import Measured, Pipeline, Spreader
 from interp.prompts.paired import sample_units, subject_digest
 from interp.store import is_writable, read_only
 from interp.store.private import private_folder, write_atomically
@@ -179,15 +179,13 @@ class Imaging:
 
 def write_synthetic(seed: int, store: Path) -> Path:
     """The demo's scan with this seed, as a file in the store."""
-    require_libraries()
-    from interp.mri.template import scan_bytes
+    from interp.mri.scans import synthetic_scan
 
     path = store / "synthetic-v1" / f"{seed}.nii.gz"
     if not is_writable(path.parent):
         if not os.access(path, os.R_OK):
             raise read_only(store, "a synthetic scan")
         return path
-    for folder in (store, path.parent):
-        private_folder(folder)
-    write_atomically(path, scan_bytes(seed))
+    private_folder(store, path.parent)
+    write_atomically(path, synthetic_scan(seed))
     return path

@@ -2,6 +2,7 @@
 
 import json
 import stat
+import sys
 
 import pandas as pd
 import pytest
@@ -167,7 +168,8 @@ def test_another_commands_run_is_left_alone(mri, fitted, tmp_path):
 
 
 def test_the_extra_is_named(mri, monkeypatch):
-    monkeypatch.setattr("interp.mri.pipeline.find_spec", lambda name: None)
+    monkeypatch.delitem(sys.modules, "interp.mri.atlas", raising=False)
+    monkeypatch.setitem(sys.modules, "SimpleITK", None)
     assert 'pip install ".[mri]"' in mri("bids")[2]
 
 

@@ -142,7 +142,8 @@ def test_a_draft_shows_its_conditions_and_keeps_the_built_in_paraphrases(tmp_pat
 
 
 def test_drafting_and_loading_a_study_import_no_heavy_library():
-    program = "import sys, interp; interp.draft_study; interp.load_study(); print(*sys.modules)"
+    program = "import sys, interp, interp.io.results; interp.draft_study; interp.load_study(); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "interp.mri.pipeline" in loaded
-    assert not loaded & {"torch", "sklearn", "scipy.stats", "scipy.ndimage", "openpyxl", "matplotlib", "SimpleITK"}
+    assert not loaded & {"torch", "sklearn", "openpyxl", "matplotlib", "SimpleITK"}
+    assert not loaded & {"scipy.stats", "scipy.ndimage", "scipy.special"}

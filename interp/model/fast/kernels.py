@@ -22,6 +22,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function, sdpa_mask
 
 from interp.model.anatomy import Anatomy
+from interp.model.hooks import swapped
 
 _NAME = "interp_shared_prefix"
 # Arguments that change attention's arithmetic in ways that this module does not reproduce.
@@ -247,21 +248,10 @@ def cpu_attention(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Te
     before, after = shared % _GRID, -key.shape[2] % _GRID
     query = F.pad(query, (0, 0, before, after)).float()
     key, value = F.pad(key, (0, 0, 0, after)).float(), F.pad(value, (0, 0, 0, after))
-    with _bf16_products():
+    # Float32 products at bf16 speed. These tensors hold bf16 values, and the scores keep float32's precision.
+    with swapped(torch.backends.mkldnn.matmul, "fp32_precision", "bf16"):  # type: ignore[attr-defined]
         attended = _whole_triangle(query, key, value.float(), scale) if long else _in_blocks(query, key, value, scale)
     return attended[:, :, before : before + new].to(value.dtype)
-
-
-@contextmanager
-def _bf16_products() -> Iterator[None]:
-    """Multiply float32 tensors at bf16 speed. Ours hold bf16 values, and the scores keep float32's precision."""
-    matmul: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
-    before = matmul.fp32_precision
-    try:
-        matmul.fp32_precision = "bf16"
-        yield
-    finally:
-        matmul.fp32_precision = before
 
 
 def _whole_triangle(query: Tensor, key: Tensor, value: Tensor, scale: float) -> Tensor:
