@@ -13,7 +13,6 @@ from PIL import Image
 import interp
 from interp import InterpError
 from interp.prompts.images import landscape
-from interp.scaffold.paraphrases import contrast_wordings
 from interp.study.provenance import scan_cautions
 from tests.support.cohorts import toml, write_study
 from tests.support.commands import summary
@@ -83,8 +82,8 @@ def test_conditions_of_the_study_file_come_first_and_paraphrases_follow(scanned)
     study = interp.load_study(scanned(more=own))
     mine = prompts(study, "C3")["secret04"]
     assert mine.user.startswith("Mine.") and mine.user.endswith("of the brain.\n\nGo.") and "- age" not in mine.user
-    assert {wording.conditions["C3"].preamble for wording in contrast_wordings(study, ("C1", "C3"))} == {"Mine."}
-    reworded = [wording.conditions["C4"] for wording in contrast_wordings(study, ("C1", "C4"))]
+    assert {one.wording.conditions["C3"].preamble for one in study.paraphrased(("C1", "C3"))} == {"Mine."}
+    reworded = [one.wording.conditions["C4"] for one in study.paraphrased(("C1", "C4"))]
     assert [one.preamble for one in reworded[1:]] == [one.conditions["C2"].preamble for one in study.paraphrases]
     assert all(one.parcellation and one.picture == "plot" for one in reworded)
 
