@@ -356,7 +356,7 @@ def test_a_replaced_scan_is_fitted_again(scanned):
 def test_no_model_runs_if_all_with_a_scan_are_held_out(scanned):
     sides = interp.load_study(scanned(scans={})).patients()
     held = {f"{subject}.nii": at for at, subject in enumerate(sides["subject"][~sides["fitting"]], 20)}
-    with pytest.raises(InterpError, match="Every patient is held out"):
+    with pytest.raises(InterpError, match="All patients are held out"):
         interp.Settings(contrast=("C1", "C3")).check(interp.load_study(scanned(scans=held)))
 
 
