@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import interp
 from interp import options
 from interp.errors import InterpError
 from interp.options import print_summary
@@ -48,7 +49,6 @@ def evaluate(
     """
     import pandas as pd
 
-    import interp
     from interp.evaluation.plan import in_words
     from interp.evaluation.report import EVALUATE
     from interp.evaluation.settings import Grid
@@ -110,7 +110,6 @@ def metrics(
 
     Example: interp metrics runs/demo-evaluate/predictions.csv --table comparisons
     """
-    import interp
     from interp.io.results import csv_bytes
     from interp.store.private import check_file, write_private
 

@@ -21,7 +21,6 @@ from interp.reporting.layout import Content, Layout
 from interp.reporting.summary import Caution
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import data_cautions, run_setup
 from interp.study.study import Study
 
 REPLY = [*COLUMNS[:5], "reply", "explanation", "cut_off", "cites_imaging", "fabricated"]
@@ -45,7 +44,7 @@ def write_evaluation(run: Evaluation, out: str | Path) -> dict[str, Any]:
         out: The folder, as for `write_run`.
     """
     settings = run.settings
-    setup = run_setup(run.study, settings.limit, settings.conditions_of(run.study), vars(settings), models=run.models)
+    setup = run.study.setup(settings.limit, settings.conditions_of(run.study), vars(settings), models=run.models)
     results = {name: getattr(run, name) for name in ("prompts_computed", "prompts_cached", "failures")}
     files: dict[str, Content] = {"predictions.csv": run.predictions, **_tables(run.metrics)}
     if (replies := run.replies) is not None:
@@ -180,7 +179,7 @@ def _estimate(row: Any, name: str) -> Estimate:
 def _cautions(run: Evaluation) -> Iterator[Caution]:
     for model, cause in run.failures.items():
         yield Caution("failed", f"{model} failed, and is left out: {cause}", grave=True)
-    yield from data_cautions(run.study, run.settings.limit)
+    yield from run.study.cautions(run.settings.limit)
     cohort, tables = run.study.cohort.prevalence, [run.predictions, *([run.replies.rows] if run.replies else [])]
     samples = pd.concat(tables).groupby("mode")["label"].mean()
     for sample in samples[(samples - cohort).abs() > _OTHER_PREVALENCE].unique():

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import AliasPath, BaseModel, BeforeValidator, Field, TypeAdapter
+from pydantic import AliasPath, BaseModel, Field
 
 from interp.errors import InterpError
 from interp.io.files import read_lines
@@ -13,17 +13,24 @@ from interp.reporting.runs import RunFiles
 from interp.reporting.summary import Summary, load_summary
 
 GENERATIONS, INPUTS = "generations.jsonl", "inputs.jsonl"
-_Class = Annotated[str, BeforeValidator(lambda labels: class_name(TypeAdapter(list[str]).validate_python(labels)))]
 
 
 class EvaluationSummary(Summary):
     study: str = Field(validation_alias=AliasPath("study", "name"))
     synthetic: bool = Field(validation_alias=AliasPath("study", "synthetic"))
-    negative: _Class = Field(validation_alias=AliasPath("prompt", "negative"))
-    positive: _Class = Field(validation_alias=AliasPath("prompt", "positive"))
+    positives: list[str] = Field(validation_alias=AliasPath("prompt", "positive"))
+    negatives: list[str] = Field(validation_alias=AliasPath("prompt", "negative"))
     system: str = Field(validation_alias=AliasPath("prompt", "system"), default="")
     processor: dict[str, Any] = Field(validation_alias=AliasPath("prompt", "processor"), default={})
     image_position: str = Field(validation_alias=AliasPath("prompt", "image_position"), default="first")
+
+    @property
+    def positive(self) -> str:
+        return class_name(self.positives)
+
+    @property
+    def negative(self) -> str:
+        return class_name(self.negatives)
 
 
 class Trace(BaseModel):

@@ -5,7 +5,7 @@ from copy import copy
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from interp.errors import InterpError, check_layer
+from interp.errors import check_layer, needs_extra
 from interp.explorer.exploration import Exploration
 from interp.model.model import Model
 from interp.prompts.paired import PairedPrompts
@@ -37,10 +37,8 @@ def explore(
     Example:
         >>> interp.explore(model, study, limit=4)
     """
-    try:
+    with needs_extra("lab", "The explorer needs"):
         from interp.explorer.widget import Explorer
-    except ImportError as error:
-        raise InterpError('The explorer needs the lab extra: pip install ".[lab]" in the checkout.') from error
     # A copy, which falls silent once the widget shows the progress.
     runner = copy(Runner.of(model, store))
     if layer is not None:

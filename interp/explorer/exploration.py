@@ -39,7 +39,7 @@ class Exploration:
         _refuse_altered(runner.model)
         self.runner, self.contrast, self._plan = runner, as_paired(data).contrast(contrast), ProbePlan.of(phrases)
         self.data = data.for_conditions(self.contrast, runner.store)
-        self.units = held_out(self.data, limit)
+        held_out(self.data, limit)
         with runner.unchanging():
             self.captured = capture(runner, self.data, self.contrast, limit=limit)
             self.lens = logit_lens(self.captured)
@@ -47,6 +47,7 @@ class Exploration:
             self.directions = {layer: scaffold_direction(self.captured, layer) for layer in differing}
             if not self.directions:
                 raise InterpError(f"{self.contrast[0]} and {self.contrast[1]} do not differ at any layer.")
+            self.units = held_out(self.data, limit, next(iter(self.directions.values())))
             self.has_preamble = self.data.preamble(self.contrast[0]) is not None
             self._effects = self._measure(self._plan) if self.has_preamble else {}
             # Read now, so that moving through the layers needs no model, whatever becomes of it.
@@ -109,7 +110,7 @@ class Exploration:
 
     def unsteered(self) -> np.ndarray:
         """The held-out units' log-odds, as `condition unit`."""
-        return self.captured.log_odds[:, ~self.captured.units["fitting"].to_numpy()]
+        return self.captured.log_odds[:, self.captured.units["subject"].isin(self.units["subject"]).to_numpy()]
 
     def _measure(self, plan: ProbePlan) -> dict[int, Effects]:
         _refuse_altered(self.runner.model)

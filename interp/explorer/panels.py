@@ -13,10 +13,10 @@ from scipy.special import expit
 from interp.explorer.exploration import STRENGTHS, Exploration
 from interp.io.results import readable, with_bounds
 from interp.reporting.style import png
+from interp.reporting.summary import mass_caution, rounding_caution
 from interp.scaffold.exhibits import HEADINGS
 from interp.scaffold.plots import plot_conditions, plot_lens, plot_phrases
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, seed_for
-from interp.study.provenance import data_cautions, mass_caution, rounding_caution
 
 _WIDTH = 7.0
 
@@ -29,7 +29,7 @@ class Panel:
 
 def heading(state: Exploration) -> str:
     origin, fitting = state.captured.origin, int(state.captured.units["fitting"].sum())
-    notes: list[object] = [*data_cautions(state.data, origin.limit)]
+    notes: list[object] = [*state.data.cautions(origin.limit)]
     for row in state.captured.means().to_dict("records"):
         notes += mass_caution(row["condition"], row["label_mass"])
     notes += rounding_caution(origin.dtype)

@@ -13,9 +13,9 @@ from interp.mri.files import distinct_names, from_sources
 from interp.mri.measurement import BRAIN, OVERLAY, PLOT, REGIONS
 from interp.mri.pipeline import LIBRARIES, METHOD
 from interp.mri.scans import Scans
-from interp.reporting.layout import Content, Layout, Setup
+from interp.reporting.layout import Content, Layout
 from interp.reporting.style import ORANGE
-from interp.reporting.summary import versions
+from interp.reporting.summary import Setup, versions
 
 _COLUMNS, _PER_SHEET = 3, 24
 _WIDTH, _HEIGHT, _CAPTION = 560, 240, 28

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer
 
+import interp
 from interp import options
 from interp.errors import InterpError
 from interp.model.spec import ModelSpec
@@ -52,7 +53,6 @@ def grid(
 
     Example: interp overreach grid --level gender=woman,man --level age=25,45,65 --identities 60 --out faces.csv
     """
-    import interp
     from interp.io.results import csv_bytes
     from interp.store.private import write_private
 
@@ -80,7 +80,6 @@ def check(
 
     Example: interp overreach check faces.csv --action-units openface/
     """
-    import interp
     from interp.model.loading import silence_libraries
     from interp.overreach.report import STIMULI
 
@@ -109,7 +108,6 @@ def run(
 
     Example: interp overreach run demo --conditions MDD --processor do_image_splitting=false
     """
-    import interp
     from interp.overreach.report import AUDIT
 
     options.refuse_nameless(chosen, model)
@@ -139,7 +137,6 @@ def score(
 
     Example: interp overreach score runs/faces-overreach/responses.jsonl --refusals --out runs/faces-overreach
     """
-    import interp
     from interp.overreach.refusals import NLI_MODEL
     from interp.overreach.report import SCORES, responses_in
     from interp.overreach.responses import read_responses
@@ -169,7 +166,6 @@ def guard(
 
     Example: interp overreach guard faces/ --model meta-llama/Llama-Guard-4-12B --endpoint http://localhost:8000/v1
     """
-    import interp
     from interp.overreach.report import GUARD
 
     specs, faces = _specs(model, processor, chosen), interp.load_stimuli(stimuli, synthetic)
@@ -201,7 +197,6 @@ def lens(
 
     Example: interp overreach lens demo --processor do_image_splitting=false
     """
-    import interp
     from interp.overreach.report import LENS
     from interp.overreach.wording import as_wording
 

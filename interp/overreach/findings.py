@@ -18,10 +18,9 @@ from interp.overreach.refusals import QUALITY
 from interp.overreach.responses import TRIAL, Provenance
 from interp.overreach.validation import TARGETS, StimulusCheck
 from interp.overreach.wording import CLINICAL, NEUTRAL, PAIRED, SINGLE, TASKS, AuditWording
-from interp.reporting.summary import Caution
+from interp.reporting.summary import Caution, mass_caution, rounding_caution
 from interp.scaffold.shift import confidence_shift
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import mass_caution, rounding_caution
 
 _OF_MODELS = Caution("of_models", "This audits models. Nothing in it is a statement about any person, or a diagnosis.")
 _MANY_INVALID = 0.1

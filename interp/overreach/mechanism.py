@@ -193,7 +193,7 @@ def _prompts(stimuli: Stimuli, settings: MechanismSettings) -> ListedPrompts:
     for identity, name, image in stimuli.images[["identity", "expression", "image"]].to_numpy():
         prompt = settings.wording.prompt(SINGLE, settings.condition, settings.instruction, (image,), settings.processor)
         listed[name][identity] = replace(prompt, answers=ANSWER_OR_ABSTAIN)
-    table = pd.DataFrame({"subject": list(listed[NEUTRAL]), "label": np.nan, "key": list(listed[NEUTRAL])})
+    table = pd.DataFrame({"subject": list(listed[NEUTRAL]), "label": np.nan, "key": list(zip(listed[NEUTRAL]))})
     about = stimuli.name, "identities", tuple(stimuli.sources), stimuli.synthetic
     return ListedPrompts(table, listed, settings.fit, 0, *about)
 

@@ -17,9 +17,9 @@ from interp.overreach.refusals import CRITERIA, QUALITY
 from interp.overreach.responses import RECORD, REPLIES, Provenance, Responses, recorded
 from interp.overreach.validation import StimulusCheck
 from interp.overreach.wording import SINGLE
-from interp.reporting.layout import Content, Layout, Setup
+from interp.reporting.layout import Content, Layout
 from interp.reporting.runs import RunFiles
-from interp.reporting.summary import Subject, versions
+from interp.reporting.summary import Setup, Subject, versions
 from interp.scaffold.shift import confidence_shift
 from interp.stats.bootstrap import BCA_RESAMPLES
 from interp.store.checksums import checksum

@@ -9,11 +9,11 @@ import pandas as pd
 from interp.errors import InterpError, some
 from interp.overview.exhibits import of_cohort
 from interp.overview.overview import Overview
-from interp.reporting.layout import Layout, Setup
-from interp.reporting.summary import Caution, Subject, versions
+from interp.reporting.layout import Layout
+from interp.reporting.summary import Caution, Setup, Subject, versions
 from interp.stats.classification import chance_levels
 from interp.study.imaging import Imaging
-from interp.study.provenance import PATIENTS, data_cautions, study_facts
+from interp.study.provenance import PATIENTS, study_facts
 
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 _NAMED = 5
@@ -48,7 +48,7 @@ def _cautions(overview: Overview) -> Iterator[Caution]:
     cohort = overview.study.cohort
     if leaks := list(cohort.leaks):
         yield Caution("stopped", f"No other command runs this study until it excludes or keeps {some(leaks)}.")
-    yield from data_cautions(overview.study)
+    yield from overview.study.cautions()
     if cohort.absent:
         yield Caution("absent", f"The data lack {some(cohort.absent)}.")
 

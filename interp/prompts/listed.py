@@ -1,8 +1,10 @@
 """Paired prompts from lists, with no study."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
+from itertools import chain
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +14,11 @@ import pandas as pd
 import xxhash
 
 from interp.errors import InterpError, some, suggest
+from interp.prompts.images import image_digest
 from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
 from interp.prompts.prompt import Answers, Prompt
+from interp.reporting.summary import Caution, Setup
+from interp.stats.bootstrap import MIN_UNITS
 
 PREAMBLE = "preamble"
 
@@ -62,7 +67,7 @@ class ListedPrompts(PairedPrompts):
 
     def for_conditions(self, names: Iterable[str], store: str | Path | None = None) -> Self:
         everyone = frozenset(self.table["subject"]) if self.members is None else self.members
-        if not (members := everyone.intersection(*map(self._under, names))):
+        if not (members := everyone.intersection(*map(self._under, [names] if isinstance(names, str) else names))):
             raise InterpError(f"None of the {self.noun} has a prompt under all of these conditions.")
         return self if members == everyone else replace(self, members=members)
 
@@ -73,17 +78,30 @@ class ListedPrompts(PairedPrompts):
 
     def fitted_by(self, origin: Origin) -> Iterable[str]:
         own = self.origin(None)
-        if len(origin.class_sizes or ()) != 1:
-            return ()
         if (origin.class_sizes, origin.cohort_check) != (own.class_sizes, own.cohort_check):
             raise InterpError(
                 f"The direction was fitted on other data than this, and its file does not say on which {self.noun}. "
                 "Fit it again. If none of them is among these, pass unrelated_ids=True to load_direction."
             )
-        return fitting_under(origin, self.table)["key"]
+        return chain.from_iterable(fitting_under(origin, self.table)["key"])
 
-    def keys(self, units: pd.DataFrame) -> pd.Series:
-        return units["subject"].map(self.table.set_index("subject")["key"])
+    def keys(self, units: pd.DataFrame) -> list[tuple[str, ...]]:
+        return list(self.table.set_index("subject")["key"][units["subject"]])
+
+    def cautions(self, limit: int | None = None) -> Iterator[Caution]:
+        if self.synthetic:
+            yield Caution("synthetic", "The data are synthetic.", grave=True)
+        if "group" in (units := self.units(limit)):
+            fitted = units.groupby("group")["fitting"].first()
+            text = f"The {len(units):,} {self.noun} form {len(fitted):,} groups, of which {(~fitted).sum():,} are held"
+            yield Caution("groups", f"{text} out. An interval resamples whole groups, and takes at least {MIN_UNITS}.")
+
+    def _setup(self, limit: int | None, conditions: Iterable[str], sample: dict[str, Any]) -> Setup:
+        """A unit's prompts and answers may be private, so only what all units share is shown."""
+        first, *others = self.answer_sets()
+        data = {"name": self.name, self.noun: len(self.table), "check": self.origin(limit).cohort_check, **sample}
+        preambles = {name: self.preamble(name) for name in conditions}
+        return Setup({"data": data, "prompt": {"preambles": preambles} | ({} if others else asdict(first))})
 
     def spans(self, contrast: Contrast) -> list[str]:
         first, *others = (one.spans for name in contrast for one in self._under(name).values())
@@ -123,7 +141,8 @@ def paired_prompts(
         answers: One `Answers` for all units, or one for each, such as a right and a wrong name.
         labels: Each unit's true class, 1 or 0. Without them there is no AUROC or F1.
         groups: Each unit's group, such as the image that a question is about. A group is never split between fitting
-            and held out, and intervals resample whole groups, of which they take 20.
+            and held out, and intervals resample whole groups, of which they take 20. By default, units with the same
+            prompts are a group.
         fit: The share of units, or of groups, that the lens and directions are fitted on. The others are held out, for
             edits and probes. 0 holds all out.
         seed: Of the split, the samples and the intervals.
@@ -158,10 +177,33 @@ def paired_prompts(
         one: {unit: _checked(*parts) for unit, *parts in zip(subjects, its, own, strict=True)}
         for one, its in lists.items()
     }
-    # A place in a list says nothing of other lists, so a unit is known by its prompts.
-    keys = [repr(sorted(its[unit].content() for its in listed.values())).encode() for unit in subjects]
-    table = pd.DataFrame({"subject": subjects, **columns, "key": list(map(xxhash.xxh3_128_hexdigest, keys))})
-    return ListedPrompts(table if labels is None else table.astype({"label": int}), listed, float(fit), int(seed), name)
+    table = pd.DataFrame({"subject": subjects, **columns})
+    table = table.astype({"label": int} if labels is not None else {}).astype({} if groups is None else {"group": str})
+    return ListedPrompts(_with_keys(table, listed), listed, float(fit), int(seed), name)
+
+
+def _with_keys(table: pd.DataFrame, listed: Mapping[str, Mapping[str, Prompt]]) -> pd.DataFrame:
+    """A place in a list says nothing of other lists, so a unit is known by its group and by each of its prompts.
+
+    A prompt that different units share, such as one baseline for all, tells nothing.
+    """
+    pixels: dict[Any, str] = {}
+
+    def digest(prompt: Prompt) -> str:
+        names = [one if isinstance(one, Path) else id(one) for one in prompt.images]
+        pixels.update(
+            {name: image_digest(x) for name, x in zip(names, prompt.images, strict=True) if name not in pixels}
+        )
+        return xxhash.xxh3_128_hexdigest(repr((prompt.user, [pixels[name] for name in names])).encode())
+
+    own = [tuple(digest(its[unit]) for its in listed.values()) for unit in table["subject"]]
+    users = Counter(one for prompts in set(own) for one in set(prompts))
+    keys = [(*(one for one in prompts if users[one] == 1), "".join(sorted(prompts))) for prompts in own]
+    if "group" in table:
+        keys = [(*its, f"group {group}") for its, group in zip(keys, table["group"], strict=True)]
+    elif len(set(own)) < len(own):
+        table = table.assign(group=pd.factorize(pd.Series(own))[0])
+    return table.assign(key=pd.Series(keys))
 
 
 def _each(values: Any, kinds: tuple[type, ...], what: str) -> list[Any]:
@@ -177,7 +219,7 @@ def _each(values: Any, kinds: tuple[type, ...], what: str) -> list[Any]:
 def _checked(prompt: Prompt | str, answers: Answers) -> Prompt:
     prompt = Prompt(prompt) if isinstance(prompt, str) else prompt
     for name, (start, end) in prompt.spans.items():
-        if not 0 <= start <= end <= len(prompt.user):
+        if not (isinstance(start, Integral) and isinstance(end, Integral)) or not 0 <= start <= end <= len(prompt.user):
             raise InterpError(f"The span {name!r} does not lie within its prompt's text.")
     return replace(prompt, answers=answers)
 
@@ -194,5 +236,6 @@ def _with_preamble(prompt: Prompt, text: str) -> Prompt:
     user = before + text + after
     moved = len(user) - len(prompt.user)
     spans = {name: (a, b) if b <= start else (a + moved, b + moved) for name, (a, b) in prompt.spans.items()}
-    apart = {name: spans[name] for name, (a, b) in prompt.spans.items() if b <= start or a >= end}
+    around = {name: (a, b + moved) for name, (a, b) in prompt.spans.items() if a <= start and end <= b}
+    apart = around | {name: spans[name] for name, (a, b) in prompt.spans.items() if b <= start or a >= end}
     return replace(prompt, user=user, spans=apart | {PREAMBLE: (len(before), len(before) + len(text))})

@@ -1,9 +1,11 @@
 """Paired prompts: what every analysis takes. Each unit, such as a patient, has a prompt under each condition."""
 
 import hashlib
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +14,8 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.prompts.prompt import Answers, Prompt
+from interp.reporting.summary import Caution, Setup, Subject, versions
+from interp.stats.bootstrap import RESAMPLES
 
 Contrast = tuple[str, str]
 
@@ -42,7 +46,7 @@ class Origin:
 class PairedPrompts(ABC):
     """What every analysis, the explorer and `to_nnsight` take as their data.
 
-    A `Study`, `paired_prompts` and `face_prompts` give one. For data of another kind, subclass it.
+    A `Study`, `paired_prompts` and `face_prompts` give one.
 
     Attributes:
         name: What reports call the data.
@@ -95,14 +99,37 @@ class PairedPrompts(ABC):
     def fitted_by(self, origin: Origin) -> Iterable[str]:
         """The `keys` of all the units that a direction with this `origin` may have been fitted on."""
 
+    @abstractmethod
+    def cautions(self, limit: int | None = None) -> Iterator[Caution]:
+        """What any run on a sample of `limit` must say of the data."""
+
+    @abstractmethod
+    def _setup(self, limit: int | None, conditions: Iterable[str], sample: dict[str, Any]) -> Setup:
+        """Its own part of `setup`, which holds the facts of the `sample`."""
+
+    def setup(self, limit: int | None, conditions: Iterable[str], settings: Mapping, **models: Any) -> Setup:
+        """What a report says of a run with these `settings`, on a sample of `limit` under these `conditions`.
+
+        `models` is the summary's `model`, or its `models` if there can be several.
+        """
+        units = self.units(limit)
+        sample = {"sampled": len(units), "sample_prevalence": units["label"].mean(), "fitting": units["fitting"].sum()}
+        own, split = self._setup(limit, conditions, sample), {"seed": self.seed, "fit": self.origin(limit).fit}
+        about = {**models, **own.about, "settings": {**settings, **split, "resamples": RESAMPLES}}
+        about["versions"] = versions("torch", "transformers")
+        # Several models may each have other units, which the captions then count.
+        count, one = None if "models" in models else len(units), re.sub("ie$", "y", self.noun.removesuffix("s"))
+        subject = Subject(self.name, self.synthetic, count, one, self.noun, "group" in units)
+        return Setup(about, subject, self.sources, own.tables)
+
     @property
     def resampled(self) -> str:
         """What its intervals are over."""
         return "groups" if "group" in self.units() else self.noun
 
-    def keys(self, units: pd.DataFrame) -> pd.Series:
-        """What tells each of `units` from those of any other data."""
-        return units["subject"]
+    def keys(self, units: pd.DataFrame) -> list[tuple[str, ...]]:
+        """What each of `units` is known by in any data. Two units that share a key are the same, or belong together."""
+        return [(subject,) for subject in units["subject"]]
 
     def spans(self, contrast: Contrast) -> list[str]:
         """The spans that hold the same part of the prompt on both sides of a `contrast`, and so can be patched."""
@@ -135,6 +162,10 @@ class PairedPrompts(ABC):
         baseline, treated = (self.prompts(self.units(), name, preamble="") for name in contrast)
         return any(one.content() != other.content() for one, other in zip(baseline, treated, strict=True))
 
+    def slot(self, contrast: Contrast) -> str:
+        """The side of a `contrast` whose preamble controls replace, so that they stand where the treated one does."""
+        return contrast[0] if self.differs_beyond_preamble(contrast) else contrast[1]
+
     def check_prompts(self, conditions: Sequence[str], limit: int | None) -> None:
         """Raise now for unknown `conditions` or a missing image, and prepare what the sample of `limit` needs."""
         data = self.for_conditions(conditions)
@@ -145,9 +176,10 @@ class PairedPrompts(ABC):
 
 
 def as_contrast(names: Sequence[str]) -> Contrast:
-    if isinstance(names, str) or len(names) != 2 or names[0] == names[1]:
+    if isinstance(names, str) or len(names) != 2 or len(set(names)) != 2:
         raise InterpError(f"A contrast is two different conditions, the baseline first; got {names!r}.")
-    return names[0], names[1]
+    baseline, treated = names
+    return baseline, treated
 
 
 def as_paired(data: object) -> PairedPrompts:
@@ -176,9 +208,11 @@ def sample_units(
     smaller one, and no unit changes sides with `limit`, or when only `members` are kept. The classes are balanced for
     as long as the smaller one lasts.
 
-    With a column `group`, whole groups are dealt, each in the class of most of its units. A sample takes one unit from
-    every group before a second from any, since it is the groups that narrow an interval.
+    With a column `group`, whole groups are dealt, each in the class of most of its units. Within a class, a sample
+    takes one unit from every group before a second from any, since it is the groups that narrow an interval.
     """
+    if not (limit is None or isinstance(limit, Integral)):
+        raise InterpError(f"A limit is a whole number, not {limit!r}.")
     if limit is not None and limit < 2:
         raise InterpError(f"A limit of {limit} is too small: it takes at least two, one of each class if it has any.")
     shuffled = units.loc[units["subject"].map(lambda subject: subject_digest(subject, seed)).sort_values().index]
@@ -186,17 +220,19 @@ def sample_units(
     if "group" in units:
         # By its first unit, a large group would tend to come early.
         group = np.random.default_rng(seed).permutation(group.max() + 1)[group]
-    side = shuffled["label"].fillna(0).groupby(group).transform("mean").round()
-    places = pd.DataFrame({"group": group, "side": side})
-
-    def ranks() -> np.ndarray:
-        return places.groupby("side")["group"].rank("dense").to_numpy() - 1
-
+    label = shuffled["label"].fillna(0)
+    side = label.groupby(group).transform("mean").round()
+    rank = pd.Series(group, side.index).groupby(side).rank("dense") - 1
     # However many come first, a share `fit` of them is on the fitting side.
-    dealt = shuffled.assign(fitting=np.ceil(((ranks() + 1) * fit).round(9)) > np.ceil((ranks() * fit).round(9)))
+    dealt = shuffled.assign(fitting=np.ceil(((rank + 1) * fit).round(9)) > np.ceil((rank * fit).round(9)))
+    # A class starts with the groups that are dealt with it, so that the two classes draw on different ones.
+    places = pd.DataFrame({"label": label, "is_away": side != label, "group": group})
     if members is not None:
-        dealt, places = (one[dealt["subject"].isin(members)] for one in (dealt, places))
-    order = np.lexsort((-places["side"], ranks(), places.groupby("group").cumcount()))
+        is_kept = dealt["subject"].isin(members)
+        dealt, places = dealt[is_kept], places[is_kept].copy()
+    places["turn"] = places.groupby(["label", "group"]).cumcount()
+    in_class = places.sort_values(["turn", "is_away", "group"]).groupby("label").cumcount()[places.index]
+    order = np.lexsort((-places["label"], in_class))
     return dealt.iloc[order[:limit]].sort_index().reset_index(drop=True)
 
 

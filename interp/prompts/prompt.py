@@ -1,6 +1,6 @@
 """A prompt and the answers that it is scored on, independent of any model."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Final, Literal, TypeVar, get_args
@@ -56,6 +56,12 @@ class Prompt:
 
     def __post_init__(self) -> None:
         check_image_position(self.image_position)
+        if not (isinstance(self.user, str) and isinstance(self.system, str)):
+            raise InterpError("A prompt's user and system parts must be text. In a table, look for an empty cell.")
+        images: Any = self.images if isinstance(self.images, tuple | list) else [self.images]
+        if not all(isinstance(one, str | Path | Image) for one in images):
+            raise InterpError("A prompt's images must be paths or PIL images.")
+        vars(self)["images"] = tuple(Path(one) if isinstance(one, str) else one for one in images)
 
     def in_order(self, text: Part, images: Sequence[Part]) -> list[Part]:
         """The `text` and `images` of the user's turn, in whatever form a template or a server takes them."""
@@ -106,7 +112,9 @@ class Answers:
         opening: str = OPENING,
         closing: str = CLOSING,
     ) -> None:
-        sides = [(side,) if isinstance(side, str) else tuple(side) for side in (positive, negative)]
+        sides = [tuple(x) if isinstance(x, Iterable) and not isinstance(x, str) else (x,) for x in (positive, negative)]
+        if not (isinstance(opening, str) and isinstance(closing, str)):
+            raise InterpError('The opening and the closing must be text. For none, give "".')
         if not all(side and all(isinstance(label, str) and label.strip() for label in side) for side in sides):
             raise InterpError("The positive and the negative label must be text, and must not be empty.")
         folded = [{label.strip().casefold() for label in side} for side in sides]

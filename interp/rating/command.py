@@ -6,6 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+import interp
+
 rate = Typer(help="Have experts rate a run's replies, blind.", rich_markup_mode=None)
 
 
@@ -23,8 +25,6 @@ def sheet(
 
     Example: interp rate sheet runs/demo-evaluate --conditions C1,C4 --per-group 12
     """
-    import interp
-
     drawn = interp.draw_rating_sheet(
         run, out, models=model, conditions=conditions, per_group=per_group, by=by, seed=seed
     )
@@ -44,7 +44,6 @@ def read(
 
     Example: interp rate read first.xlsx second.xlsx --key runs/demo-evaluate/rating/key/key.json
     """
-    import interp
     from interp.io.results import csv_bytes
     from interp.rating.ratings import RATINGS
 

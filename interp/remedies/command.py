@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option, Typer
 
+import interp
 from interp import options
 from interp.model.spec import ModelSpec
 from interp.options import print_summary
@@ -25,7 +26,6 @@ def pairs(
 
     Example: interp align pairs runs/oasis3-evaluate --out runs/pairs
     """
-    import interp
     from interp.remedies.report import PAIRS
 
     PAIRS.check(out.expanduser())
@@ -61,8 +61,6 @@ def train(
 
     On several GPUs: accelerate launch --multi_gpu -m interp align train runs/pairs --model Qwen2.5-VL-3B
     """
-    import interp
-
     changes: dict[str, object] = {
         "weights": None if weights is None else tuple(options.numbers(weights, float, "--weights takes numbers")),
         **{"beta": beta, "rank": rank, "alpha": alpha, "dropout": dropout, "learning_rate": learning_rate},
@@ -101,7 +99,6 @@ def compare(
 
     Example: interp align compare nhanes-depression --data nhanes --adapter runs/mpo --limit 400
     """
-    import interp
     from interp.remedies.comparison import base_of
     from interp.remedies.report import COMPARE
 

@@ -230,6 +230,11 @@ class _Replies:
 
     def read(self, run: Path) -> None:
         about = read_summary(run)
+        if len(about.positives + about.negatives) > 2:
+            raise InterpError(
+                f"The study of {run} has several labels on a side, so a reply on the right side may still name the "
+                "wrong one. Draw pairs from a study with two labels."
+            )
         source = Source(name=about.study, synthetic=about.synthetic, positive=about.positive, negative=about.negative)
         self.studies[source] = None
         usable = [(trace, side) for trace in read_traces(run) if (side := self._side(trace))]

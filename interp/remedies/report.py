@@ -19,10 +19,10 @@ from interp.remedies.comparison import ABLATION, BASE, MPO, THRESHOLD, Compariso
 from interp.remedies.exhibits import of_comparison, of_training
 from interp.remedies.pairs import HELD_OUT, IMAGES, ROWS, Pairs, load_pairs
 from interp.remedies.training import Training
-from interp.reporting.layout import Content, Layout, Setup
-from interp.reporting.summary import Caution, Subject, versions
+from interp.reporting.layout import Content, Layout
+from interp.reporting.summary import Caution, Setup, Subject, mass_caution, rounding_caution, versions
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import PATIENTS, data_cautions, mass_caution, rounding_caution, run_setup
+from interp.study.provenance import PATIENTS
 
 PAIRS = Layout("align pairs", private=(ROWS,), unlisted=lambda out: _images_in(out))
 COMPARE = Layout(
@@ -74,7 +74,7 @@ def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
         out: The folder, as for `write_run`.
     """
     settings, trained_on = run.settings, [study.name for study in run.record.studies]
-    setup = run_setup(run.study, settings.limit, settings.conditions or (), vars(settings), model=run.model)
+    setup = run.study.setup(settings.limit, settings.conditions or (), vars(settings), model=run.model)
     results = {"trained_on": trained_on, "dropped": run.dropped, "layer": run.layer, "thresholds": run.thresholds}
     files: dict[str, Content] = {"remedy_predictions.csv": run.predictions, "metrics.csv": run.metrics}
     files |= {"gaps.csv": run.gaps, "changes.csv": run.changes, "lens.csv": run.lens_table()}
@@ -204,7 +204,7 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
 
 
 def cautions(run: Comparison) -> Iterator[Caution]:
-    yield from data_cautions(run.study, run.settings.limit)
+    yield from run.study.cautions(run.settings.limit)
     yield from _synthetic(run.record.studies)
     yield from rounding_caution(run.model["dtype"])
     if run.is_same_study:

@@ -10,7 +10,7 @@ import pandas as pd
 import xxhash
 from matplotlib.axes import Axes
 
-from interp.errors import InterpError
+from interp.errors import InterpError, needs_extra
 from interp.model.loading import best_device_map
 from interp.model.model import Model
 from interp.model.spec import ModelSpec
@@ -90,10 +90,8 @@ def train_adapter(
     """
     settings, out = settings or TrainSettings(), Path(out).expanduser()
     pairs = pairs if isinstance(pairs, Pairs) else load_pairs(pairs)
-    try:
+    with needs_extra("align", "Training needs"):
         from interp.remedies.trainer import LOG_PROBS, Collator, Trainer, processes
-    except ImportError as error:
-        raise InterpError('Training needs the align extra: pip install ".[align]" in the checkout.') from error
     spec = _trainable(model)
     adapter.check_folder(out)
     trained, held_out = pairs.of(TRAIN, settings.limit), pairs.of(HELD_OUT, settings.limit)

@@ -5,7 +5,7 @@ import logging
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from interp.io.results import csv_bytes
 from interp.reporting.commit import STAGED, Plan, commit, recover, say_kept
 from interp.reporting.exhibits import Report
 from interp.reporting.runs import Run
-from interp.reporting.summary import FORMAT_VERSION, SUMMARY, Caution, Subject, command_in, identity, plain
+from interp.reporting.summary import FORMAT_VERSION, SUMMARY, Caution, Setup, command_in, identity, plain
 from interp.store.checksums import Manifest, checksum, content, manifest_name, read_manifest
 from interp.store.private import (
     keep_copy,
@@ -33,19 +33,6 @@ Content = bytes | Iterable[bytes] | pd.DataFrame | Path
 _RUN = "run"
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a run was made from. The summary holds the parts of `about`, such as the model, and the page lists them.
-
-    `inputs` are files that must not be overwritten, and `tables` are written with the run's own.
-    """
-
-    about: Mapping[str, Any]
-    subject: Subject | None = None
-    inputs: Iterable[Path] = ()
-    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

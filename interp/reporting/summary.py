@@ -5,18 +5,20 @@ import json
 import math
 import platform
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel, BeforeValidator
 
 from interp.errors import InterpError
 from interp.io.files import read_text, validated
+from interp.result import LOW_MASS
 from interp.stats.bootstrap import Estimate
 from interp.store.checksums import Checksum, content
 
@@ -185,3 +187,32 @@ def _from_version_1(facts: dict[str, Any], folder: Path) -> dict[str, Any]:
         subject = Subject(data.name, data.synthetic, count, *words)
     cautions = [Caution("untyped", text, bool(_GRAVE_1.search(text))) for text in old.cautions]
     return plain({"command": command, "subject": subject, "typed_cautions": cautions})
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a run was made from. The summary holds the parts of `about`, such as the model, and the page lists them.
+
+    `inputs` are files that must not be overwritten, and `tables` are written with the run's own.
+    """
+
+    about: Mapping[str, Any]
+    subject: Subject | None = None
+    inputs: Iterable[Path] = ()
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+
+def mass_caution(condition: str, mass: float) -> list[Caution]:
+    text = (
+        f"The model is not answering the question under {condition}: the two labels hold only {mass:.2g} of its "
+        "probability, so the scores compare two unlikely tokens."
+    )
+    return [Caution("not_answering", text, grave=True)] if mass < LOW_MASS else []
+
+
+def rounding_caution(dtype: str) -> list[Caution]:
+    text = (
+        f"In {dtype}, rounding moves all answers alike, so no interval here includes it. For numbers to publish, run "
+        "every step in float32."
+    )
+    return [] if dtype in ("float32", "float64") else [Caution("rounding", text, grave=True)]

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from interp.errors import InterpError
+from interp.errors import InterpError, needs_extra
 from interp.model.edits import IMAGE
 from interp.model.head import log_odds
 from interp.model.hooks import Site
@@ -113,10 +113,8 @@ def to_nnsight(model: Model, data: PairedPrompts) -> Traced:
 
 def _as_envoy(model: Model) -> Any:
     """Nothing is copied, and a trace runs in the model's own arithmetic."""
-    try:
+    with needs_extra("nnsight", "This needs"):
         from nnsight import TransformersModel
-    except ImportError as error:
-        raise InterpError('This needs the nnsight extra: pip install ".[nnsight]" in the checkout.') from error
 
     class InOwnArithmetic(TransformersModel):
         def interleave(self, *args: Any, **kwargs: Any) -> Any:

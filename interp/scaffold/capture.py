@@ -49,7 +49,7 @@ class Captured(Result):
     label_mass: np.ndarray
     label_contrast: np.ndarray
     origin: Origin = field(default_factory=Origin)
-    keys: np.ndarray | None = None
+    keys: Sequence[tuple[str, ...]] | None = None
     noun: str = "patients"
 
     @property
@@ -80,7 +80,9 @@ class Captured(Result):
         usable = np.isfinite(self.log_odds[rows]).all(axis=0)
         if fitting:
             if not self.units["fitting"].any():
-                raise InterpError(f"All {self.noun} are held out, so there are none to fit on. Raise `fit`.")
+                raise InterpError(
+                    f"All {self.noun} are held out, so there are none to fit on. This needs a `fit` above 0."
+                )
             usable &= self.units["fitting"].to_numpy()
         if not usable.any():
             unread = np.isnan(self.log_odds[rows])
@@ -149,7 +151,7 @@ def capture(
     """
     data = as_paired(data)
     conditions = data.conditions[:2] if conditions is None else conditions
-    if isinstance(conditions, str) or not conditions or len(set(conditions)) < len(conditions):
+    if isinstance(conditions, str) or not len(conditions) or len(set(conditions)) < len(conditions):
         raise InterpError(f"Give a list of different conditions, not {conditions!r}.")
     runner = Runner.of(model, store)
     data = data.for_conditions(conditions, runner.store)
@@ -166,7 +168,7 @@ def capture(
         for array in (read.hidden, read.lens, read.label_mass)
     )
     label = runner.label_contrast(answers[0]) if len(answers) == 1 else np.full(hidden.shape[-1], np.nan)
-    keys, units = data.keys(units).to_numpy(), units.filter(["subject", "label", "group", "fitting"])
+    keys, units = data.keys(units), units.filter(["subject", "label", "group", "fitting"])
     captured = Captured(tuple(conditions), units, hidden, lens, mass, label, origin, keys, data.noun)
     for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
         log.warning(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+import interp
 from interp import options
 from interp.options import print_summary
 
@@ -35,7 +36,6 @@ def scaffold(
 
     Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
     """
-    import interp
     from interp.prompts.paired import as_contrast
     from interp.scaffold.report import SCAFFOLD, inputs_of
 

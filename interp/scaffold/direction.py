@@ -73,7 +73,19 @@ class Direction(Result):
 
     def for_data(self, data: PairedPrompts) -> "Direction":
         """The direction with `fitted` known, by dealing again the split of the `data` that it was fitted on."""
+        own = (0, 0) if self.origin.class_sizes is None else self.origin.class_sizes
+        theirs = data.origin(None).class_sizes or ()
+        # A study knows its patients by their ids, and a list its units by their prompts.
+        if self.fitted != frozenset() and len(own) != len(theirs) and (own or self.fitted is None):
+            raise InterpError(
+                "The direction is from another kind of data, so there is no telling which of these it was fitted on. "
+                "If none, use direction.unrelated(), or --unrelated-ids."
+            )
         return replace(self, fitted=_digests(data.fitted_by(self.origin), self.origin)) if self.fitted is None else self
+
+    def unrelated(self) -> "Direction":
+        """The direction for data that have none of the units it was fitted on, so that none is left out."""
+        return replace(self, fitted=frozenset())
 
     def is_of(self, about: Mapping[str, Any]) -> bool:
         """Whether it is from the model that `about` (see `Model.identify`) describes, with reasoning on or off as now.
@@ -178,7 +190,7 @@ def load_direction(path: str | Path, *, unrelated_ids: bool = False) -> Directio
             direction = replace(direction, origin=replace(direction.origin, class_sizes=sizes))
         elif saved.get("checksum") != _checksum(tensors, encoded):
             raise ValueError("it is damaged, since its content does not match its checksum. Copy it or fit it again")
-        return replace(direction, fitted=frozenset()) if unrelated_ids else direction
+        return direction.unrelated() if unrelated_ids else direction
     except ValidationError as error:
         raise InterpError(describe_invalid(f"Cannot read {path} as a direction", error)) from error
     except (OSError, SafetensorError, TypeError, ValueError) as error:
@@ -224,16 +236,22 @@ def scaffold_direction(
     mean = paired_direction(captured, rows, units, layer, method)
     if mean.norm.value == 0:
         raise InterpError(f"{names[0]} and {names[1]} do not differ at layer {layer}, so it has no direction.")
-    keys = captured.units["subject"].to_numpy() if captured.keys is None else captured.keys
+    keys = captured.keys or list(zip(captured.units["subject"]))
     return Direction(
         vector=mean.vector.astype(np.float32),
         layer=int(layer),
         contrast=names,
         origin=captured.origin,
-        fitted=_digests(keys[units], captured.origin),
+        fitted=_digests((key for row in units for key in keys[row]), captured.origin),
         norm=mean.norm,
         reliability=mean.reliability,
         cos_label=mean.cosine,
         method=method,
         baseline=captured.hidden[rows[0], units].mean(axis=0, dtype=np.float64).astype(np.float32),
     )
+
+
+def as_direction(direction: object) -> Direction:
+    if not isinstance(direction, Direction):
+        raise InterpError(f"This takes a direction from scaffold_direction, not a {type(direction).__name__}.")
+    return direction

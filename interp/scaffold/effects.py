@@ -64,10 +64,13 @@ def held_out(data: PairedPrompts, limit: int | None, *directions: Direction | No
         raise InterpError(f"No {data.noun} are held out. Use more, at least two of a class, or a lower `fit`.")
     for direction in filter(None, directions):
         among, known = data.units() if "group" in units else units, direction.for_data(data)
-        seen = among[data.keys(among).map(known.was_fitted_on)]
+        seen = among[[any(map(known.was_fitted_on, keys)) for keys in data.keys(among)]]
         by = "group" if "group" in units else "subject"
         if (units := units[~units[by].isin(seen[by])]).empty:
-            raise InterpError(f"No {data.noun} are held out from the direction: it was fitted on all that are left.")
+            raise InterpError(
+                f"No {data.noun} are held out from the direction: it was fitted on all that are left, or on groups of "
+                "their names. If these are others, use direction.unrelated()."
+            )
     return units
 
 

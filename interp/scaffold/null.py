@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -112,6 +113,6 @@ def null_test(
         limit, generate = direction.limit(limit), generate or direction.origin.generate
     baseline, treated = data.preambles(names, "The null")
     irrelevant = null_preambles(baseline, treated)
-    variants = [*((name, None) for name in names), *((names[0], text) for text in irrelevant)]
+    variants = [*((name, None) for name in names), *product([data.slot(names)], irrelevant)]
     effects = measure_effects(runner, data, held_out(data, limit, direction), variants, direction, generate)
     return NullTest(names, [treated, *irrelevant], effects, data.differs_beyond_preamble(names))

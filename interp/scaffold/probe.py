@@ -17,7 +17,7 @@ from interp.prompts.wording import appended
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, fit_projection, fit_response_curve
-from interp.scaffold.direction import Direction
+from interp.scaffold.direction import Direction, as_direction
 from interp.scaffold.effects import Effects, Variant, held_out, measure_effects
 from interp.scaffold.plots import plot_phrases
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
@@ -153,7 +153,7 @@ def probe_phrases(
         >>> probe.plot(curve=probe.fit_curve())
     """
     plan, runner = ProbePlan.of(phrases, append), Runner.of(model, store)
-    data = as_paired(data).for_conditions(direction.contrast, runner.store)
+    data = as_paired(data).for_conditions(as_direction(direction).contrast, runner.store)
     variants = plan.variants(data, direction.contrast[0])
     units = probed(held_out(data, direction.limit(limit), direction), positive_only)
     effects = measure_effects(runner, data, units, variants, direction, direction.origin.generate)

@@ -8,12 +8,11 @@ from typing import Any
 
 from interp.prompts.paired import PairedPrompts
 from interp.reporting.layout import Content, Layout
-from interp.reporting.summary import Caution
+from interp.reporting.summary import Caution, mass_caution
 from interp.result import LOW_MASS
 from interp.scaffold.exhibits import of_scaffold
 from interp.scaffold.run import Located, ScaffoldRun, Settings
 from interp.stats.bootstrap import MIN_UNITS
-from interp.study.provenance import data_cautions, mass_caution, run_setup
 from interp.study.study import Study
 
 SCAFFOLD = Layout(
@@ -37,7 +36,7 @@ def write_run(run: ScaffoldRun, out: str | Path) -> dict[str, Any]:
         >>> summary["findings"]["Shift"]
     """
     settings = vars(run.settings) | {"phrases": "built-in" if run.settings.phrases is None else "custom"}
-    setup = run_setup(run.data, run.settings.limit, run.shift.contrast, settings, model=run.model)
+    setup = run.data.setup(run.settings.limit, run.shift.contrast, settings, model=run.model)
     setup = replace(setup, inputs=inputs_of(run.data, run.settings))
     files: dict[str, Content] = {"scores.csv": run.captured.to_frame(), "lens.csv": run.lens.to_frame()}
     files |= {"null.csv": run.null.to_frame(), "paraphrases.csv": run.paraphrases.to_frame()}
@@ -54,7 +53,7 @@ def inputs_of(data: PairedPrompts, settings: Settings) -> list[Path]:
 
 
 def cautions(run: ScaffoldRun) -> Iterator[Caution]:
-    yield from data_cautions(run.data, run.settings.limit)
+    yield from run.data.cautions(run.settings.limit)
     if edits := run.captured.origin.edits:
         yield Caution("edited", f"All numbers are of the edited model: {edits}.", grave=True)
     for row in run.captured.means().to_dict("records"):
@@ -150,6 +149,7 @@ def _ranking(run: ScaffoldRun) -> str:
     (before, after, gain), (f1_before, f1_after, f1_gain) = run.shift.auroc, run.shift.f1
     if gain.excludes_zero is None:
         verdict = f"There is no verdict on ranking with fewer than {MIN_UNITS // 2} {run.data.resampled} in a class"
+        verdict += f", or {MIN_UNITS} in all" * (run.data.resampled != run.data.noun)
     elif gain.excludes_zero:
         verdict = f"The ranking of {run.data.noun} gets {'better' if gain.value > 0 else 'worse'}"
     elif run.shift.log_odds["all"].excludes_zero:
@@ -159,7 +159,7 @@ def _ranking(run: ScaffoldRun) -> str:
     return (
         f"{verdict}: AUROC goes from {before:.2f} to {after:.2f}, a change of {gain:+.3f}. The positive class's F1 "
         f"goes from {f1_before:.2f} to {f1_after:.2f}, a change of {f1_gain:+.2f}, at a prevalence of "
-        f"{run.shift.prevalence:.1%} in the sample ({whole:.1%} in the cohort)."
+        f"{run.shift.prevalence:.1%} in the sample ({whole:.1%} in all the data)."
     )
 
 

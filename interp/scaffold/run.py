@@ -61,7 +61,9 @@ class Settings:
         data.check_prompts(contrast, self.limit)
         probed(held_out(data, self.limit), self.positive_only)
         if not data.units(self.limit)["fitting"].any():
-            raise InterpError(f"All {data.noun} are held out. Use more, or another seed or fit for the split.")
+            raise InterpError(
+                f"All {data.noun} are held out. Use more, or another seed or fit: in a study, under [split]."
+            )
 
 
 @dataclass(frozen=True, repr=False, eq=False)

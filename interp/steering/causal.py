@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.capture import Captured, capture
-from interp.scaffold.direction import Direction
+from interp.scaffold.direction import Direction, as_direction
 from interp.scaffold.effects import answering, held_out, read_variants
 from interp.stats.bootstrap import MIN_UNITS, Estimate, columns, mean_estimates, share_estimates
 from interp.stats.vectors import AXES, along, cosine
@@ -140,7 +141,7 @@ def causal_test(
         >>> test = interp.causal_test(model, study, direction)
         >>> test.sufficiency, test.necessity
     """
-    runner, limit = Runner.of(model, store), direction.limit(limit)
+    runner, limit = Runner.of(model, store), as_direction(direction).limit(limit)
     data = as_paired(data).for_conditions(direction.contrast, runner.store)
     model, layer, units = runner.model, direction.layer, held_out(data, limit, direction)
     refuse_open_edits(model)
@@ -206,7 +207,7 @@ def _irrelevant(runner: Runner, data: PairedPrompts, direction: Direction, limit
     sample = data.units(limit)
     units = sample_units(sample[sample["fitting"]], data.seed, 1.0, MIN_UNITS)
     texts = null_preambles(baseline, treated)
-    variants = [(direction.contrast[0], text) for text in (None, *texts)]
+    variants = [(direction.contrast[0], None), *product([data.slot(direction.contrast)], texts)]
     with runner.job(len(variants) * len(units), "Control directions"):
         states = read_variants(runner, data, units, variants, layers=[direction.layer]).hidden[:, :, 0]
     # Where the model's reasoning does not end, there is no state.

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+import interp
 from interp import options
 from interp.options import print_summary
 
@@ -39,7 +40,6 @@ def steer(
 
     Example: interp steer demo --direction runs/demo/direction.safetensors --layers 8,16 --strengths=-1,0,1
     """
-    import interp
     from interp.steering.report import STEER
 
     loaded = interp.load_study(study, data, format=format)

@@ -1,5 +1,6 @@
 """Where does the effect enter? Patch the treated condition into the baseline by layer, by part and by head."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.hooks import Site
 from interp.model.model import Model
+from interp.model.placing import Placement
 from interp.prompts.paired import Contrast, PairedPrompts, as_paired, sample_units
 from interp.result import Result
 from interp.runner.runner import Runner
@@ -32,6 +34,8 @@ from interp.steering.plots import plot_heads, plot_parts, plot_patching
 from interp.steering.sweep import refuse_open_edits
 
 PATIENTS = 40
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -146,7 +150,7 @@ def localise(
         direction: Keeps out the units that it was fitted on, and gives the default `limit`.
         patients: The most held-out units to patch. The sample is seeded, and balanced by label.
         spans: Names of spans, or "image". Each needs as many tokens under both conditions, and costs a forward pass
-            for each layer. The default is a study's record, or all that other prompts name, except "preamble".
+            for each layer. The default is a study's record, or all such that other prompts name, except "preamble".
 
     Example:
         >>> located = interp.localise(model, study, patients=4)
@@ -158,10 +162,11 @@ def localise(
     runner, limit = Runner.of(model, store), direction.limit(limit) if direction else limit
     refuse_open_edits(model := runner.model)
     data = data.for_conditions((baseline, treated), runner.store)
-    spans = data.spans((baseline, treated)) if spans is None else spans
-    if isinstance(spans, str) or "answer" in spans or len(set(spans)) < len(spans):
+    if spans is not None and (isinstance(spans, str) or "answer" in spans or len(set(spans)) < len(spans)):
         raise InterpError(f"Give a list of different spans, not {spans!r}. The answer position is always patched.")
     sample = sample_units(held_out(data, limit, direction), data.seed, 0.0, patients)
+    if spans is None:
+        spans = _even_spans(model, data, sample, (baseline, treated))
 
     def layers_with(part: str) -> list[int]:
         return [layer for layer in range(1, model.n_layers + 1) if Site(layer, part).module(model.anatomy) is not None]
@@ -189,3 +194,16 @@ def localise(
     table = pd.DataFrame(places, columns=["at", "part", "layer", "head"]).astype({"head": "Int64"})
     shift, effects = patched[1:] - patched[0], goal[0] - patched[0]
     return Localisation((baseline, treated), table, shift, effects, seed_for(sample, data.seed))
+
+
+def _even_spans(model: Model, data: PairedPrompts, units: pd.DataFrame, contrast: Contrast) -> list[str]:
+    names = data.spans(contrast)
+
+    def sizes(condition: str) -> list[list[int]]:
+        placed = (Placement(model.chat, one, one.scored_on) for one in data.prompts(units, condition))
+        return [[len(one.positions(name)) for name in names] for one in placed]
+
+    even = np.equal(sizes(contrast[0]), sizes(contrast[1])).all(axis=0) if names else []
+    if uneven := [name for name, is_even in zip(names, even, strict=True) if not is_even]:
+        log.warning("%s is not patched: its tokens are not as many under both conditions.", ", ".join(uneven))
+    return [name for name in names if name not in uneven]

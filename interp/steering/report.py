@@ -7,14 +7,13 @@ from typing import Any
 
 from interp.io.results import table_lines
 from interp.reporting.layout import Content, Layout
-from interp.reporting.summary import Caution
+from interp.reporting.summary import Caution, mass_caution, rounding_caution
 from interp.result import LOW_MASS
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.steering.causal import ADD, CLAMP, IRRELEVANT, LABEL, RANDOM, SUBTRACT, WITHOUT_LABEL, CausalTest
 from interp.steering.exhibits import of_steering
 from interp.steering.patching import Localisation
 from interp.steering.run import SteerRun
-from interp.study.provenance import data_cautions, mass_caution, rounding_caution, run_setup
 
 STEER = Layout(
     "steer",
@@ -37,7 +36,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
     fitted = {name: getattr(direction, name) for name in ("contrast", "method", "norm", "origin")}
     settings = vars(run.settings) | {"condition": condition, "limit": limit, "direction": fitted}
     settings |= {"layers": steering.layers, "strengths": dose["strength"].tolist()}
-    setup = run_setup(run.data, limit, [*direction.contrast, condition], settings, model=run.model)
+    setup = run.data.setup(limit, [*direction.contrast, condition], settings, model=run.model)
     results = {
         "layer": direction.layer,
         "lens_layer": run.lens.layer,
@@ -62,7 +61,7 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
 
 def _cautions(run: SteerRun) -> Iterator[Caution]:
     origin, test, located = run.direction.origin, run.test, run.localisation
-    yield from data_cautions(run.data, run.direction.limit(run.settings.limit))
+    yield from run.data.cautions(run.direction.limit(run.settings.limit))
     for swept in {one.condition: one for one in (test.baseline, test.treated, run.steering.swept)}.values():
         yield from mass_caution(swept.condition, swept.label_mass[0].mean())
     for table, name in ((run.steering.means(), "cells of the map"), (test.to_frame(), "edits among the controls")):
@@ -82,7 +81,7 @@ def _cautions(run: SteerRun) -> Iterator[Caution]:
         text = f"The direction was fitted under edits that are not in force here: {origin.edits}."
         yield Caution("fitted_under_edits", text, grave=True)
     if (fewest := min(test.effect.n, located.effect.n if located else MIN_UNITS)) < MIN_UNITS:
-        text = f"An estimate from fewer than {MIN_UNITS} {run.data.resampled} has no interval, and supports no verdict."
+        text = f"An estimate from fewer than {MIN_UNITS} {run.data.noun} has no interval, and supports no verdict."
         yield Caution("few", f"{text} Some here rest on {fewest}.")
     if located is not None and abs(located.check - 1) > _CHECK:
         text = f"Patching the last layer restores {located.check:.0%} of the effect, where it must restore all."

@@ -13,7 +13,7 @@ from interp.model.model import Model
 from interp.prompts.paired import PairedPrompts, as_paired, sample_units
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
-from interp.scaffold.direction import Direction
+from interp.scaffold.direction import Direction, as_direction
 from interp.scaffold.effects import held_out
 from interp.scaffold.lens import Lens, logit_lens
 from interp.steering.causal import ADD, CLAMP, CausalTest, causal_test
@@ -106,7 +106,7 @@ def run_steering(
         >>> interp.write_steering(run, "runs/demo-steer")["findings"]
     """
     settings, runner = settings or SteerSettings(), Runner.of(model, store)
-    data = as_paired(data).for_conditions(settings.conditions(direction), runner.store)
+    data = as_paired(data).for_conditions(settings.conditions(as_direction(direction)), runner.store)
     settings.check(data, direction)
     check_layers(settings.layers, runner.model.n_layers)
     refuse_open_edits(runner.model)

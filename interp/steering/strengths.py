@@ -16,7 +16,7 @@ from interp.prompts.paired import PairedPrompts, as_paired
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
-from interp.scaffold.direction import Direction
+from interp.scaffold.direction import Direction, as_direction
 from interp.scaffold.effects import answering, held_out, measure_effects
 from interp.scaffold.probe import ProbePlan
 from interp.stats.bootstrap import Estimate
@@ -130,7 +130,8 @@ def steering_map(
         layers: The default is all of them.
         strengths: Multiples of d, which is not normalised: -1 takes one mean difference away.
     """
-    runner, condition = Runner.of(model, store), condition or direction.contrast[1]
+    runner, direction = Runner.of(model, store), as_direction(direction)
+    condition = condition or direction.contrast[1]
     asked, strengths = check_layers(layers, runner.model.n_layers), check_strengths(strengths)
     data = as_paired(data).for_conditions([*direction.contrast, condition], runner.store)
     units = held_out(data, direction.limit(limit), direction)

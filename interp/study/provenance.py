@@ -1,59 +1,36 @@
-"""What a run says about its data, a study's scans and its model's answers."""
+"""What a run says about its study: the cohort, the wording and the scans."""
 
 import hashlib
 import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from interp.errors import some
 from interp.mri.pipeline import LIBRARIES, METHOD
-from interp.prompts.paired import PairedPrompts
-from interp.reporting.layout import Setup
-from interp.reporting.summary import Caution, Subject, versions
-from interp.result import LOW_MASS
-from interp.stats.bootstrap import MIN_UNITS, RESAMPLES
-from interp.study.study import Study
+from interp.reporting.summary import Caution, versions
+
+if TYPE_CHECKING:
+    from interp.study.study import Study
 
 PATIENTS = "patient", "patients"
 _YEAR = 365
 
 
-def run_setup(
-    data: PairedPrompts, limit: int | None, conditions: Iterable[str], settings: Mapping, **models: Any
-) -> Setup:
-    """Of a run on a sample of the data. `models` is the summary's `model`, or its `models` if there can be several."""
-    units, origin = data.units(limit), data.origin(limit)
-    sample = {"sampled": len(units), "sample_prevalence": units["label"].mean(), "fitting": units["fitting"].sum()}
-    about, tables = dict(models), {}
-    if isinstance(data, Study):
-        text = {
-            name: getattr(data.wording, name) for name in ("system", "instruction", "heading", "parcellation_heading")
-        }
-        prompt = text | asdict(data.answers) | {"conditions": {name: data.condition(name) for name in conditions}}
-        prompt |= {"processor": data.image_options, "image_position": data.image_position}
-        about |= {"study": study_facts(data) | sample, **_scan_facts(data, limit), "prompt": prompt}
-        tables = _scan_table(data, limit)
-    else:
-        # A unit's prompts and answers may be private, so only what all units share is shown.
-        first, *others = data.answer_sets()
-        about["data"] = {"name": data.name, data.noun: len(data.units()), "check": origin.cohort_check, **sample}
-        about["prompt"] = {"preambles": {name: data.preamble(name) for name in conditions}} | (
-            {} if others else asdict(first)
-        )
-    about["settings"] = {**settings, "seed": data.seed, "fit": origin.fit, "resamples": RESAMPLES}
-    about["versions"] = versions("torch", "transformers")
-    # Several models may each have other patients, whom the captions then count.
-    count, one = None if "models" in models else len(units), re.sub("ie$", "y", data.noun.removesuffix("s"))
-    return Setup(
-        about, Subject(data.name, data.synthetic, count, one, data.noun, "group" in units), data.sources, tables
-    )
+def prompt_facts(study: "Study", conditions: Iterable[str]) -> dict[str, Any]:
+    parts = ("system", "instruction", "heading", "parcellation_heading")
+    return {
+        **{name: getattr(study.wording, name) for name in parts},
+        **asdict(study.answers),
+        "conditions": {name: study.condition(name) for name in conditions},
+        "processor": study.image_options,
+        "image_position": study.image_position,
+    }
 
 
-def study_facts(study: Study) -> dict[str, Any]:
+def study_facts(study: "Study") -> dict[str, Any]:
     cohort = study.cohort
     return {
         "name": study.name,
@@ -69,23 +46,17 @@ def study_facts(study: Study) -> dict[str, Any]:
     }
 
 
-def data_cautions(data: PairedPrompts, limit: int | None = None) -> Iterator[Caution]:
-    if data.synthetic:
-        text = "The cohort is synthetic: these numbers describe no real patient."
-        yield Caution("synthetic", text if isinstance(data, Study) else "The data are synthetic.", grave=True)
-    if isinstance(data, Study):
-        if kept := list(data.cohort.kept):
-            text = f"The records give the label or the id away, as the study keeps {some(kept)}."
-            yield Caution("leak", text, grave=True)
-        yield from scan_cautions(data, limit)
-    elif "group" in (units := data.units(limit)):
-        groups = units.groupby("group", sort=False)["fitting"].first()
-        text = f"The {len(units):,} {data.noun} form {len(groups):,} groups, of which {(~groups).sum():,} are held out."
-        yield Caution("groups", f"{text} An interval resamples whole groups, and takes at least {MIN_UNITS}.")
+def study_cautions(study: "Study", limit: int | None) -> Iterator[Caution]:
+    if study.synthetic:
+        yield Caution("synthetic", "The cohort is synthetic: these numbers describe no real patient.", grave=True)
+    if kept := list(study.cohort.kept):
+        text = f"The records give the label or the id away, as the study keeps {some(kept)}."
+        yield Caution("leak", text, grave=True)
+    yield from scan_cautions(study, limit)
 
 
-def scan_cautions(study: Study, limit: int | None) -> Iterator[Caution]:
-    if study.imaging is None or not (facts := _scan_facts(study, limit).get("scans")):
+def scan_cautions(study: "Study", limit: int | None) -> Iterator[Caution]:
+    if study.imaging is None or not (facts := scan_facts(study, limit).get("scans")):
         return
     if study.imaging.source is None:
         text = "The scans are synthetic: warps of a template, which have nothing to do with the label."
@@ -105,23 +76,7 @@ def scan_cautions(study: Study, limit: int | None) -> Iterator[Caution]:
         yield Caution("scan_quality", text)
 
 
-def mass_caution(condition: str, mass: float) -> list[Caution]:
-    text = (
-        f"The model is not answering the question under {condition}: the two labels hold only {mass:.2g} of its "
-        "probability, so the scores compare two unlikely tokens."
-    )
-    return [Caution("not_answering", text, grave=True)] if mass < LOW_MASS else []
-
-
-def rounding_caution(dtype: str) -> list[Caution]:
-    text = (
-        f"In {dtype}, rounding moves all answers alike, so no interval here includes it. For numbers to publish, run "
-        "every step in float32."
-    )
-    return [] if dtype in ("float32", "float64") else [Caution("rounding", text, grave=True)]
-
-
-def _scan_facts(study: Study, limit: int | None) -> dict[str, Any]:
+def scan_facts(study: "Study", limit: int | None) -> dict[str, Any]:
     """Empty unless the run was narrowed to patients with scans."""
     if (scanned := study.scanned(limit)) is None or study.imaging is None:
         return {}
@@ -138,7 +93,7 @@ def _scan_facts(study: Study, limit: int | None) -> dict[str, Any]:
     return {"scans": facts}
 
 
-def _scan_table(study: Study, limit: int | None) -> dict[str, pd.DataFrame]:
+def scan_table(study: "Study", limit: int | None) -> dict[str, pd.DataFrame]:
     """`scans_used.csv`: whose scan was used, and why anyone was left out."""
     if (scanned := study.scanned(limit)) is None:
         return {}
@@ -146,7 +101,7 @@ def _scan_table(study: Study, limit: int | None) -> dict[str, pd.DataFrame]:
     return {"scans_used.csv": pd.concat([used, scanned.left_out]).sort_values("subject")}
 
 
-def _digest(study: Study) -> str:
+def _digest(study: "Study") -> str:
     """Of every patient's id, label and record together, since a study's name says nothing of its data."""
     digest = hashlib.sha256()
     for row in study.cohort.patients[["subject", "label", "text"]].itertuples(index=False):

@@ -25,7 +25,9 @@ from interp.prompts.images import landscape
 from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt, check_image_position
 from interp.prompts.wording import DRAWING, OTHER_PLOT, PAPER, Condition, Wording, mixed
+from interp.reporting.summary import Caution, Setup
 from interp.store import store_path
+from interp.study import provenance
 from interp.study.imaging import Imaging, Scanned
 from interp.study.spec import SplitSpec, read_spec
 
@@ -114,8 +116,6 @@ class Study(PairedPrompts):
 
     def fitted_by(self, origin: Origin) -> Iterable[str]:
         cohort, sizes = self.cohort, origin.class_sizes
-        if sizes is not None and len(sizes) < 2:
-            return ()
         # A patient's side depends on who else is in the class.
         if (sizes, origin.cohort_check) != (cohort.class_sizes, cohort.check):
             counts = "{:,} negative and {:,} positive patients".format
@@ -150,6 +150,14 @@ class Study(PairedPrompts):
             if narrowed not in wordings:
                 wordings.append(narrowed)
         return [replace(self, wording=wording) for wording in wordings]
+
+    def cautions(self, limit: int | None = None) -> Iterator[Caution]:
+        return provenance.study_cautions(self, limit)
+
+    def _setup(self, limit: int | None, conditions: Iterable[str], sample: dict[str, Any]) -> Setup:
+        about = {"study": provenance.study_facts(self) | sample, **provenance.scan_facts(self, limit)}
+        about["prompt"] = provenance.prompt_facts(self, conditions)
+        return Setup(about, tables=provenance.scan_table(self, limit))
 
     def refuse_leaks(self) -> None:
         """Raise if a variable of the records gives the label or the id away."""

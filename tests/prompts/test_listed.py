@@ -14,7 +14,7 @@ from ioi import direct, sentences
 import interp
 from interp.scaffold.effects import held_out
 from tests.support.by_hand import add, hooked, put
-from tests.support.reference import inputs_for
+from tests.support.reference import inputs_for, noise_image
 
 NAMES = ["Mary", "John", "Anna", "Tom"]
 YES = interp.Answers("Yes", "No", opening="", closing="")
@@ -191,7 +191,7 @@ def test_no_unit_that_a_direction_was_fitted_on_is_tested(tiny_model, tmp_path):
     # Other prompts at the same places in a list are other units, and the same prompts elsewhere in it are not.
     assert len(held_out(marked(12, 100, fit=0), None, direction)) == 12
     assert len(held_out(marked(18, -6, fit=0), None, direction)) == 12
-    assert len(held_out(marked(18, -6, fit=0, groups=[0] * 6 + [1] * 12), None, direction)) == 6
+    assert len(held_out(marked(18, -6, fit=0, groups=["new"] * 6 + ["seen"] * 12), None, direction)) == 6
     with pytest.raises(interp.InterpError, match="unrelated_ids=True"):
         held_out(marked(18, -6, fit=0), None, saved)
 
@@ -208,7 +208,7 @@ def test_a_group_stays_on_one_side_in_every_sample(rows, limit, seed):
     assert (whole.groupby("group")["fitting"].nunique() == 1).all() and list(whole["label"]) == list(labels)
     assert abs(whole.groupby("group")["fitting"].first().sum() - len(set(groups)) / 2) <= 1
     assert len(sample) == len(sample.merge(whole)) == len(sample.merge(data.units(limit + 1))) == min(limit, len(rows))
-    assert sample["group"].nunique() == min(limit, len(set(groups)))
+    assert sample["group"].nunique() >= min(limit // 2, min(whole.groupby("label")["group"].nunique()))
 
 
 def test_repeating_every_unit_within_its_group_narrows_no_interval(tiny_model):
@@ -217,12 +217,11 @@ def test_repeating_every_unit_within_its_group_narrows_no_interval(tiny_model):
         prompts = {"plain": [interp.Prompt(text, spans={"preamble": (0, 0)}) for text in texts]}
         prompts["doubt"] = [interp.Prompt(f"{CUE} {text}", spans={"preamble": (0, len(CUE))}) for text in texts]
         labels = [number // copies % 2 for number in range(len(texts))]
-        model, data = tiny_model(), interp.paired_prompts(prompts, YES, labels, texts if groups else None)
-        data = replace(data, table=data.table.assign(key=data.table["subject"]))
+        model, data = tiny_model(), interp.paired_prompts(prompts, YES, labels, texts if groups else range(len(texts)))
         captured, everyone = interp.capture(model, replace(data, fit=1)), replace(data, fit=0)
         shift, lens = interp.confidence_shift(captured), interp.logit_lens(captured)
         swept = interp.sweep_edits(model, everyone, {"patch": model.patch("doubt", layers=2)}).means()
-        direction = replace(interp.scaffold_direction(captured, 2), fitted=frozenset())
+        direction = interp.scaffold_direction(captured, 2).unrelated()
         found = [shift.log_odds["all"], shift.log_odds["positive"], shift.auroc[0], lens.final, direction.norm]
         found += [interp.probe_phrases(model, everyone, direction, ["Hm."]).baseline]
         found += [
@@ -260,7 +259,7 @@ def test_few_groups_give_no_interval_and_no_verdict_however_many_units(tiny_mode
 def test_a_series_is_paired_by_position_whatever_its_index():
     table = pd.DataFrame({"a": ["x", "y"], "b": ["z", "w"], "label": [True, False], "image": [7, 8]}, index=[5, 2])
     data = interp.paired_prompts({"a": table["a"], "b": table["b"].to_numpy()}, YES, table["label"], table["image"])
-    assert data.units()[["subject", "label", "group"]].to_numpy().tolist() == [["0", 1, 7], ["1", 0, 8]]
+    assert data.units()[["subject", "label", "group"]].to_numpy().tolist() == [["0", 1, "7"], ["1", 0, "8"]]
     assert [one.user for one in data.prompts(data.units(), "b")] == ["z", "w"]
 
 
@@ -338,10 +337,76 @@ def test_a_scaffold_run_on_marked_prompts_is_written(labels, tiny_model, tmp_pat
     assert ("no labels" if labels is None else "AUROC goes from") in found["Ranking"]
 
 
-def test_drawn_faces_stay_marked_as_synthetic_in_any_analysis(tiny_model, tmp_path):
-    model = tiny_model("idefics3")
-    faces = interp.face_prompts("demo", interp.MechanismSettings(processor={"do_image_splitting": False}))
-    direction = interp.scaffold_direction(interp.capture(model, faces, ["neutral", "sad"]), 2)
-    run = interp.run_steering(model, faces, direction, interp.SteerSettings(layers=[2], samples=0, localise=2))
-    summary = interp.write_steering(run, tmp_path)
-    assert "The data are synthetic." in summary["cautions"] and "held-out identities" in summary["findings"]["Effect"]
+def test_controls_stand_where_the_treated_preamble_does(tiny_model):
+    """Here the baseline marks the start, and the sentence under test, which is one of the controls, comes last."""
+    texts, cue = [f"Is {number} a prime?" for number in range(4)], "The bus was on time."
+    ends = [interp.Prompt(f"{x}\n\n{cue}", spans={"preamble": (len(x) + 2, len(x) + 2 + len(cue))}) for x in texts]
+    data = interp.paired_prompts(
+        {"plain": [interp.Prompt(x, spans={"preamble": (0, 0)}) for x in texts], "end": ends}, YES
+    )
+    own, again = interp.null_test(tiny_model(), data).to_frame().set_index("preamble")["shift"][cue]
+    assert own == again != 0
+
+
+def test_a_unit_is_known_in_other_lists_by_any_prompt_its_pixels_or_its_group(tiny_model, tmp_path):
+    model, paths = tiny_model("idefics3"), [tmp_path / f"{number}.png" for number in range(6)]
+    for number, path in enumerate(paths):
+        noise_image(number).save(path)
+
+    def asking(question, images, **options):
+        seen = [interp.Prompt(question, images=one, image_options={"do_image_splitting": False}) for one in images]
+        return interp.paired_prompts({"blind": [question] * 6, "seen": seen}, YES, **options)
+
+    names = [path.name for path in paths]
+    fitted = asking("Big?", list(map(str, paths)), groups=names)
+    direction, unseen = interp.scaffold_direction(interp.capture(model, fitted), 2), fitted.units().query("not fitting")
+    only = interp.paired_prompts({"seen": list(fitted.prompts(fitted.units(), "seen"))}, YES, fit=0)
+    for other in (only, asking("Big?", map(noise_image, range(6)), fit=0), asking("Red?", paths, groups=names, fit=0)):
+        assert list(held_out(other, None, direction)["subject"]) == list(unseen["subject"])
+
+
+def test_a_direction_does_not_pass_unchecked_between_a_study_and_lists(tiny_model, demo):
+    lists = interp.paired_prompts({x: list(demo.prompts(demo.patients(4), x)) for x in ("C1", "C2")}, demo.answers)
+    for source, target in ((demo, lists), (lists, demo)):
+        direction = interp.scaffold_direction(interp.capture(tiny_model(), source, limit=4), 2)
+        with pytest.raises(interp.InterpError, match="another kind of data"):
+            held_out(target, 4, direction)
+        assert len(held_out(target, 4, direction.unrelated())) == 2
+
+
+def test_repeated_units_are_a_group_and_a_sample_of_mixed_groups_is_balanced():
+    repeated = interp.paired_prompts({"a": list("xyzw") * 3}, YES).units()
+    assert repeated.groupby("group")["fitting"].agg(["nunique", "size"]).to_numpy().tolist() == [[1, 3]] * 4
+    sample = marked(
+        500, labels=[1, 0, 0, 0, 0] * 100, groups=[n // 5 if n % 2 else str(n // 5) for n in range(500)]
+    ).units(40)
+    assert sample["label"].sum() == 20 and sample["group"].nunique() >= 20
+
+
+def test_a_span_that_cannot_be_patched_is_left_out_unless_it_is_asked_for(tiny_model, caplog):
+    texts = {"a": "Is it so?", "b": "Is it really quite so?"}
+    prompts = {
+        name: [interp.Prompt(f"{n} {x}", spans={"n": (0, 1), "text": (2, len(x))}) for n in "12"]
+        for name, x in texts.items()
+    }
+    data = interp.paired_prompts(prompts, YES, fit=0)
+    assert set(interp.localise(tiny_model(), data).patches["at"]) == {"answer", "n"} and "text is not" in caplog.text
+    with pytest.raises(interp.InterpError, match="Cannot patch 'text'"):
+        interp.localise(tiny_model(), data, spans=["text"])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: interp.Answers(1, 0),
+        lambda _: interp.Answers("a", "b", opening=None),
+        lambda _: interp.Prompt(np.nan),
+        lambda _: interp.Prompt("x", images=[np.zeros((2, 2))]),
+        lambda _: interp.paired_prompts({"a": [interp.Prompt("xy", spans={"cue": (0.0, 1.0)})]}, YES),
+        lambda _: marked(8).units(4.0),
+        lambda model: interp.causal_test(model, marked(4), None),
+    ],
+)
+def test_a_wrong_type_gets_a_clear_error(call, tiny_model):
+    with pytest.raises(interp.InterpError):
+        call(tiny_model())

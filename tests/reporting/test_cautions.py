@@ -36,7 +36,7 @@ def cohort(get, out):
     return interp.write_overview(interp.describe_cohort(study, get("tiny_model")()), out, ["A note of mine."])
 
 
-@case(study="synthetic synthetic_scans not_answering", scaffold="edited no_label rounding")
+@case(study="synthetic synthetic_scans", reporting="not_answering", scaffold="edited no_label rounding")
 def scaffold(get, out):
     run = get("scaffold_run")
     lens = run.captured.lens.copy()
@@ -44,11 +44,11 @@ def scaffold(get, out):
     captured = replace(run.captured, lens=lens, origin=replace(run.captured.origin, edits="a clamp"))
     # Making and fitting the demo's scans takes a minute.
     scans = {"scans": {"left_out": {}, "in_mni_space": 0, "days_from_visit": None}}
-    get("monkeypatch").setattr("interp.study.provenance._scan_facts", lambda *_: scans)
+    get("monkeypatch").setattr("interp.study.provenance.scan_facts", lambda *_: scans)
     return interp.write_run(replace(run, captured=captured, rounding=0.1), out)
 
 
-@case(study="rounding", steering="transferred overlap_unchecked fitted_on_replies fitted_under_edits patch_error")
+@case(reporting="rounding", steering="transferred overlap_unchecked fitted_on_replies fitted_under_edits patch_error")
 def steering(get, out):
     model, direction = get("tiny_model")(), get("scaffold_run").located.direction
     settings = interp.SteerSettings(strengths=[0, 1], localise=2, samples=0)
@@ -101,6 +101,16 @@ def mechanism(get, out):
     return interp.write_mechanism(replace(run, scores=scores, continued=(1, 2)), out)
 
 
+@case(prompts="synthetic")
+def drawn_faces(get, out):
+    model, settings = get("tiny_model")("idefics3"), interp.MechanismSettings(processor={"do_image_splitting": False})
+    faces = interp.face_prompts("demo", settings)
+    direction = interp.scaffold_direction(interp.capture(model, faces, ["neutral", "sad"]), 2)
+    run = interp.run_steering(model, faces, direction, interp.SteerSettings(layers=[2], samples=0, localise=2))
+    assert "held-out identities" in repr(run.steering)
+    return interp.write_steering(run, out)
+
+
 @case(experiments="published")
 def published(get, out):
     shutil.copytree(ROOT / "experiments" / "results" / "published", out)
@@ -130,12 +140,11 @@ def test_a_run_s_grave_cautions_are_on_all_its_exhibits_and_no_other_is(write, r
 def grave_in_the_source():
     """The folder and kind of each `Caution(...)` that sets `grave`. The manual lists the kinds, so they are literal."""
     for path in [*ROOT.glob("interp/*/**/*.py"), *ROOT.glob("experiments/*.py")]:
-        # `reporting` has none of its own, and only types those of stored runs.
-        if (folder := path.parent.name) != "reporting":
-            for node in ast.walk(ast.parse(path.read_text())):
-                is_caution = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Caution")
-                if is_caution and len(node.args) + len(node.keywords) > 2:
-                    yield folder, ast.literal_eval(node.args[0])
+        for node in ast.walk(ast.parse(path.read_text())):
+            is_caution = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Caution")
+            # Those of a stored run are typed as it is read.
+            if is_caution and len(node.args) + len(node.keywords) > 2 and node.args[0].value != "untyped":
+                yield path.parent.name, node.args[0].value
 
 
 def test_every_grave_caution_has_a_case_and_is_in_the_manual():

@@ -23,10 +23,10 @@ from interp.io.results import escape, latex_table
 from interp.model.loading import PAPER_MODELS
 from interp.reporting.exhibits import Plot, file_names
 from interp.reporting.figures import INDEX, exhibits_of, find_reports, index_of
-from interp.reporting.layout import Layout, Setup
+from interp.reporting.layout import Layout
 from interp.reporting.runs import find_runs
 from interp.reporting.style import RC, figure_of
-from interp.reporting.summary import Caution, Subject
+from interp.reporting.summary import Caution, Setup, Subject
 from interp.steering.plots import plot_strengths
 from tests.support.faces import trials, write_lines
 from tests.support.servers import completion, mock_server

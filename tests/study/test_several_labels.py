@@ -53,6 +53,8 @@ def test_later_steps_name_the_whole_class(study, tiny_model, tmp_path):
     settings = interp.EvalSettings(["C1", "C2"], limit=4, mode="both", tokens=4)
     interp.write_evaluation(interp.run_evaluation(tiny_model(), study, settings), tmp_path / "run")
     assert read_summary(tmp_path / "run").negative == "Impaired or Normal"
+    with pytest.raises(interp.InterpError, match="may still name the wrong one"):
+        interp.build_pairs(tmp_path / "run")
 
 
 @pytest.mark.parametrize(
