@@ -199,11 +199,11 @@ def localise(
 def _even_spans(model: Model, data: PairedPrompts, units: pd.DataFrame, contrast: Contrast) -> list[str]:
     names = data.spans(contrast)
 
-    def sizes(condition: str) -> list[list[int]]:
+    def sizes(condition: str) -> pd.DataFrame:
         placed = (Placement(model.chat, one, one.scored_on) for one in data.prompts(units, condition))
-        return [[len(one.positions(name)) for name in names] for one in placed]
+        return pd.DataFrame([{name: len(one.positions(name)) for name in names} for one in placed])
 
-    even = np.atleast_1d(np.equal(sizes(contrast[0]), sizes(contrast[1])).all(axis=0)) if names else []
-    if uneven := [name for name, is_even in zip(names, even, strict=True) if not is_even]:
+    baseline, treated = map(sizes, contrast)
+    if uneven := [name for name in names if not baseline[name].equals(treated[name])]:
         log.warning("%s is not patched: its tokens are not as many under both conditions.", ", ".join(uneven))
     return [name for name in names if name not in uneven]
