@@ -2,9 +2,12 @@
 
 from abc import ABC, abstractmethod
 from html import escape
+from typing import TYPE_CHECKING
 
 import pandas as pd
-from matplotlib.axes import Axes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # Below this, most of the model's probability is on something other than the two labels.
 LOW_MASS = 0.5
@@ -18,7 +21,7 @@ class Result(ABC):
         """The result as a table. An estimate's 95% interval is in the columns that end in `_low` and `_high`."""
 
     @abstractmethod
-    def plot(self, ax: Axes | None = None) -> Axes:
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Draw the result on `ax`, or on a new figure, and return the axes."""
 
     @abstractmethod

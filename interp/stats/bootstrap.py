@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
 RESAMPLES = 2000
 # Below this, a 95% interval covers too little (85% at 8 units), so none is given.
@@ -197,6 +196,8 @@ def cluster_counts(clusters: int) -> np.ndarray:
 
 
 def _bca(top: np.ndarray, bottom: np.ndarray, value: np.ndarray) -> np.ndarray:
+    from scipy.special import ndtr, ndtri  # reading a study needs no scipy
+
     counts = cluster_counts(top.shape[1]).T
     draws = (top @ counts) / (bottom @ counts)
     bias = ndtri(0.5 - np.nanmean(np.sign((draws - value[:, None]).round(_DECIMALS)), axis=1) / 2)[:, None]

@@ -101,7 +101,7 @@ def test_doctor_shows_the_checks(run, model_folder):
         (["--layer", 0, "--limit", 4], "do not differ at layer 0"),
         (["--rule", "best"], "Unknown rule"),
         (["--limit", 0], "too small"),
-        (["--limit", 2], "No patient is held out"),
+        (["--limit", 2], "No patients are held out"),
         (["--phrases", "two.txt"], "Too few phrases"),
         (["--phrases", "long.txt", "--limit", 4, "--layer", 1], "more than the model's context"),
         (["--phrases", "phrases.csv", "--out", "."], "would overwrite"),

@@ -78,10 +78,10 @@ def test_a_cohort_in_which_two_labels_are_swapped_is_refused(fit, study_of):
         held_out(study_of(swapped), None, direction)
 
 
-def test_a_direction_from_plain_prompts_leaves_no_one_out(tiny_model, demo, tmp_path):
+def test_a_direction_from_plain_prompts_leaves_no_one_out_on_the_users_word(tiny_model, demo, tmp_path):
     captured = interp.capture_prompts(tiny_model("llama"), {"a": ["x", "y"], "b": ["x!", "y!"]}, demo.answers)
     interp.scaffold_direction(captured, 2).save(tmp_path / "d.safetensors")
-    assert len(held_out(demo, None, interp.load_direction(tmp_path / "d.safetensors"))) == 20
+    assert len(held_out(demo, None, interp.load_direction(tmp_path / "d.safetensors").unrelated())) == 20
 
 
 def test_damage_anywhere_in_the_file_is_detected(fit, study_of, tmp_path):
