@@ -13,8 +13,8 @@ from interp.errors import InterpError
 
 CUE, RELATED, OTHER = KINDS = "cue", "related controls", "other controls"
 SLOT = "{}"
-# Two thirds are fitted on, and an interval takes a dozen.
-MIN_FRAMES, MAX_FRAMES = 24, 300
+# Two thirds are fitted on, and the lens takes 20 for its intervals.
+MIN_FRAMES, MAX_FRAMES = 30, 300
 # Each control comes back in several frames, which shows how much of its effect is its own.
 _CONTROLS_A_FRAME, _REPEATS = 2, 4
 _BUILT_IN = tomllib.loads(Path(__file__).with_name("cue.toml").read_text(encoding="utf-8"))

@@ -6,6 +6,7 @@ a control are all samples. The variance adds what each contributes, less what th
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,8 +17,15 @@ from interp.stats.bootstrap import MIN_UNITS, NEGLIGIBLE, Estimate
 MIN_FRAMES = 8
 
 
+class Items(NamedTuple):
+    """The variance of the offset that an item has in every frame, and the sampling variance of that estimate."""
+
+    variance: float = 0
+    error: float = 0
+
+
 def over_wordings(
-    rows: pd.DataFrame, value: str, kind: str, less: Sequence[str] = (), item_variance: float = 0, own_item: bool = False
+    rows: pd.DataFrame, value: str, kind: str, less: Sequence[str] = (), items: Items = Items(), own_item: bool = False
 ) -> Estimate:
     """The mean over frames of a kind's value, less that of other kinds in the same frame and for the same unit.
 
@@ -40,15 +48,17 @@ def over_wordings(
     own = (paired - paired.groupby(frames).transform("mean")) * weights
     variance += max((own.groupby(units).sum() ** 2).sum() - (own**2).sum(), 0) * n_units / (n_units - 1)
     uses = rows[rows["kind"].isin(less)].drop_duplicates(["frame", "item"])["item"].value_counts()
-    if less:
-        variance += item_variance * ((uses**2 - uses).sum() / uses.sum() ** 2 + own_item)
+    share = (uses**2 - uses).sum() / uses.sum() ** 2 + own_item if less else 0
+    total = variance + share * items.variance
+    # Satterthwaite's degrees of freedom.
+    freedom = 2 * total**2 / (2 * variance**2 / (n_frames - 1) + share**2 * items.error) if total else math.inf
     # Arithmetic alone moves all units alike by a little, and so must never give a verdict.
-    half = max(stdtrit(n_frames - 1, 0.975) * math.sqrt(variance), NEGLIGIBLE)
+    half = max(stdtrit(max(freedom, MIN_FRAMES), 0.975) * math.sqrt(total), NEGLIGIBLE)
     return Estimate(mean, mean - half, mean + half, n_units)
 
 
-def item_variance(rows: pd.DataFrame, value: str) -> float:
-    """The variance of an item's own offset within its kind, which it has in every frame (Henderson's method 3)."""
+def item_offsets(rows: pd.DataFrame, value: str) -> Items:
+    """How much items differ within their kinds, by Henderson's third method."""
     means = rows.groupby(["frame", "kind", "item"], as_index=False)[value].mean().dropna()
     fixed, items = (pd.get_dummies(means[names]).to_numpy(float) for names in (["frame", "kind"], ["item"]))
 
@@ -57,9 +67,10 @@ def item_variance(rows: pd.DataFrame, value: str) -> float:
         return float(((values - design @ fit) ** 2).sum()), len(design) - int(rank)
 
     if means.empty:
-        return 0.0
+        return Items()
     y = means[value].to_numpy(float)
     (without, many), (within, few) = left(fixed, y), left(np.hstack([fixed, items]), y)
     if not 0 < few < many:
-        return 0.0
-    return max((without - within * many / few) / left(fixed, items)[0], 0.0)
+        return Items()
+    between, noise, scale = (without - within) / (many - few), within / few, (many - few) / left(fixed, items)[0]
+    return Items(max(scale * (between - noise), 0), 2 * scale**2 * (between**2 / (many - few) + noise**2 / few))
