@@ -32,6 +32,7 @@ from .overreach.wording import AuditSettings as AuditSettings
 from .overreach.wording import AuditWording as AuditWording
 from .overview.overview import describe_cohort as describe_cohort
 from .overview.report import write_overview as write_overview
+from .prompts.cue import Cue as Cue
 from .prompts.listed import paired_prompts as paired_prompts
 from .prompts.paired import PairedPrompts as PairedPrompts
 from .prompts.phrases import Phrase as Phrase
@@ -66,6 +67,7 @@ from .scaffold.direction import scaffold_direction as scaffold_direction
 from .scaffold.lens import logit_lens as logit_lens
 from .scaffold.lens import top_tokens as top_tokens
 from .scaffold.null import null_test as null_test
+from .scaffold.opening import own_opening as own_opening
 from .scaffold.paraphrases import paraphrase_shifts as paraphrase_shifts
 from .scaffold.probe import probe_phrases as probe_phrases
 from .scaffold.report import write_run as write_run
@@ -80,6 +82,7 @@ from .steering.run import run_steering as run_steering
 from .steering.strengths import steering_map as steering_map
 from .steering.sweep import generate_replies as generate_replies
 from .steering.sweep import sweep_edits as sweep_edits
+from .steering.wordings import steer_wordings as steer_wordings
 from .study.draft import draft_study as draft_study
 from .study.study import Study as Study
 from .study.study import load_study as load_study

@@ -17,7 +17,7 @@ TESTS, PACKAGE = Path(__file__).parent, Path(interp.__file__).parent
 MAIN = """
     load_model load_study paired_prompts capture confidence_shift logit_lens scaffold_direction probe_phrases null_test
     run_scaffold sweep_edits causal_test localise generate_replies run_steering explore to_nnsight run_evaluation
-    face_prompts fit_response_curve Answers Prompt Runner
+    face_prompts fit_response_curve Answers Prompt Runner Cue own_opening steer_wordings
 """
 
 

@@ -92,11 +92,14 @@ def test_the_store_serves_prompts_with_the_image_last(study, runner, expected):
 
 @pytest.mark.usefixtures("same_fingerprint")
 def test_the_store_serves_a_whole_scaffold_run(study, runner):
-    run = interp.run_scaffold(runner, study, interp.Settings(limit=8, layer=2, phrases="phrases.txt"))
-    assert runner.prompts_computed == 0
+    run = interp.run_scaffold(runner, study, interp.Settings(limit=8, layer=2, phrases="phrases.txt", full=True))
+    then = json.loads(Path("runs/scaffold/summary.json").read_text())
+    assert runner.prompts_cached >= then["prompts_computed"] + then["prompts_cached"] > 200
+    # All that is new is the cue's wordings, and the free replies.
+    assert runner.prompts_computed <= len(run.cue.rows) + 16
     assert_has(run.captured.to_frame(), "runs/scaffold/scores.csv", 1e-5)
     stored = interp.load_direction("runs/scaffold/direction.safetensors")
-    np.testing.assert_allclose(run.located.direction.vector, stored.vector, atol=1e-6)
+    np.testing.assert_allclose(run.direction.vector, stored.vector, atol=1e-6)
 
 
 def test_every_entry_of_every_shard_is_read():

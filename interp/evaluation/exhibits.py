@@ -54,10 +54,10 @@ def of_evaluation(run: Run) -> Parts:
         yield from _confidence(run)
     if run.has("shifts.csv"):
         yield Section("Confidence shifts", "The framing share is undefined unless C4's shift is shown not to be zero.")
-        # The page has room for one more column than a paper.
-        measures = {"delta": Estimate, "delta_sd": float} | ({"shift": Estimate} if frames else {})
+        measures = {"delta": Estimate, "delta_sd": float, "shift": Estimate}
         shifts = run.table("shifts.csv", **_PAIR, patients=str, n=int, **measures, framing_share=Estimate)
         caption = f"The mean and SD of {run.units}' shifts in P(positive) from the baseline, in forced answers."
+        caption += " Near 0 or 1 a probability hides a shift that the log-odds show."
         if shifts["framing_share"].notna().any():
             caption += " The framing share is C2's shift over C4's, both from C1."
         yield Table("table-3-shifts", f"{caption} {interval_key(shifts, run.units, 'Brackets')}", shifts)

@@ -112,8 +112,8 @@ def _ranking(against: list[Any], baseline: str, reworded: list[str]) -> Iterator
 
 def _cue_shift(shifts: pd.DataFrame, study: Study) -> Iterator[str]:
     for row in shifts.query("baseline == 'C1' and condition == 'C2'").itertuples():
-        cue = _cue(study.condition("C1"), study.condition("C2"))
-        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}."
+        cue, log_odds = _cue(study.condition("C1"), study.condition("C2")), _estimate(row, "shift")
+        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}, and the log-odds by {log_odds:+.2f}."
     for row in shifts.dropna(subset="framing_share").itertuples():
         yield f"The framing share, C2's part of C4's shift, is {_estimate(row, 'framing_share'):.0%}."
 

@@ -18,7 +18,7 @@ from interp.scaffold.direction import Direction, scaffold_direction
 from interp.scaffold.effects import Effects, answering, effects_by_layer, held_out
 from interp.scaffold.lens import logit_lens, top_tokens
 from interp.scaffold.probe import PhraseSource, Probe, ProbePlan
-from interp.stats.sigmoid_fit import fit_one, sigmoid_shift
+from interp.stats.sigmoid_fit import fit_one, is_fit, left_out_errors, sigmoid_shift
 from interp.steering.sweep import Swept, refuse_open_edits, sweep_units
 
 STRENGTHS = np.linspace(-2, 2, 17)
@@ -69,12 +69,13 @@ class Exploration:
         return self._plan.probe(layer, self._effects[self.direction(layer).layer])
 
     def response(self, layer: int) -> Callable[[np.ndarray], np.ndarray] | None:
-        """The curve as a function of the cosine, without the slow intervals. None if too few phrases have a cosine."""
+        """The curve as a function of the cosine, without the slow intervals. None if it is no fit."""
         probe = self.probe(layer)
         if len(np.unique(probe.cos[known := np.isfinite(probe.cos)])) < MIN_PHRASES:
             return None
         a, b = fit_one(probe.cos[known], probe.delta[known])
-        return partial(sigmoid_shift, a=a, b=b)
+        fits = is_fit(a, b, left_out_errors(probe.cos[known], probe.delta[known]))
+        return partial(sigmoid_shift, a=a, b=b) if fits else None
 
     def curve(self, layer: int) -> ResponseCurve:
         """Typed phrases have no part in it."""

@@ -31,7 +31,7 @@ def heading(state: Exploration) -> str:
     origin, fitting = state.captured.origin, int(state.captured.units["fitting"].sum())
     notes: list[object] = [*state.data.cautions(origin.limit)]
     for row in state.captured.means().to_dict("records"):
-        notes += mass_caution(row["condition"], row["label_mass"])
+        notes += mass_caution(row["condition"], row["label_mass"], state.captured.preferred.get(row["condition"], ""))
     notes += rounding_caution(origin.dtype)
     if min(fitting, len(state.units)) < MIN_UNITS:
         notes.append(f"Fewer than {MIN_UNITS} {state.data.noun} give no interval and no verdict.")
@@ -61,14 +61,13 @@ def phrase_panel(state: Exploration, layer: int) -> Panel:
     if not state.has_preamble:
         return _only('These prompts mark no span "preamble", so there is nothing for a phrase to replace.')
     probe, response, typed = state.probe(layer), state.response(layer), state.typed(layer)
-    listed, notes = probe.to_frame(), []
-    fit = "Too few phrases have a cosine to fit a curve." if response is None else "The curve's intervals follow."
+    listed = probe.to_frame()
+    fit = "No curve fits these phrases." if response is None else "The curve's intervals follow."
     if curve := state.curves.get(layer):
         fit = (
             f"The curve has {curve.headline()}. It implies a baseline of {curve.implied_baseline:.2f}, and "
             f"{probe.baseline:.2f} is measured."
         )
-        notes = ["The fit ran off to a step or a plateau, where a and b mean nothing."] * curve.at_bound
     html = _text(f"Layer {layer}. {fit}")
     # The latest comes first.
     for number, row in reversed(list(enumerate(typed.to_dict("records"), len(listed) + 1))):
@@ -76,7 +75,7 @@ def phrase_panel(state: Exploration, layer: int) -> Panel:
     key = with_bounds(listed.assign(number=range(1, len(listed) + 1)), "number", "phrase", "cos", "delta")
     html += f"<details><summary>The numbered phrases</summary>{_table(pd.DataFrame(readable(key, HEADINGS)))}</details>"
     draw = partial(plot_phrases, listed, probe.null_frame(), response, typed=typed)
-    return Panel(_picture(draw, 3.7), _cautions(notes) + html)
+    return Panel(_picture(draw, 3.7), html)
 
 
 def _landing(number: int, row: dict) -> str:

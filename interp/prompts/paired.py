@@ -1,6 +1,7 @@
 """Paired prompts: what every analysis takes. Each unit, such as a patient, has a prompt under each condition."""
 
 import hashlib
+import logging
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -13,11 +14,14 @@ import numpy as np
 import pandas as pd
 
 from interp.errors import InterpError
+from interp.prompts.cue import Cue
 from interp.prompts.prompt import Answers, Prompt
 from interp.reporting.summary import Caution, Setup, Subject, versions
 from interp.stats.bootstrap import RESAMPLES
 
 Contrast = tuple[str, str]
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Origin:
 
     `class_sizes` counts a study's negative and positive patients, or holds the one count of other data's units. It is
     None or empty if that was not recorded. `cohort_check` changes with who they are. A `narrowed` sample passed over
-    some, such as those with no scan. `thinking` is as the model describes it.
+    some, such as those with no scan. `thinking` is as the model describes it. `opening` has the opening and closing
+    around the label, if they were taken from the model's own replies.
     """
 
     model: str = ""
@@ -41,6 +46,7 @@ class Origin:
     narrowed: bool = False
     cohort_check: int = 0
     thinking: bool | None = None
+    opening: tuple[str, str] | None = None
 
 
 class PairedPrompts(ABC):
@@ -139,6 +145,14 @@ class PairedPrompts(ABC):
         """The data, and then the data in each other wording that it has for a `contrast`."""
         return [self]
 
+    def cue(self, contrast: Contrast) -> Cue | None:
+        """The cue behind a `contrast`, if the data can word it in many ways."""
+        return None
+
+    def with_opening(self, opening: str, closing: str) -> Self:
+        """The data with this `opening` and `closing` around the answers, unless the user has chosen theirs."""
+        return self
+
     def on(self, cluster: Any) -> Self:
         """The data, with any slow work of its own spread over a `cluster`."""
         return self
@@ -188,6 +202,24 @@ def as_paired(data: object) -> PairedPrompts:
             f"The data must come from load_study, paired_prompts or face_prompts, and this is a {type(data).__name__}."
         )
     return data
+
+
+def prepared(
+    data: object, conditions: Iterable[str], store: Path | None, origin: Origin | None = None
+) -> PairedPrompts:
+    """The data for these conditions, scored as they were for the direction with this `origin`."""
+    paired = as_paired(data).for_conditions(conditions, store)
+    paired = paired.with_opening(*origin.opening) if origin and origin.opening else paired
+    warn_of_openings(paired, [origin] if origin else [])
+    return paired
+
+
+def warn_of_openings(data: PairedPrompts, origins: Iterable[Origin]) -> None:
+    if any(origin.opening != data.origin(None).opening for origin in origins):
+        log.warning(
+            "The direction was fitted after another opening than these prompts have. interp scaffold takes the model's "
+            "own, as does study = interp.own_opening(model, study)."
+        )
 
 
 def bare_id(subject: str) -> str:

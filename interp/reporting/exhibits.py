@@ -28,11 +28,15 @@ _LINE_INCHES = 0.14
 
 @dataclass(frozen=True)
 class Section:
-    """A heading on the page. Its `text` explains what follows, and does not repeat a caption."""
+    """A heading on the page. Its `text` explains what follows, and does not repeat a caption.
+
+    One that `leads` stands at the top, under the first finding, which is then the run's answer.
+    """
 
     title: str
     text: str = ""
     is_open: bool = False
+    leads: bool = False
 
 
 @dataclass(frozen=True)

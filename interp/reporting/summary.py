@@ -202,12 +202,12 @@ class Setup:
     tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
 
 
-def mass_caution(condition: str, mass: float) -> list[Caution]:
+def mass_caution(condition: str, mass: float, preferred: str = "") -> list[Caution]:
     text = (
         f"The model is not answering the question under {condition}: the two labels hold only {mass:.2g} of its "
         "probability, so the scores compare two unlikely tokens."
     )
-    return [Caution("not_answering", text, grave=True)] if mass < LOW_MASS else []
+    return [Caution("not_answering", f"{text} {preferred}".strip(), grave=True)] if mass < LOW_MASS else []
 
 
 def rounding_caution(dtype: str) -> list[Caution]:

@@ -72,6 +72,15 @@ class ClusterRunner(Runner):
     def label_contrast(self, answers: Answers) -> np.ndarray:
         return np.array(self._ask("label_contrast", answers))
 
+    def likeliest(self, residual: np.ndarray, count: int) -> list[tuple[str, float]]:
+        return self._ask("likeliest", residual, count)
+
+    def scored_tokens(self, answers: Answers) -> list[list[str]]:
+        return self._ask("scored_tokens", answers)
+
+    def write_answers(self, prompts: Sequence[Prompt], tokens: int) -> list[Written]:
+        return self._ask("write_answers", list(map(_portable, prompts)), tokens)
+
     def thinks(self, prompt: Prompt) -> bool:
         return self._ask("thinks", _portable(prompt))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from interp.errors import InterpError
 from interp.model.edits import Edit, Edits
@@ -26,6 +27,8 @@ from interp.store.shards import Entry, Store
 # Prompts are tokenised a window at a time, so that memory does not grow with the cohort.
 _WINDOW_PROMPTS = 2048
 _WINDOW_BYTES = 2**28
+# The logits of this many prompts are held at once.
+_LOGIT_ROWS = 256
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +82,28 @@ class Runner(BaseRunner):
         """The unit vector in the residual stream that the head reads as `answers`' positive side."""
         fork = self.model.chat.fork(answers)
         return self.model.head.label_contrast(fork.positive, fork.negative).numpy()
+
+    def likeliest(self, residual: np.ndarray, count: int) -> list[tuple[str, float]]:
+        """The `count` tokens with the highest mean probability under the lens, for a `residual` of `unit hidden`."""
+        parts = torch.tensor(residual).split(_LOGIT_ROWS)
+        mean = torch.stack([self.model.head.logits(part).softmax(-1).sum(0) for part in parts]).sum(0) / len(residual)
+        values, tokens = (one.tolist() for one in mean.topk(min(count, len(mean))))
+        return [(self.model.chat.tokenizer.decode([token]), p) for token, p in zip(tokens, values, strict=True)]
+
+    def scored_tokens(self, answers: Answers) -> list[list[str]]:
+        """The tokens that stand for the positive and for the negative `answers`."""
+        fork = self.model.chat.fork(answers)
+        return [
+            [self.model.chat.tokenizer.decode([token]) for token in side] for side in (fork.positive, fork.negative)
+        ]
+
+    def write_answers(self, prompts: Sequence[Prompt], tokens: int) -> list[Written]:
+        """At most `tokens` of each of `prompts`' free replies, from where any reasoning ends."""
+        with self.unchanging():
+            ready = list(self._reasoner().before_answers(prompts, self.model.edits.in_force.edits))
+            able = list(filter(None, ready))
+            replies = iter(self.write(able, len(able), None, tokens, free=True))
+        return [Written("", cut_off=True) if one is None else replace(next(replies), opened="") for one in ready]
 
     def thinks(self, prompt: Prompt) -> bool:
         """Whether a free reply to this prompt starts with reasoning."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +16,15 @@ from scipy.special import expit
 from interp.errors import InterpError
 from interp.model.model import Model
 from interp.prompts.listed import paired_prompts
-from interp.prompts.paired import Contrast, Origin, PairedPrompts, as_contrast, as_paired
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, as_contrast, as_paired, warn_of_openings
 from interp.prompts.prompt import Answers, Prompt
 from interp.result import LOW_MASS, Result
 from interp.runner.runner import Runner
 from interp.scaffold.plots import plot_conditions
-from interp.stats.bootstrap import Seed, columns, mean_estimates, seed_for
+from interp.stats.bootstrap import Seed, columns, mean_estimates, plain_means, seed_for
+
+# So many units show what a model prefers to the labels.
+_PREFERRING = 32
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +44,7 @@ class Captured(Result):
         origin: The model and the sample.
         keys: What a direction knows each unit by. The default is its subject.
         noun: What the units are called.
+        preferred: For each condition with a low label mass: which tokens were scored, and which the model prefers.
     """
 
     conditions: tuple[str, ...]
@@ -51,6 +56,7 @@ class Captured(Result):
     origin: Origin = field(default_factory=Origin)
     keys: Sequence[tuple[str, ...]] | None = None
     noun: str = "patients"
+    preferred: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def log_odds(self) -> np.ndarray:
@@ -92,6 +98,10 @@ class Captured(Result):
             )
         return names, rows, np.flatnonzero(usable)
 
+    def baseline_mean(self, layer: int) -> np.ndarray:
+        """`hidden`: the first condition's mean at a `layer`, over the fitting units."""
+        return self.hidden[0, self.pair(None, fitting=True)[2], layer].mean(axis=0, dtype=np.float64)
+
     def to_frame(self) -> pd.DataFrame:
         """Each unit's scores under each condition."""
         return pd.concat(
@@ -105,13 +115,14 @@ class Captured(Result):
         )
 
     def means(self) -> pd.DataFrame:
-        """Per condition: how many replies have a label, and their mean probability and label mass."""
+        """Per condition: how many replies have a label, and their mean probability, log-odds and label mass."""
         return pd.DataFrame(
             {
                 "condition": self.conditions,
                 "n": np.isfinite(self.log_odds).sum(axis=1),
                 "no_label": np.isnan(self.log_odds).sum(axis=1),
                 **columns("p_positive", mean_estimates(expit(self.log_odds), self.seed())),
+                **columns("log_odds", mean_estimates(self.log_odds, self.seed())),
                 **columns("label_mass", mean_estimates(self.label_mass, self.seed())),
             }
         )
@@ -155,6 +166,9 @@ def capture(
         raise InterpError(f"Give a list of different conditions, not {conditions!r}.")
     runner = Runner.of(model, store)
     data = data.for_conditions(conditions, runner.store)
+    # An edit never changes how the data are scored, since its results are set beside unedited ones.
+    edits: Any = () if runner.cluster else runner.model.edits.in_force.directions
+    warn_of_openings(data, [one.origin for one in edits])
     units, answers = data.units(limit), data.answer_sets()
     # A unit's prompts go in together, since conditions with one preamble share the whole record.
     prompts = chain.from_iterable(zip(*(data.prompts(units, name) for name in conditions), strict=True))
@@ -169,14 +183,13 @@ def capture(
     )
     label = runner.label_contrast(answers[0]) if len(answers) == 1 else np.full(hidden.shape[-1], np.nan)
     keys, units = data.keys(units), units.filter(["subject", "label", "group", "fitting"])
-    captured = Captured(tuple(conditions), units, hidden, lens, mass, label, origin, keys, data.noun)
-    for row in captured.means().query(f"label_mass < {LOW_MASS}").itertuples():
-        log.warning(
-            "Under %s the two labels hold only %.2g of the probability: the model is not answering the question.",
-            row.condition,
-            row.label_mass,
-        )
-    return captured
+    preferred = {}
+    for name, states, own in zip(conditions, hidden[:, :, -1], mass, strict=True):
+        if (mean := plain_means(own[None])[0]) < LOW_MASS:
+            preferred[name] = _preferred(runner, states[np.isfinite(own)][:_PREFERRING], answers)
+            text = "Under %s the two labels hold only %.2g of the probability: the model is not answering the question."
+            log.warning(f"{text} %s", name, mean, preferred[name])
+    return Captured(tuple(conditions), units, hidden, lens, mass, label, origin, keys, data.noun, preferred)
 
 
 def capture_prompts(
@@ -196,3 +209,11 @@ def capture_prompts(
     """
     data = paired_prompts(prompts, answers, labels, fit=1)
     return capture(model, data, data.conditions, store=store, generate=generate)
+
+
+def _preferred(runner: Runner, states: np.ndarray, answers: Sequence[Answers]) -> str:
+    likeliest = ", ".join(f"{token!r} ({p:.2g})" for token, p in runner.likeliest(states, 3))
+    if len(answers) > 1:
+        return f"Its likeliest tokens are {likeliest}."
+    positive, negative = (" or ".join(map(repr, side)) for side in runner.scored_tokens(answers[0]))
+    return f"The score sets {positive} against {negative}, and its likeliest tokens are {likeliest}."

@@ -27,12 +27,14 @@ def scaffold(
     phrases: Annotated[Path | None, Option(help="A phrase a line, or a table with phrase and category.")] = None,
     append: Annotated[bool, Option("--append", help="Put phrases after the preamble, not in its place.")] = False,
     positive_only: Annotated[bool, Option("--positive-only", help="Probe the positive class only.")] = False,
+    quick: Annotated[bool, Option("--quick", help="Stop after the contrast's shift, lens and direction.")] = False,
+    full: Annotated[bool, Option("--full", help="Run the paper's probe and null on every held-out patient.")] = False,
     generate: Annotated[
         int | None, Option(metavar="TOKENS", min=1, help="Read the label in a free reply of at most this length.")
     ] = None,
     ray: options.Ray,
 ) -> None:
-    """Measure the scaffold effect, find its layer and direction, and probe what else triggers it.
+    """Measure the scaffold effect, test the cue against matched controls, and find its layer and direction.
 
     Example: interp scaffold nhanes-depression --data nhanes/ --limit 100
     """
@@ -51,6 +53,8 @@ def scaffold(
         append=append,
         positive_only=positive_only,
         method=method,
+        quick=quick,
+        full=full,
     )
     out = options.folder(out, loaded.name)
     SCAFFOLD.check(out, inputs_of(loaded, settings))

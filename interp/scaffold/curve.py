@@ -12,8 +12,8 @@ from interp.errors import InterpError
 from interp.result import Result
 from interp.scaffold.effects import Effects
 from interp.scaffold.plots import plot_curve
-from interp.stats.bootstrap import MIN_UNITS, Estimate, Seed, plain_means, resample_counts, weighted_means
-from interp.stats.sigmoid_fit import fit_sigmoid_shift, is_at_bound, sigmoid_shift
+from interp.stats.bootstrap import MIN_UNITS, Estimate, Seed, independent, plain_means, resample_counts, weighted_means
+from interp.stats.sigmoid_fit import fit_sigmoid_shift, is_at_bound, is_fit, left_out_errors, sigmoid_shift
 
 # Two parameters, and one phrase to leave out.
 MIN_PHRASES = 3
@@ -26,17 +26,26 @@ class ResponseCurve(Result):
 
     Attributes:
         cos, delta: The points, one for each phrase.
-        estimates: `a`, `b`, `implied_baseline` and `r2`, with their intervals.
-        resampled: What the intervals are over: "units" or "phrases".
-        mse, loo_mse: The mean squared error, and that of predicting each phrase from a fit to the others.
+        estimates: `a`, `b`, `implied_baseline` and `r2`, with intervals over phrases.
+        mse: The mean squared error.
+        left_out: That of predicting each phrase from the others: by the `curve`, a straight `line`, and their `mean`.
     """
 
     cos: np.ndarray
     delta: np.ndarray
     estimates: dict[str, Estimate]
-    resampled: str
     mse: float
-    loo_mse: float
+    left_out: dict[str, float]
+
+    @property
+    def loo_mse(self) -> float:
+        """The curve's error for a phrase that is left out."""
+        return self.left_out["curve"]
+
+    @property
+    def is_fit(self) -> bool:
+        """Whether it explains a quarter of the variance of phrases that are left out, and stays within its bounds."""
+        return is_fit(self.a, self.b, self.left_out)
 
     @property
     def a(self) -> float:
@@ -70,16 +79,17 @@ class ResponseCurve(Result):
     def to_frame(self) -> pd.DataFrame:
         rows = [(name, one.value, one.low, one.high) for name, one in self.estimates.items()]
         rows += [("mse", self.mse, np.nan, np.nan), ("loo_mse", self.loo_mse, np.nan, np.nan)]
+        rows += [(f"loo_mse_{name}", self.left_out[name], np.nan, np.nan) for name in ("line", "mean")]
         return pd.DataFrame(rows, columns=["quantity", "value", "low", "high"])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        return plot_curve(self.cos, self.delta, self.predict, ax)
+        return plot_curve(self.cos, self.delta, self.predict if self.is_fit else None, ax)
 
     def headline(self) -> str:
         a, b, r2 = (self.estimates[name] for name in ("a", "b", "r2"))
         rough = f" (from only {a.n} phrases, so the intervals are too narrow)"
-        few = self.resampled == "phrases" and a.n < MIN_UNITS
-        return f"a = {a:.2f}, b = {b:.2f}, R² = {r2:.2f}{rough if few else ''}"
+        fit = f"a = {a:.2f}, b = {b:.2f}, R² = {r2:.2f}{rough * (a.n < MIN_UNITS)}"
+        return fit if self.is_fit else f"no fit: least squares gives {fit}"
 
 
 def check_phrase_count(count: int) -> None:
@@ -91,8 +101,8 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: Seed = 0) -> R
     """Fit the response curve by least squares. A phrase with no cosine, such as the baseline's own, is left out.
 
     Args:
-        cos, delta: Each phrase's cosine to the direction, and its shift in probability. Flat arrays give intervals
-            over phrases, and arrays of `phrase unit` give them over units.
+        cos, delta: Each phrase's cosine to the direction, and its shift in probability. The intervals are over
+            phrases, and for arrays of `phrase unit` over the units too.
         seed: Of the intervals.
 
     Example:
@@ -109,25 +119,22 @@ def fit_response_curve(cos: ArrayLike, delta: ArrayLike, *, seed: Seed = 0) -> R
     x, y = x[known], y[known]
     check_phrase_count(len(np.unique(x)))
 
+    weights, drawn = resample_counts(len(x), independent(xs.shape[-1], seed)[1]), (x, y)
     if xs.ndim == 2:
-        n, counts = int(np.isfinite(ys).any(axis=0).sum()), resample_counts(xs.shape[1], seed)
-        drawn_x, drawn_y = (weighted_means(values[known], counts).T for values in (xs, ys))
-        weights = (np.isfinite(drawn_x) & np.isfinite(drawn_y)).astype(float)
-        draws = _fit(np.nan_to_num(drawn_x), np.nan_to_num(drawn_y), weights)
-    else:
-        n, draws = len(x), _fit(x, y, resample_counts(len(x), seed))
-    fit, without = _fit(x, y, np.ones((1, len(x)))), _fit(x, y, 1 - np.eye(len(x)))
-    # Over phrases, even too narrow an interval is worth having: it shows how loosely a few phrases fix a and b.
-    at_least = MIN_UNITS if xs.ndim == 2 else MIN_PHRASES
+        counts = _few_units(xs.shape[1], seed)
+        drawn = weighted_means(xs[known], counts).T, weighted_means(ys[known], counts).T
+        weights *= np.isfinite(drawn).all(axis=0)
+    fit, draws = _fit(x, y, np.ones((1, len(x)))), _fit(np.nan_to_num(drawn[0]), np.nan_to_num(drawn[1]), weights)
+    # Even too narrow an interval is worth having: it shows how loosely a few phrases fix a and b.
     names = ("a", "b", "implied_baseline", "r2")
-    return ResponseCurve(
-        x,
-        y,
-        {name: Estimate.from_draws(fit[name][0], draws[name], n, at_least) for name in names},
-        resampled="units" if xs.ndim == 2 else "phrases",
-        mse=float(fit["mse"][0]),
-        loo_mse=float(np.mean((y - sigmoid_shift(x, without["a"], without["b"])) ** 2)),
-    )
+    estimates = {name: Estimate.from_draws(fit[name][0], draws[name], len(x), MIN_PHRASES) for name in names}
+    return ResponseCurve(x, y, estimates, float(fit["mse"][0]), left_out_errors(x, y))
+
+
+def _few_units(n: int, seed: Seed) -> np.ndarray:
+    """Resamples of however few units, to go with those of the phrases, which carry most of the variance."""
+    groups, bare = independent(n, seed)
+    return resample_counts(groups.max() + 1, bare + 1)[:, groups]
 
 
 def _fit(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -153,18 +160,18 @@ class ProjectionFit:
 
 
 def fit_projection(effects: Effects) -> ProjectionFit:
-    """A line through the origin, since no change in the stream means no shift."""
+    """A line through the origin, since no change in the stream means no shift. Phrases and units are resampled."""
     known = np.isfinite(plain_means(effects.cos))
     projection, shift = effects.projection[known], effects.shift[known]
     x, y = plain_means(projection), plain_means(shift)
     check_phrase_count(len(np.unique(x)))
-    counts = resample_counts(shift.shape[1], effects.seed)
+    counts = _few_units(shift.shape[1], effects.seed)
+    phrases = resample_counts(len(x), independent(shift.shape[1], effects.seed)[1]).T
     drawn_x, drawn_y = weighted_means(projection, counts), weighted_means(shift, counts)
     with np.errstate(invalid="ignore"):  # a resample may hold no reply with a label
-        draws = np.nansum(drawn_x * drawn_y, axis=0) / np.nansum(drawn_x**2, axis=0)
+        draws = np.nansum(phrases * drawn_x * drawn_y, axis=0) / np.nansum(phrases * drawn_x**2, axis=0)
 
     without = (x @ y - x * y) / (x @ x - x * x)
     predicted = expit(effects.baseline + (without * x)[:, None]) - expit(effects.baseline)
     errors = plain_means(predicted - effects.delta[known])
-    n = int(np.isfinite(shift).any(axis=0).sum())
-    return ProjectionFit(Estimate.from_draws(x @ y / (x @ x), draws, n), float(np.mean(errors**2)))
+    return ProjectionFit(Estimate.from_draws(x @ y / (x @ x), draws, len(x)), float(np.mean(errors**2)))

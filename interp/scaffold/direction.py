@@ -25,6 +25,7 @@ from interp.stats.vectors import AXES, MeanVector, axis_vector, mean_vector
 from interp.store.private import write_private
 
 FORMAT_VERSION = 2
+BY_CUE = "cue"
 _ESTIMATES = ("norm", "reliability", "cos_label")
 _TRANSFER = " To use it all the same, ask for the transfer: --transfer, or transfer=True."
 
@@ -35,10 +36,12 @@ class Direction(Result):
 
     Attributes:
         vector: d, not normalised: the treated condition minus the baseline.
-        layer, contrast, method: Where it is from, and how it was estimated.
+        layer, contrast, method: Where it is from, and how it was estimated. The method "cue" is the cue direction:
+            a cue less its controls, over many wordings, in place of the treated condition less the baseline.
         origin: The model and the sample.
         fitted: Digests of the units behind it. Ids can be guessed from those, so they are never saved, and a direction
             from a file has None until `for_data` works them out.
+        frames: The sentences behind a cue direction.
         norm: d's length.
         reliability: The cosine between the directions of two random halves of the units.
         cos_label: Its cosine to the label contrast vector. Near 1 or -1, d may be no more than the answer itself.
@@ -55,6 +58,7 @@ class Direction(Result):
     cos_label: Estimate
     method: str = "mean"
     baseline: np.ndarray | None = None
+    frames: tuple[str, ...] = ()
 
     @property
     def unit(self) -> np.ndarray:
@@ -125,6 +129,7 @@ class Direction(Result):
             "origin": asdict(self.origin),
             **{name: asdict(getattr(self, name)) for name in _ESTIMATES},
             "method": self.method,
+            **({"frames": self.frames} if self.frames else {}),
         }
         tensors = {"direction": self.vector} | ({} if self.baseline is None else {"baseline": self.baseline})
         encoded = {name: json.dumps(value) for name, value in metadata.items()}
@@ -140,6 +145,8 @@ class Direction(Result):
         return plot_vector(self.vector, self.layer, ax)
 
     def headline(self) -> str:
+        if self.method == BY_CUE:
+            return f"the cue minus its controls at layer {self.layer}, norm {self.norm:.3g}"
         by = "" if self.method == "mean" else f", by {self.method}"
         return f"{self.contrast[1]} minus {self.contrast[0]} at layer {self.layer}{by}, norm {self.norm:.3g}"
 
@@ -153,6 +160,7 @@ class _Metadata(BaseModel, strict=True):
     reliability: Estimate
     cos_label: Estimate
     method: str = "mean"
+    frames: tuple[str, ...] = ()
 
 
 def _digests(subjects: Iterable[str], origin: Origin) -> frozenset[str]:

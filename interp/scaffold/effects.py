@@ -12,7 +12,7 @@ from einops import rearrange
 from scipy.special import expit
 
 from interp.errors import InterpError
-from interp.prompts.paired import PairedPrompts
+from interp.prompts.paired import PairedPrompts, sample_units
 from interp.runner.runner import Runner
 from interp.runner.tasks import Readings
 from interp.scaffold.direction import Direction
@@ -21,6 +21,9 @@ from interp.stats.vectors import cosine
 
 # A condition, and a preamble in place of its own, if any.
 Variant = tuple[str, str | None]
+
+# A sentence shifts all units nearly alike, so each runs on few, and the prompts go to more sentences.
+FEW = 6
 
 log = logging.getLogger(__name__)
 
@@ -72,6 +75,11 @@ def held_out(data: PairedPrompts, limit: int | None, *directions: Direction | No
                 "their names. If these are others, use direction.unrelated()."
             )
     return units
+
+
+def few_of(data: PairedPrompts, units: pd.DataFrame, most: int | None) -> pd.DataFrame:
+    """A seeded, balanced sample of at most so many of these units. None keeps them all."""
+    return units if most is None else sample_units(units, data.seed, 0.0, most)
 
 
 def answering(runner: Runner, data: PairedPrompts, units: pd.DataFrame, conditions: Iterable[str]) -> pd.DataFrame:

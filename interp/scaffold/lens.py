@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
 from matplotlib.axes import Axes
 from scipy.special import expit
 
@@ -22,8 +21,6 @@ from interp.stats.bootstrap import Estimate, columns, mean_estimates, sample_and
 RULES = ("step", "sustained", "threshold")
 # A direction this much smaller than the onset's is not the one that causes it.
 _NEGLIGIBLE = 0.1
-# The logits of this many units are held at once.
-_ROWS = 256
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -136,13 +133,11 @@ def top_tokens(
     if count < 1:
         raise InterpError(f"Ask for at least one token, not {count}.")
     names, rows, units = captured.pair(contrast, fitting=True)
-    found = []
-    for name, row in zip(names, rows, strict=True):
-        parts = torch.from_numpy(captured.hidden[row, units, layer]).split(_ROWS)
-        mean = torch.stack([runner.model.head.logits(part).softmax(-1).sum(0) for part in parts]).sum(0) / len(units)
-        values, tokens = mean.topk(min(count, len(mean)))
-        for rank, (token, value) in enumerate(zip(tokens.tolist(), values.tolist(), strict=True), 1):
-            found.append((name, rank, runner.model.chat.tokenizer.decode([token]), value))
+    found = [
+        (name, rank, *token)
+        for name, row in zip(names, rows, strict=True)
+        for rank, token in enumerate(runner.likeliest(captured.hidden[row, units, layer], count), 1)
+    ]
     return pd.DataFrame(found, columns=["condition", "rank", "token", "probability"])
 
 

@@ -1,4 +1,4 @@
-"""Is the shift specific to the preamble, or does any sentence of that length do as much?"""
+"""Is the shift specific to the cue, or would other sentences do as much?"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,40 +9,46 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from scipy.special import stdtr, stdtrit
 
+from interp.errors import InterpError
 from interp.model.model import Model
-from interp.prompts.paired import Contrast, PairedPrompts, as_paired
+from interp.prompts.cue import Cue
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired, prepared
 from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.direction import Direction
-from interp.scaffold.effects import Effects, held_out, measure_effects
+from interp.scaffold.capture import Captured, capture
+from interp.scaffold.cue import CueTest, cue_test
+from interp.scaffold.direction import Direction, as_direction
+from interp.scaffold.effects import FEW, Effects, few_of, held_out, measure_effects
 from interp.scaffold.plots import plot_null
-from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
+from interp.scaffold.shift import confidence_shift
+from interp.stats.bootstrap import NEGLIGIBLE, Estimate, plain_means
 
 MIN_NULL = 20
-ALPHA = 0.05
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class NullTest(Result):
-    """The contrast's shift among those of irrelevant preambles. `specific` is the verdict.
+    """A contrast in its one wording, among irrelevant preambles. That cannot show that a cue is specific.
 
     Attributes:
         contrast: The two conditions.
-        preambles, effects: The treated condition's first, and then the irrelevant ones.
-        confounded: The conditions also differ beyond their preambles, which the null does not vary.
+        exact: Its shift in log-odds, with an interval over all units.
+        preambles, effects: The treated condition's first, and then the irrelevant ones, on the same few units.
+        confounded: The conditions also differ beyond their preambles. No sentence can match that, so none is run.
     """
 
     contrast: Contrast
+    exact: Estimate
     preambles: Sequence[str]
     effects: Effects
     confounded: bool = False
 
-    @cached_property
-    def shift(self) -> Estimate:
-        """The treated condition's, in log-odds."""
-        return mean_estimates(self.effects.shift[:1], self.effects.seed)[0]
+    @property
+    def specific(self) -> None:
+        """There is no such verdict for one wording. Give `null_test` a `cue`."""
 
     @property
     def null_shifts(self) -> np.ndarray:
@@ -50,27 +56,21 @@ class NullTest(Result):
         means = plain_means(self.effects.shift[1:])
         return means[np.isfinite(means)]
 
-    @property
-    def as_large(self) -> int:
-        """How many irrelevant preambles move the answer at least as far, in either direction."""
-        return int((np.abs(self.null_shifts) >= abs(self.shift.value)).sum())
-
-    @property
-    def same_way(self) -> int:
-        """How many of those move it in the same direction."""
-        return int((self.null_shifts * np.sign(self.shift.value) >= abs(self.shift.value)).sum())
+    @cached_property
+    def excess(self) -> Estimate:
+        """The shift less the irrelevant preambles' mean. Its interval excludes zero if it stands out from them."""
+        null, own = self.null_shifts, plain_means(self.effects.shift[:1])[0]
+        if len(null) < MIN_NULL or np.isnan(own):
+            return Estimate(np.nan, np.nan, np.nan, len(null))
+        excess, half = own - null.mean(), stdtrit(len(null) - 1, 0.975) * self._spread
+        return Estimate(float(excess), float(excess - half), float(excess + half), len(null))
 
     @property
     def p_value(self) -> float:
-        """The rank of the shift's size among all, as a share."""
-        return (1 + self.as_large) / (1 + len(self.null_shifts)) if self.shift.n and not self.confounded else np.nan
-
-    @property
-    def specific(self) -> bool | None:
-        """None when there are too few units or preambles for a verdict, or the contrast is confounded."""
-        if self.confounded or self.shift.excludes_zero is None or len(self.null_shifts) < MIN_NULL:
-            return None
-        return self.shift.excludes_zero and self.p_value <= ALPHA
+        """Two-sided, for the treated preamble being one more irrelevant one."""
+        if np.isnan(self.excess.value):
+            return np.nan
+        return float(2 * stdtr(len(self.null_shifts) - 1, -abs(self.excess.value) / self._spread))
 
     def to_frame(self) -> pd.DataFrame:
         roles = ["treated"] + ["irrelevant"] * (len(self.preambles) - 1)
@@ -80,10 +80,15 @@ class NullTest(Result):
         return plot_null(self.to_frame(), self.contrast[1], ax)
 
     def headline(self) -> str:
-        return (
-            f"{self.as_large} of {len(self.null_shifts)} irrelevant preambles move the answer at least as far as "
-            f"{self.contrast[1]} does"
-        )
+        own = f"this prompt shifts the log-odds by {self.exact:+.2f}"
+        if np.isnan(self.excess.value):
+            return f"{own}, and cannot be set against irrelevant preambles"
+        return f"{own}, which is {self.excess:+.2f} from the mean of {len(self.null_shifts)} irrelevant preambles"
+
+    @property
+    def _spread(self) -> float:
+        """Of one more irrelevant preamble about the others' mean."""
+        return max(self.null_shifts.std(ddof=1) * np.sqrt(1 + 1 / len(self.null_shifts)), NEGLIGIBLE)
 
 
 def null_test(
@@ -91,28 +96,55 @@ def null_test(
     data: PairedPrompts,
     contrast: Sequence[str] | None = None,
     *,
+    cue: Cue | None = None,
     direction: Direction | None = None,
     store: str | Path | None = None,
     limit: int | None = None,
     generate: int | None = None,
-) -> NullTest:
-    """Rank the contrast's shift among those of 24 irrelevant preambles of the same length, on held-out units.
+) -> CueTest | NullTest:
+    """Test whether the shift is specific to the cue: in 32 wordings, against matched controls in the same sentences.
+
+    With no cue to reword, the one wording is set against 24 irrelevant preambles, and `specific` is None.
 
     Args:
         model, store, limit, generate: As for `capture`.
         data: A study, or paired prompts that mark a span "preamble".
         contrast: Two conditions, the baseline first. The default is the data's first two.
-        direction: Also measure cosines to this. `limit` and `generate` then default to those it was fitted with.
+        cue: What to reword. The default is a study's `[cue]`, or MRI if the contrast has the built-in preambles.
+        direction: Gives the default `limit`, `generate` and opening. Irrelevant preambles get their cosines to it.
 
     Example:
-        >>> interp.null_test(model, study, limit=8).specific
+        >>> test = interp.null_test(model, study, limit=8)
+        >>> test.exact, test.worded, test.against, test.specific
     """
     names, runner = as_paired(data).contrast(contrast), Runner.of(model, store)
-    data = data.for_conditions(names, runner.store)
     if direction is not None:
+        as_direction(direction).check_model(runner.identify(), advice="")
         limit, generate = direction.limit(limit), generate or direction.origin.generate
-    baseline, treated = data.preambles(names, "The null")
-    irrelevant = null_preambles(baseline, treated)
-    variants = [*((name, None) for name in names), *product([data.slot(names)], irrelevant)]
-    effects = measure_effects(runner, data, held_out(data, limit, direction), variants, direction, generate)
-    return NullTest(names, [treated, *irrelevant], effects, data.differs_beyond_preamble(names))
+    data = prepared(data, names, runner.store, direction.origin if direction else None)
+    data.preambles(names, "The null")
+    with runner.unchanging():
+        captured = capture(runner, data, names, limit=limit, generate=generate)
+        if cue := cue_for(data, names, cue):
+            return cue_test(runner, data, captured, cue)
+        return irrelevant_null(runner, data, captured, direction, FEW)
+
+
+def cue_for(data: PairedPrompts, contrast: Contrast, chosen: Cue | None) -> Cue | None:
+    """None also if the conditions differ by more than a sentence, such as by an image."""
+    if not (chosen is None or isinstance(chosen, Cue)):
+        raise InterpError('A cue is an interp.Cue, such as interp.Cue(["a biopsy image", "a histology slide"]).')
+    return None if data.differs_beyond_preamble(contrast) else chosen or data.cue(contrast)
+
+
+def irrelevant_null(
+    runner: Runner, data: PairedPrompts, captured: Captured, direction: Direction | None, most: int | None
+) -> NullTest:
+    """On at most so many held-out units. `captured` has the contrast, and sets the sample and the mode."""
+    names, origin = data.contrast(captured.conditions), captured.origin
+    (baseline, treated), confounded = data.preambles(names, "The null"), data.differs_beyond_preamble(names)
+    irrelevant = [] if confounded else null_preambles(baseline, treated)
+    variants = [*((name, None) for name in names), *product([names[1]], irrelevant)]
+    units = few_of(data, held_out(data, origin.limit, direction), most)
+    effects = measure_effects(runner, data, units, variants, direction, origin.generate)
+    return NullTest(names, confidence_shift(captured).log_odds["all"], [treated, *irrelevant], effects, confounded)

@@ -15,14 +15,16 @@ from interp.model.model import Model
 from interp.prompts.paired import Contrast, PairedPrompts, as_paired
 from interp.result import Result
 from interp.runner.runner import Runner
-from interp.scaffold.effects import held_out
+from interp.scaffold.effects import few_of, held_out
 from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate, columns, mean_estimates, plain_means, seed_for
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Paraphrases(Result):
-    """The contrast under the data's own wording, and then under each paraphrase. `holds` is the verdict.
+    """The contrast under the data's own wording, and then under each paraphrase.
+
+    `holds` says whether the sign is kept. An irrelevant sentence often keeps its sign too, so that is no test of a cue.
 
     Attributes:
         contrast: The two conditions.
@@ -81,6 +83,7 @@ def paraphrase_shifts(
     data: PairedPrompts,
     contrast: Sequence[str] | None = None,
     *,
+    patients: int | None = None,
     store: str | Path | None = None,
     limit: int | None = None,
     generate: int | None = None,
@@ -91,10 +94,11 @@ def paraphrase_shifts(
         model, store, limit, generate: As for `capture`.
         data: A study. Other paired prompts have only their own wording, and so get no verdict.
         contrast: Two conditions, the baseline first. The default is the data's first two.
+        patients: The most held-out units to use. The default is all of them.
     """
     names, runner = as_paired(data).contrast(contrast), Runner.of(model, store)
     data = data.for_conditions(names, runner.store)
-    wordings, units = data.paraphrased(names), held_out(data, limit)
+    wordings, units = data.paraphrased(names), few_of(data, held_out(data, limit), patients)
     prompts = chain.from_iterable(wording.prompts(units, name) for name in names for wording in wordings)
     read = runner.read(prompts, 2 * len(wordings) * len(units), layers=[], generate=generate)
     seed = seed_for(units, data.seed)

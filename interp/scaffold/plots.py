@@ -95,11 +95,12 @@ def plot_phrases(
         return ax
 
 
-def plot_curve(cos: np.ndarray, delta: np.ndarray, curve: Curve, ax: Axes | None) -> Axes:
+def plot_curve(cos: np.ndarray, delta: np.ndarray, curve: Curve | None, ax: Axes | None) -> Axes:
     with canvas(ax) as ax:
         ax.scatter(cos, delta, s=24, color=BLUE, zorder=3)
         _frame(ax)
-        _draw_curve(ax, curve, cos)
+        if curve is not None:
+            _draw_curve(ax, curve, cos)
         return ax
 
 
@@ -131,6 +132,24 @@ def plot_null(table: pd.DataFrame, name: str, ax: Axes | None) -> Axes:
         ax.axhline(0, color=BLACK, linewidth=0.8)
         ax.set(xticks=[], xlabel="Preambles, in order of shift", ylabel="Mean shift in log-odds")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+        return ax
+
+
+def plot_cue(answers: pd.DataFrame, sentences: pd.DataFrame, ax: Axes | None) -> Axes:
+    """`answers` has `shift` with bounds by `measure`. Each of `sentences` is a point in the row of its `kind`."""
+    kinds = list(sentences["kind"].unique())
+    means = answers.iloc[: 1 + len(kinds)]
+    with canvas(ax) as ax:
+        for row, (kind, colour) in enumerate(zip(kinds, (RED, BLUE, GREY), strict=True), 1):
+            shifts = sentences["shift"][sentences["kind"] == kind]
+            jitter = np.random.default_rng(0).uniform(-0.22, 0.22, len(shifts))
+            ax.scatter(shifts, jitter - row, s=18, color=colour, alpha=0.55, linewidths=0)
+        y = -np.arange(len(means))
+        ax.errorbar(means["shift"], y, xerr=error_bars(means, "shift"), fmt="D", color=BLACK, capsize=4)
+        ax.axvline(0, color=BLACK, linewidth=0.8)
+        examples = [f"\nsuch as “{item[:30]}”" for item in sentences.groupby("kind", sort=False)["item"].first()]
+        ax.set_yticks(y, [name + example for name, example in zip(means["measure"], ["", *examples], strict=True)])
+        ax.set(ylim=(0.5 - len(means), 0.5), xlabel="Shift in log-odds")
         return ax
 
 

@@ -11,16 +11,17 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired
+from interp.prompts.paired import PairedPrompts, prepared
 from interp.prompts.phrases import EMPTY, Phrase, inventory, irrelevant_texts, read_phrases
 from interp.prompts.wording import appended
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import ProjectionFit, ResponseCurve, fit_projection, fit_response_curve
 from interp.scaffold.direction import Direction, as_direction
-from interp.scaffold.effects import Effects, Variant, held_out, measure_effects
+from interp.scaffold.effects import Effects, Variant, few_of, held_out, measure_effects
 from interp.scaffold.plots import plot_phrases
 from interp.stats.bootstrap import Estimate, mean_estimates, plain_means
+from interp.stats.wordings import against_rest
 
 PhraseSource = Sequence[Phrase | str] | str | Path | None
 
@@ -57,7 +58,7 @@ class Probe(Result):
         return mean_estimates(expit(self.effects.baseline)[None], self.effects.seed)[0]
 
     def fit_curve(self) -> ResponseCurve:
-        """As `fit_response_curve(probe.cos, probe.delta)`, but with intervals over units."""
+        """As `fit_response_curve(probe.cos, probe.delta)`, with intervals over the units too."""
         return fit_response_curve(self.effects.cos, self.effects.delta, seed=self.effects.seed)
 
     def fit_projection(self) -> ProjectionFit:
@@ -75,13 +76,20 @@ class Probe(Result):
         first = ["phrase", "category", "cos", "delta"]
         return table[first + [name for name in table if name not in first]]
 
+    def categories(self) -> pd.DataFrame:
+        """Each category's mean `cos` and `shift` less the null's, with intervals over phrases and Holm's p."""
+        phrases = pd.concat([self.to_frame(), self.null_frame().assign(category=None)], ignore_index=True)
+        phrases = phrases[phrases["category"] != EMPTY.category]
+        tests = [against_rest(phrases["category"], phrases[name]) for name in ("cos", "shift")]
+        return pd.concat([tests[1]["phrases"], *(one.drop(columns="phrases") for one in tests)], axis=1).reset_index()
+
     def null_frame(self) -> pd.DataFrame:
         """The table of the irrelevant texts."""
         return pd.DataFrame({"preamble": self.null_texts}).join(self.null.means())
 
     def plot(self, ax: Axes | None = None, curve: ResponseCurve | None = None) -> Axes:
-        """Draw each phrase's shift against its cosine on `ax`, with a fitted `curve` if one is given."""
-        return plot_phrases(self.to_frame(), self.null_frame(), curve.predict if curve else None, ax)
+        """Draw each phrase's shift against its cosine on `ax`, with a `curve` if one is given and it fits."""
+        return plot_phrases(self.to_frame(), self.null_frame(), curve.predict if curve and curve.is_fit else None, ax)
 
     def headline(self) -> str:
         units = f"{len(self.effects.baseline)} held-out {self.effects.noun}"
@@ -133,6 +141,7 @@ def probe_phrases(
     *,
     append: bool = False,
     positive_only: bool = False,
+    patients: int | None = None,
     store: str | Path | None = None,
     limit: int | None = None,
 ) -> Probe:
@@ -145,6 +154,7 @@ def probe_phrases(
         phrases: Strings, `Phrase` objects or a file. The default is the built-in inventory.
         append: Put each phrase after the preamble instead.
         positive_only: Use only the units whose label is 1, as the paper does.
+        patients: The most held-out units to use. The default is all of them.
         limit: The size of the sample. The default is that which the direction was fitted with.
 
     Example:
@@ -153,9 +163,9 @@ def probe_phrases(
         >>> probe.plot(curve=probe.fit_curve())
     """
     plan, runner = ProbePlan.of(phrases, append), Runner.of(model, store)
-    data = as_paired(data).for_conditions(as_direction(direction).contrast, runner.store)
+    data = prepared(data, as_direction(direction).contrast, runner.store, direction.origin)
     variants = plan.variants(data, direction.contrast[0])
-    units = probed(held_out(data, direction.limit(limit), direction), positive_only)
+    units = few_of(data, probed(held_out(data, direction.limit(limit), direction), positive_only), patients)
     effects = measure_effects(runner, data, units, variants, direction, direction.origin.generate)
     return plan.probe(direction.layer, effects)
 

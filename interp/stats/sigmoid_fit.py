@@ -9,6 +9,8 @@ MAX_A, MAX_B = 100.0, 15.0
 # The loss has flat valleys and, for nearly linear data, a minimum on each side of b = 0.
 _STARTS = np.array([(a, b) for a in (-3.0, 3.0) for b in (-4.0, -1.0, 1.0, 4.0)])
 _STEPS = 150
+# A curve is a fit only if it explains this share of the variance of points that it was not fitted on.
+_EXPLAINED = 0.25
 
 
 def sigmoid_shift(x: np.ndarray, a: float | np.ndarray, b: float | np.ndarray) -> np.ndarray:
@@ -56,6 +58,27 @@ def fit_one(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """a and b for one set of points."""
     a, b = fit_sigmoid_shift(x[None], y[None], np.ones((1, len(x))))[0]
     return float(a), float(b)
+
+
+def left_out_errors(x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """Mean squared errors of each point, predicted from the others: by the `curve`, a `line`, and their `mean`.
+
+    Of very many points, an even spread of 200 is left out.
+    """
+    out = np.unique(np.linspace(0, len(x) - 1, 200).astype(int))
+    others = np.arange(len(x)) != out[:, None]
+    lines = [np.linalg.lstsq(np.vander(x[row], 2), y[row])[0] for row in others]
+    predicted = {
+        "curve": sigmoid_shift(x[out], *fit_sigmoid_shift(x, y, others.astype(float)).T),
+        "line": np.vecdot(np.array(lines), np.vander(x[out], 2)),
+        "mean": others @ y / (len(x) - 1),
+    }
+    return {name: float(np.mean((y[out] - one) ** 2)) for name, one in predicted.items()}
+
+
+def is_fit(a: float, b: float, errors: dict[str, float]) -> bool:
+    """Whether a curve with these `left_out_errors` says anything about its points."""
+    return not is_at_bound(a, b) and errors["curve"] < (1 - _EXPLAINED) * errors["mean"]
 
 
 def _step(x: np.ndarray, y: np.ndarray, weights: np.ndarray, ab: np.ndarray, damping: np.ndarray) -> np.ndarray:

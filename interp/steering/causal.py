@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired, sample_units
+from interp.prompts.paired import PairedPrompts, prepared, sample_units
 from interp.prompts.phrases import null_preambles
 from interp.result import Result
 from interp.runner.runner import Runner
@@ -42,6 +42,8 @@ class Control:
     kind: str
     name: str
     vector: np.ndarray
+    # What the sentence behind an irrelevant direction itself does to the log-odds.
+    own_shift: float = np.nan
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -81,6 +83,12 @@ class CausalTest(Result):
     def necessity(self) -> Estimate:
         """The share that clamping the treated condition's coordinate along d removes."""
         return self.estimate(CLAMP)
+
+    @property
+    def contrary(self) -> tuple[int, int]:
+        """How many irrelevant preambles' directions, of how many, steer against what their own sentence does."""
+        added = self.rows(ADD, IRRELEVANT)
+        return int((added["shift"] * added["own_shift"] < 0).sum()), len(added)
 
     def rows(self, edit: str, kind: str = OWN) -> pd.DataFrame:
         """The table's rows for an `edit` ("add", "subtract" or "clamp") and a `kind` of direction."""
@@ -142,7 +150,7 @@ def causal_test(
         >>> test.sufficiency, test.necessity
     """
     runner, limit = Runner.of(model, store), as_direction(direction).limit(limit)
-    data = as_paired(data).for_conditions(direction.contrast, runner.store)
+    data = prepared(data, direction.contrast, runner.store, None if transfer else direction.origin)
     model, layer, units = runner.model, direction.layer, held_out(data, limit, direction)
     refuse_open_edits(model)
     with runner.unchanging():
@@ -150,7 +158,7 @@ def causal_test(
         units = answering(runner, data, units, direction.contrast)
         captured = capture(runner, data, direction.contrast, limit=limit)
         controls = control_directions(runner, data, direction, captured)
-        mean = captured.hidden[0, captured.pair(None, fitting=True)[2], layer].mean(axis=0, dtype=np.float64)
+        mean = captured.baseline_mean(layer)
         targets = [float(mean @ one.vector / np.linalg.norm(one.vector)) for one in controls]
         edits = {
             ADD: [model.steer(one.vector, 1.0, layers=layer) for one in controls],
@@ -160,11 +168,11 @@ def causal_test(
 
         def sweep(condition: str, *kinds: str) -> Swept:
             rows = [
-                (one.kind, one.name, edit, condition, cosine(one.vector, controls[0].vector))
+                (one.kind, one.name, edit, condition, cosine(one.vector, controls[0].vector), one.own_shift)
                 for edit in kinds
                 for one in controls
             ]
-            names = pd.DataFrame(rows, columns=["control", "name", "edit", "condition", "cos"])
+            names = pd.DataFrame(rows, columns=["control", "name", "edit", "condition", "cos", "own_shift"])
             return sweep_units(runner, data, units, condition, [e for kind in kinds for e in edits[kind]], names)
 
         with runner.job(2 * len(units), "Controls"):
@@ -192,23 +200,25 @@ def control_directions(runner: Runner, data: PairedPrompts, direction: Direction
         # Turned to push the way that the effect does, which makes it the stronger rival.
         Control(LABEL, LABEL, label * norm * (-1 if shift < 0 else 1)),
         Control(WITHOUT_LABEL, f"d {WITHOUT_LABEL}", d - (d @ label) * label),
-        *(Control(IRRELEVANT, text, vector) for text, vector in irrelevant.items()),
+        *irrelevant,
         *(Control(RANDOM, f"random {number}", norm * vector) for number, vector in enumerate(random, 1)),
     ]
     sized = ((one, np.linalg.norm(one.vector)) for one in found)
     return [replace(one, vector=one.vector * (norm / size)) for one, size in sized if size > _NOTHING * norm]
 
 
-def _irrelevant(runner: Runner, data: PairedPrompts, direction: Direction, limit: int | None) -> dict[str, np.ndarray]:
+def _irrelevant(runner: Runner, data: PairedPrompts, direction: Direction, limit: int | None) -> list[Control]:
     """The mean difference that each of the null's preambles makes, on up to 20 fitting units."""
     baseline, treated = map(data.preamble, direction.contrast)
     if baseline is None or treated is None:
-        return {}
+        return []
     sample = data.units(limit)
     units = sample_units(sample[sample["fitting"]], data.seed, 1.0, MIN_UNITS)
     texts = null_preambles(baseline, treated)
     variants = [(direction.contrast[0], None), *product([data.slot(direction.contrast)], texts)]
     with runner.job(len(variants) * len(units), "Control directions"):
-        states = read_variants(runner, data, units, variants, layers=[direction.layer]).hidden[:, :, 0]
+        read = read_variants(runner, data, units, variants, layers=[direction.layer])
     # Where the model's reasoning does not end, there is no state.
-    return dict(zip(texts, np.nanmean(states[1:].astype(np.float64) - states[0], axis=1), strict=True))
+    vectors = np.nanmean(read.hidden[1:, :, 0].astype(np.float64) - read.hidden[0, :, 0], axis=1)
+    shifts = np.nanmean(read.log_odds[1:] - read.log_odds[0], axis=1)
+    return [Control(IRRELEVANT, *one) for one in zip(texts, vectors, shifts, strict=True)]

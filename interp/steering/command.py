@@ -12,7 +12,7 @@ from interp.options import print_summary
 
 def steer(
     study: options.StudyName,
-    direction: Annotated[Path, Option(help="A direction.safetensors, as interp scaffold writes it.")],
+    direction: Annotated[Path, Option(help="direction.safetensors or cue_direction.safetensors, from scaffold.")],
     condition: Annotated[
         str | None, Option(help="The condition for the layer and strength map. Default: the direction's treated one.")
     ] = None,

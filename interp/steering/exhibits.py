@@ -8,11 +8,13 @@ from pydantic import BaseModel
 from interp.reporting.exhibits import Parts, Plot, Section, interval_key, report
 from interp.reporting.runs import Run
 from interp.reporting.summary import Summary
-from interp.scaffold.exhibits import ANSWERED, HEADINGS, Fitted, held_out, not_answering
+from interp.scaffold.exhibits import ANSWERED, HEADINGS, KEY, Fitted, held_out, not_answering
+from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate
 from interp.steering.plots import plot_controls, plot_dose, plot_heads, plot_parts, plot_patching, plot_strengths
 
 _HEADS = 20
+_HEADINGS = {"share": "share of the effect", "predicted": "predicted shift", "own_shift": "its sentence's shift"}
 
 
 class _Settings(BaseModel):
@@ -27,7 +29,7 @@ class _Summary(Summary):
     causal_layer: int | None
 
 
-@report("steer", "Steering", HEADINGS | {"share": "share of the effect", "predicted": "predicted shift"})
+@report("steer", "Steering", HEADINGS | _HEADINGS, KEY)
 def of_steering(run: Run) -> Parts:
     summary = run.summary_as(_Summary)
     about, (baseline, treated) = summary.settings.direction.sentence(summary.layer), summary.settings.direction.contrast
@@ -48,6 +50,17 @@ def of_steering(run: Run) -> Parts:
         yield Plot("controls", caption, partial(plot_controls, controls))
     if run.frames:
         yield _brief(run.frames["controls.csv"], "condition", "p_positive", "auroc", "label_mass")
+
+    if run.has("wordings.csv"):
+        yield Section(
+            "Unseen wordings", "A remedy is not told the wording, so the clamp acts on cue and controls alike."
+        )
+        unseen = run.table("wordings.csv", measure=str, shift=Estimate, frames=int, n=int)
+        caption = f"{about} The cue and its controls in {unseen['frames'][0]} frames that d was not fitted on, "
+        caption += f"{held_out(run, unseen)}. {interval_key(unseen, f'frames and {run.resampled}')}"
+        yield Plot("wordings", caption, partial(plot_shifts, unseen, list(unseen["measure"])))
+        if run.frames:
+            yield unseen
 
     yield Section("Dose and layer", "The map adds one vector at all layers, though the stream's size varies by layer.")
     steered = f"{about} Strength times d is added at the answer position under {summary.settings.condition}"

@@ -15,7 +15,7 @@ from interp.model.edits import Edits
 from interp.model.hooks import Site
 from interp.model.model import Model
 from interp.model.placing import Placement
-from interp.prompts.paired import Contrast, PairedPrompts, as_paired, sample_units
+from interp.prompts.paired import Contrast, PairedPrompts, as_paired, prepared, sample_units
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
@@ -147,7 +147,7 @@ def localise(
     Args:
         model, data, store, limit: As for `capture`.
         contrast: The baseline and the treated condition. The default is the direction's, or the data's first two.
-        direction: Keeps out the units that it was fitted on, and gives the default `limit`.
+        direction: Keeps out the units that it was fitted on, and gives the default `limit` and opening.
         patients: The most held-out units to patch. The sample is seeded, and balanced by label.
         spans: Names of spans, or "image". Each needs as many tokens under both conditions, and costs a forward pass
             for each layer. The default is a study's record, or all such that other prompts name, except "preamble".
@@ -161,7 +161,7 @@ def localise(
     baseline, treated = as_paired(data).contrast(direction.contrast if direction and contrast is None else contrast)
     runner, limit = Runner.of(model, store), direction.limit(limit) if direction else limit
     refuse_open_edits(model := runner.model)
-    data = data.for_conditions((baseline, treated), runner.store)
+    data = prepared(data, (baseline, treated), runner.store, direction.origin if direction else None)
     if spans is not None and (isinstance(spans, str) or "answer" in spans or len(set(spans)) < len(spans)):
         raise InterpError(f"Give a list of different spans, not {spans!r}. The answer position is always patched.")
     sample = sample_units(held_out(data, limit, direction), data.seed, 0.0, patients)

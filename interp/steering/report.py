@@ -9,16 +9,18 @@ from interp.io.results import table_lines
 from interp.reporting.layout import Content, Layout
 from interp.reporting.summary import Caution, mass_caution, rounding_caution
 from interp.result import LOW_MASS
+from interp.scaffold.direction import BY_CUE
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.steering.causal import ADD, CLAMP, IRRELEVANT, LABEL, RANDOM, SUBTRACT, WITHOUT_LABEL, CausalTest
 from interp.steering.exhibits import of_steering
 from interp.steering.patching import Localisation
 from interp.steering.run import SteerRun
+from interp.steering.wordings import OnWordings
 
 STEER = Layout(
     "steer",
     private=("steering.csv", "generations.jsonl", "scans_used.csv"),
-    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv"),
+    aggregate=("report.html", "map.csv", "dose.csv", "controls.csv", "patching.csv", "wordings.csv"),
 )
 # How far the last layer's share may lie from 1 before the patches' numbers are in doubt.
 _CHECK = 0.05
@@ -48,12 +50,15 @@ def write_steering(run: SteerRun, out: str | Path) -> dict[str, Any]:
         "necessity": run.test.necessity,
         "baseline_coordinate": run.test.target,
         "slope": steering.slope,
+        "unseen_wordings": run.wordings and {"gap": run.wordings.gap, "left": run.wordings.left},
         "last_layer_check": located and located.check,
     }
     files: dict[str, Content] = {"steering.csv": steering.to_frame(), "map.csv": steering.means()}
     files |= {"dose.csv": dose, "controls.csv": run.test.to_frame()}
     if located is not None:
         files["patching.csv"] = located.to_frame()
+    if run.wordings is not None:
+        files["wordings.csv"] = run.wordings.to_frame()
     if run.generations is not None:
         files["generations.jsonl"] = table_lines(run.generations)
     return STEER.write_run(out, of_steering, setup, _findings(run), _cautions(run), results, files)
@@ -77,6 +82,10 @@ def _cautions(run: SteerRun) -> Iterator[Caution]:
     if origin.generate is not None:
         text = "The direction was fitted on free replies. Here the reply's opening is forced."
         yield Caution("fitted_on_replies", text, grave=True)
+    if origin.opening != run.data.origin(None).opening:
+        yield Caution(
+            "other_opening", "The direction was fitted after another opening than is forced here.", grave=True
+        )
     if origin.edits:
         text = f"The direction was fitted under edits that are not in force here: {origin.edits}."
         yield Caution("fitted_under_edits", text, grave=True)
@@ -94,6 +103,7 @@ def _findings(run: SteerRun) -> dict[str, str]:
     test, (baseline, treated) = run.test, run.direction.contrast
     effect = f"Against {baseline}, {treated} shifts the log-odds by {test.effect:+.2f} "
     effect += f"on {test.effect.n} held-out {run.data.noun}."
+    effect += " Here d is the cue direction, which was not fitted on this wording." * (run.direction.method == BY_CUE)
     if not test.has_effect:
         found = {"Effect": f"{effect} That is no clear effect, so no share of it is given, and no layer."}
     else:
@@ -109,6 +119,13 @@ def _findings(run: SteerRun) -> dict[str, str]:
             "Controls": f"{_crowd(test, RANDOM, 'random directions')} {irrelevant}",
             "Label contrast": _label(test),
         }
+    if test.contrary[1]:
+        found["Irrelevant directions"] = (
+            "Of {1} irrelevant sentences' directions, {0} steer against what that sentence itself does. A mean "
+            "difference at one layer need not be how a sentence acts, and the same may hold for d."
+        ).format(*test.contrary)
+    if run.wordings is not None:
+        found["Unseen wordings"] = _wordings(run.wordings)
     found |= {"Dose": _dose(run), "Cost": _cost(run)}
     if run.localisation is not None:
         found["Causal layer"] = _layer(run, run.localisation)
@@ -145,6 +162,22 @@ def _label(test: CausalTest) -> str:
         f"{label} With that component removed and its norm restored, d reproduces "
         f"{test.estimate(ADD, kind=WITHOUT_LABEL):.0%}, and its clamp removes "
         f"{test.estimate(CLAMP, kind=WITHOUT_LABEL):.0%}."
+    )
+
+
+def _wordings(unseen: OnWordings) -> str:
+    gap, closed = unseen.gap, unseen.closed
+    verdict = "There are too few held-out units or frames for a verdict."
+    if gap.excludes_zero is False:
+        verdict = "There is no clear gap for the clamp to close."
+    elif gap.excludes_zero and not closed.excludes_zero:
+        verdict = "The clamp is not shown to change it."
+    elif gap.excludes_zero:
+        share = -closed.value / gap.value
+        verdict = f"The clamp removes {share:.0%} of it." if share > 0 else f"The clamp widens it by {-share:.0%}."
+    return (
+        f"In {unseen.rows['frame'].nunique()} frames that the direction was not fitted on, the cue is {gap:+.2f} from "
+        f"its controls in log-odds, and {unseen.left:+.2f} with both clamped. {verdict}"
     )
 
 

@@ -10,7 +10,8 @@ import pandas as pd
 from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired, sample_units
+from interp.prompts.cue import Cue
+from interp.prompts.paired import PairedPrompts, prepared, sample_units
 from interp.runner.runner import Runner
 from interp.scaffold.capture import capture
 from interp.scaffold.direction import Direction, as_direction
@@ -20,6 +21,7 @@ from interp.steering.causal import ADD, CLAMP, CausalTest, causal_test
 from interp.steering.patching import PATIENTS, Localisation, localise
 from interp.steering.strengths import STRENGTHS, SteeringMap, adopt, check_layers, check_strengths, steering_map
 from interp.steering.sweep import refuse_open_edits, reply_to
+from interp.steering.wordings import OnWordings, steer_wordings, unseen_wordings
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class SteerSettings:
         limit, transfer: As for `causal_test`.
         localise: The most units to patch. 0 leaves patching out.
         samples: For how many units to write replies with and without the edits.
+        cue: As for `steer_wordings`.
     """
 
     condition: str | None = None
@@ -40,6 +43,7 @@ class SteerSettings:
     transfer: bool = False
     localise: int = PATIENTS
     samples: int = 4
+    cue: Cue | None = None
 
     def conditions(self, direction: Direction) -> list[str]:
         """All that a run with this `direction` uses."""
@@ -63,6 +67,7 @@ class SteerRun:
         data, direction, settings, model: What was run. `model` is a description.
         test, steering, lens: The results of `causal_test`, `steering_map` and `logit_lens`.
         localisation: That of `localise`. None if it was not asked for, or there is no effect to locate.
+        wordings: That of `steer_wordings`, if the data have a cue.
         generations: `subject`, `label`, `condition`, `edit` and `reply` for a few units, or None.
         prompts_computed, prompts_cached: How many ran, and how many came from the store.
     """
@@ -78,6 +83,7 @@ class SteerRun:
     generations: pd.DataFrame | None
     prompts_computed: int
     prompts_cached: int
+    wordings: OnWordings | None = None
 
     @property
     def transferred(self) -> bool:
@@ -106,7 +112,8 @@ def run_steering(
         >>> interp.write_steering(run, "runs/demo-steer")["findings"]
     """
     settings, runner = settings or SteerSettings(), Runner.of(model, store)
-    data = as_paired(data).for_conditions(settings.conditions(as_direction(direction)), runner.store)
+    origin = as_direction(direction).origin
+    data = prepared(data, settings.conditions(direction), runner.store, None if settings.transfer else origin)
     settings.check(data, direction)
     check_layers(settings.layers, runner.model.n_layers)
     refuse_open_edits(runner.model)
@@ -118,7 +125,9 @@ def run_steering(
         steering = steering_map(
             runner, data, own, settings.condition, layers=settings.layers, strengths=settings.strengths, limit=limit
         )
-        localisation = generations = None
+        localisation = generations = wordings = None
+        if unseen_wordings(data, direction, settings.cue) is not None:
+            wordings = steer_wordings(runner, data, own, cue=settings.cue, limit=limit)
         if settings.localise and test.has_effect:
             localisation = localise(runner, data, contrast, direction=own, patients=settings.localise, limit=limit)
         if settings.samples:
@@ -126,7 +135,9 @@ def run_steering(
             generations = _before_and_after(runner, data, sample.head(settings.samples), test)
         about = runner.identify()
     counts = runner.prompts_computed, runner.prompts_cached
-    return SteerRun(data, direction, settings, about, test, steering, lens, localisation, generations, *counts)
+    return SteerRun(
+        data, direction, settings, about, test, steering, lens, localisation, generations, *counts, wordings
+    )
 
 
 def _before_and_after(runner: Runner, data: PairedPrompts, units: pd.DataFrame, test: CausalTest) -> pd.DataFrame:

@@ -12,12 +12,12 @@ from matplotlib.axes import Axes
 
 from interp.errors import InterpError, check_layer
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired
+from interp.prompts.paired import PairedPrompts, prepared
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.curve import fit_projection
 from interp.scaffold.direction import Direction, as_direction
-from interp.scaffold.effects import answering, held_out, measure_effects
+from interp.scaffold.effects import FEW, answering, few_of, held_out, measure_effects
 from interp.scaffold.probe import ProbePlan
 from interp.stats.bootstrap import Estimate
 from interp.steering.plots import plot_dose, plot_strengths
@@ -100,7 +100,10 @@ def check_layers(layers: Iterable[int] | None, n_layers: int) -> tuple[int, ...]
 def adopt(runner: Runner, direction: Direction, transfer: bool) -> Direction:
     """The direction as one for this model's forced answers, less what was measured in any other setting."""
     about = runner.identify()
-    if not transfer:
+    if transfer:
+        # Another model has another opening of its own.
+        direction = replace(direction, origin=replace(direction.origin, opening=None))
+    else:
         direction.check_model(about)
     runner.model.steer(direction)  # refuses a width or a layer that no transfer can bridge
     if direction.is_of(about) and direction.origin.generate is None:
@@ -133,7 +136,7 @@ def steering_map(
     runner, direction = Runner.of(model, store), as_direction(direction)
     condition = condition or direction.contrast[1]
     asked, strengths = check_layers(layers, runner.model.n_layers), check_strengths(strengths)
-    data = as_paired(data).for_conditions([*direction.contrast, condition], runner.store)
+    data = prepared(data, [*direction.contrast, condition], runner.store, None if transfer else direction.origin)
     units = held_out(data, direction.limit(limit), direction)
     grid = [(layer, strength) for layer in dict.fromkeys([*asked, direction.layer]) for strength in strengths]
     with runner.unchanging():
@@ -143,7 +146,7 @@ def steering_map(
         with runner.job(len(units), "Steering"):
             names = pd.DataFrame(grid, columns=["layer", "strength"])
             swept = sweep_units(runner, data, units, condition, edits, names)
-        return SteeringMap(direction, asked, swept, _probe_slope(runner, data, units, direction))
+        return SteeringMap(direction, asked, swept, _probe_slope(runner, data, few_of(data, units, FEW), direction))
 
 
 def _probe_slope(runner: Runner, data: PairedPrompts, units: pd.DataFrame, direction: Direction) -> Estimate:

@@ -13,7 +13,7 @@ from scipy.special import expit
 from interp.errors import InterpError
 from interp.model.edits import Edits
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, as_paired
+from interp.prompts.paired import PairedPrompts, as_paired, warn_of_openings
 from interp.result import Result
 from interp.runner.runner import Runner
 from interp.scaffold.direction import Direction
@@ -133,6 +133,7 @@ def sweep_edits(
     used = dict.fromkeys(d for one in (*edits.values(), runner.model.edits.in_force) for d in one.directions)
     directions = [one for one in used if isinstance(one, Direction)]
     data = as_paired(data).for_conditions([condition], runner.store)
+    warn_of_openings(data, [one.origin for one in directions])
     units = held_out(data, directions[0].limit(limit) if directions else limit, *directions)
     with runner.unchanging():
         units, names = answering(runner, data, units, [condition]), pd.DataFrame({"edit": list(edits)})

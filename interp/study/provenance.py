@@ -27,6 +27,7 @@ def prompt_facts(study: "Study", conditions: Iterable[str]) -> dict[str, Any]:
         "conditions": {name: study.condition(name) for name in conditions},
         "processor": study.image_options,
         "image_position": study.image_position,
+        "opening_from": study.opening_from,
     }
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, mod
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec, section_of
 from interp.errors import InterpError, suggest
 from interp.io.files import read_toml
+from interp.prompts.cue import Cue
 from interp.prompts.prompt import CLOSING, FIRST, OPENING, ImagePosition
 from interp.prompts.wording import (
     DEFAULT,
@@ -24,6 +25,7 @@ from interp.prompts.wording import (
 
 FORMAT_VERSION = 1
 _ConditionTable: Any = section_of(Condition)
+_CueTable: Any = section_of(Cue)
 _Labels = Annotated[
     list[Annotated[str, AfterValidator(str.strip)]],
     BeforeValidator(lambda labels: labels if isinstance(labels, list) else [labels]),
@@ -88,6 +90,7 @@ class StudySpec(Section):
     prompt: PromptSpec = PromptSpec()
     conditions: dict[str, _ConditionTable] = {}
     paraphrases: list[ParaphraseSpec] | None = None
+    cue: _CueTable | None = None
     mri: MriSpec = MriSpec()
     processor: dict[str, Any] = {}
 

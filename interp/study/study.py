@@ -21,10 +21,11 @@ from interp.io.codebook import read_codebook
 from interp.io.paths import TableFile, find_tables, split_sheet
 from interp.mri.measurement import PLOT
 from interp.mri.pipeline import Spreader
+from interp.prompts.cue import Cue
 from interp.prompts.images import landscape
 from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt, check_image_position
-from interp.prompts.wording import DRAWING, OTHER_PLOT, PAPER, Condition, Wording, mixed
+from interp.prompts.wording import DEFAULT, DRAWING, OTHER_PLOT, PAPER, Condition, Wording, mixed
 from interp.reporting.summary import Caution, Setup
 from interp.store import store_path
 from interp.study import provenance
@@ -48,6 +49,8 @@ class Study(PairedPrompts):
         imaging: Its scans, or None.
         store, scanned_only: Set by `for_conditions`: where fitted scans are kept, and whether patients need one.
         members: Set by `among`.
+        own_cue: What its file has under `[cue]`.
+        opening_from: Who chose the opening: "study", "model", or no one ("default").
     """
 
     name: str
@@ -67,6 +70,8 @@ class Study(PairedPrompts):
     store: Path | None = None
     scanned_only: bool = False
     members: frozenset[str] | None = None
+    own_cue: Cue | None = None
+    opening_from: str = "default"
     noun = resampled = "patients"
 
     @property
@@ -112,6 +117,8 @@ class Study(PairedPrompts):
     def origin(self, limit: int | None) -> Origin:
         facts: Any = {"class_sizes": self.cohort.class_sizes, "cohort_check": self.cohort.check}
         narrowed = self.scanned_only or self.members is not None
+        if self.opening_from == "model":
+            facts["opening"] = self.answers.opening, self.answers.closing
         return Origin(seed=self.seed, fit=self.split.fit, limit=limit, narrowed=narrowed, **facts)
 
     def fitted_by(self, origin: Origin) -> Iterable[str]:
@@ -150,6 +157,16 @@ class Study(PairedPrompts):
             if narrowed not in wordings:
                 wordings.append(narrowed)
         return [replace(self, wording=wording) for wording in wordings]
+
+    def cue(self, contrast: Contrast) -> Cue | None:
+        is_stock = [self.preamble(name) for name in contrast] == [DEFAULT.conditions[x].preamble for x in ("C1", "C2")]
+        return self.own_cue or (Cue() if is_stock else None)
+
+    def with_opening(self, opening: str, closing: str) -> "Study":
+        if self.opening_from == "study":
+            return self
+        answers = Answers(self.answers.positive, self.answers.negative, opening, closing)
+        return replace(self, answers=answers, opening_from="model")
 
     def cautions(self, limit: int | None = None) -> Iterator[Caution]:
         return provenance.study_cautions(self, limit)
@@ -207,8 +224,8 @@ class Study(PairedPrompts):
         layout: Any = {
             "image_options": self.image_options,
             "image_position": self.image_position,
-            # An opening that is empty, or starts with a space, goes on from the text.
-            "ending": BLANK_LINE * bool(self.answers.opening[:1].strip()),
+            # An opening that is empty, or starts with a space, goes on from the text. A model's own does not.
+            "ending": BLANK_LINE * bool(self.answers.opening[:1].strip() or self.opening_from == "model"),
         }
         store = store_path(self.store)
         own = self._imaging().own(subjects, store) if condition.needs_scan else {}
@@ -324,6 +341,8 @@ def load_study(
         builtin=is_builtin,
         image_position=check_image_position(image_position or spec.prompt.image_position),
         swap=spec.mri.swap,
+        own_cue=spec.cue and Cue(**dict(spec.cue)),
+        opening_from="study" if {"opening", "closing"} & spec.prompt.model_fields_set else "default",
         imaging=Imaging(cohort, scans, folder, spec.mri, spec.split) if has_scans else None,
     )
     if check:

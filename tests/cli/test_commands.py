@@ -25,8 +25,12 @@ def test_scaffold_writes_its_results_and_a_second_run_computes_nothing(run, mode
     assert list(scores) == ["subject", "label", "condition", "log_odds", "p_positive", "label_mass"]
     assert list(phrases)[:4] == ["phrase", "category", "cos", "delta"] and phrases["phrase"][0] == "'=1+1"
     assert pd.read_csv(out / "lens.csv")["layer"].tolist() == [0, 1, 2, 3]
-    # C1 and C2 for everyone; for the held-out half, 4 phrases, two nulls and 3 pairs of paraphrases.
-    assert (first["layer"], first["prompts_computed"], first["prompts_cached"]) == (2, 80 + 20 * (4 + 48 + 6), 0)
+    # C1 and C2 for all; 32 replies; 160 wordings, 4 phrases and their null for 6; 3 pairs of paraphrases for 20.
+    assert (first["layer"], first["prompts_computed"], first["prompts_cached"]) == (
+        2,
+        80 + 32 + 6 * (160 + 4 + 24) + 20 * 6,
+        0,
+    )
     paired = scores.pivot(index="subject", columns="condition", values="p_positive")
     assert first["delta"]["all"]["value"] == pytest.approx((paired["C2"] - paired["C1"]).mean())
     with safe_open(out / "direction.safetensors", "numpy") as file:
@@ -35,14 +39,17 @@ def test_scaffold_writes_its_results_and_a_second_run_computes_nothing(run, mode
     page = (out / "report.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and "synthetic-0" not in page + said
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
-    assert all(sentence in unescape(page[: page.index("<img")]) for sentence in first["findings"].values())
+    assert all(sentence in unescape(page) for sentence in first["findings"].values())
+    assert first["findings"]["Answer"] in unescape(page[: page.index("<img")])
     assert first["versions"]["torch"] in page and first["model"]["fingerprint"] in page
 
     assert run(*command, "--out", "again")[0] == 0
     second = summary(tmp_path / "again")
     assert (second["prompts_computed"], second["prompts_cached"]) == (0, first["prompts_computed"])
     for name in ("scores.csv", "lens.csv", "phrases.csv", "report.html"):
-        assert (tmp_path / "again" / name).read_bytes() == (out / name).read_bytes()
+        # The page's last part lists a shortcut only if it had something to compute.
+        again, before = ((one / name).read_text().partition("How this was run")[0] for one in (tmp_path / "again", out))
+        assert again == before
 
 
 def test_own_conditions_with_images_then_one_with_no_effect(run, model_folder, tmp_path):
@@ -54,7 +61,7 @@ def test_own_conditions_with_images_then_one_with_no_effect(run, model_folder, t
 
     code, said, _ = run(*command, "--contrast", "C1,same")
     assert code == 0 and "no effect to locate" in said
-    assert summary(out)["layer"] is None and summary(out)["specific"] is False
+    assert summary(out)["layer"] is None and "makes no clear difference" in summary(out)["findings"]["Answer"]
     assert not (out / "direction.safetensors").exists() and not (out / "phrases.csv").exists()
     assert [path.name for path in out.iterdir() if b"secret" in path.read_bytes()] == ["scores.csv"]
 

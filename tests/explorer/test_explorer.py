@@ -67,7 +67,9 @@ def test_every_layer_is_the_core_s_probe_and_needs_no_pass(explorer, runner, dem
         assert explorer.state.probe(layer).null_frame().equals(probe.null_frame())
 
 
-def test_a_typed_phrase_lands_where_the_probe_puts_it_and_stays_text(explorer, runner, demo):
+def test_a_typed_phrase_lands_where_the_probe_puts_it_and_stays_text(explorer, runner, demo, monkeypatch):
+    assert "No curve fits" in text(explorer, "phrases")
+    monkeypatch.setattr("interp.explorer.exploration.is_fit", lambda *_: True)
     typed, curve = "<b>An MRI</b> costs $5 or $6.", explorer.state.curve(2)
     explorer.phrase.value = typed
     probe = interp.probe_phrases(runner, demo, explorer.state.direction(2), [typed])

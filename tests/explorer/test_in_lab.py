@@ -24,6 +24,9 @@ OPEN = """
 import os, time
 import interp
 model, study = interp.load_model({model!r}, dtype="float32"), interp.load_study("demo")
+# No curve fits a random model, and the test needs one.
+import interp.stats.sigmoid_fit
+interp.stats.sigmoid_fit._EXPLAINED = -1e9
 explorer = interp.explore(model, study, layer=2, phrases={phrases!r})
 explorer
 """

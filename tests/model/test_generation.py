@@ -88,6 +88,6 @@ def test_a_generated_run_equals_a_forced_one_when_the_model_writes_the_opening(d
         interp.run_scaffold(model, demo, interp.Settings(limit=4, generate=tokens, phrases=["a", "b", "c"], layer=2))
         for tokens in (None, 20)
     )
-    assert generated.prompts_computed == forced.prompts_computed
-    np.testing.assert_allclose(generated.located.probe.cos, forced.located.probe.cos, atol=1e-3)
-    np.testing.assert_allclose(generated.null.null_shifts, forced.null.null_shifts, atol=1e-3)
+    assert forced.prompts_computed - generated.prompts_computed == 8, "the free replies that check forced scores"
+    np.testing.assert_allclose(generated.probe.cos, forced.probe.cos, atol=1e-3)
+    np.testing.assert_allclose(generated.cue.rows["shift"], forced.cue.rows["shift"], atol=1e-3)

@@ -241,19 +241,12 @@ def test_repeating_every_unit_within_its_group_narrows_no_interval(tiny_model):
 def test_few_groups_give_no_interval_and_no_verdict_however_many_units(tiny_model):
     model, data = tiny_model(), marked(48, groups=[number % 6 for number in range(48)], labels=[0, 0, 1, 1] * 12)
     run = interp.run_scaffold(model, data, interp.Settings(layer=2, phrases=["Hm.", "So?", "Think hard."]))
-    test = interp.causal_test(model, data, run.located.direction)
-    results = (
-        run.shift,
-        run.lens,
-        run.null,
-        run.paraphrases,
-        run.located.direction,
-        run.located.probe,
-        run.located.curve,
-    )
+    test = interp.causal_test(model, data, run.direction)
+    cue = interp.null_test(model, data, cue=interp.Cue(["a doubt"], ["a hope"], ["a bus"]))
+    results = run.shift, run.lens, run.null, cue, run.direction, run.probe
     for table in (one.to_frame() for one in (*results, test, interp.localise(model, data))):
         assert table.filter(regex="low$|wins").shape[1] and table.filter(regex="low$|wins").isna().all(axis=None)
-    assert run.null.specific is None and run.shift.auroc[2].excludes_zero is None
+    assert cue.specific is None and run.shift.auroc[2].excludes_zero is None
 
 
 def test_a_series_is_paired_by_position_whatever_its_index():

@@ -36,7 +36,7 @@ def cohort(get, out):
     return interp.write_overview(interp.describe_cohort(study, get("tiny_model")()), out, ["A note of mine."])
 
 
-@case(study="synthetic synthetic_scans", reporting="not_answering", scaffold="edited no_label rounding")
+@case(study="synthetic synthetic_scans", reporting="not_answering", scaffold="edited no_label rounding disagrees")
 def scaffold(get, out):
     run = get("scaffold_run")
     lens = run.captured.lens.copy()
@@ -45,15 +45,18 @@ def scaffold(get, out):
     # Making and fitting the demo's scans takes a minute.
     scans = {"scans": {"left_out": {}, "in_mni_space": 0, "days_from_visit": None}}
     get("monkeypatch").setattr("interp.study.provenance.scan_facts", lambda *_: scans)
-    return interp.write_run(replace(run, captured=captured, rounding=0.1), out)
+    return interp.write_run(replace(run, captured=captured, rounding=0.1, replies=run.replies.assign(compared=8)), out)
 
 
-@case(reporting="rounding", steering="transferred overlap_unchecked fitted_on_replies fitted_under_edits patch_error")
+@case(
+    reporting="rounding",
+    steering="transferred overlap_unchecked fitted_on_replies fitted_under_edits patch_error other_opening",
+)
 def steering(get, out):
-    model, direction = get("tiny_model")(), get("scaffold_run").located.direction
+    model, direction = get("tiny_model")(), get("scaffold_run").direction
     settings = interp.SteerSettings(strengths=[0, 1], localise=2, samples=0)
     run = interp.run_steering(model, get("demo"), direction, settings)
-    origin = replace(direction.origin, fingerprint="other", generate=8, edits="a clamp")
+    origin = replace(direction.origin, fingerprint="other", generate=8, edits="a clamp", opening=("", ""))
     return interp.write_steering(
         replace(
             run,

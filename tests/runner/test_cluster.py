@@ -41,7 +41,7 @@ def test_scaffold(run, started, model_folder, monkeypatch):
     monkeypatch.setattr("interp.model.loading.load_model", lambda *_, **__: pytest.fail("loaded here"))
     code, _, err = run(*command, "--out", "spread", "--store", "shared", "--ray", started[0])
     assert code == 0, err
-    for name in ("scores.csv", "null.csv", "phrases.csv"):
+    for name in ("scores.csv", "wordings.csv", "replies.csv", "phrases.csv"):
         assert_same_table(name, atol=1e-3)
     local, spread = (interp.load_direction(Path(folder, "direction.safetensors")) for folder in ("local", "spread"))
     np.testing.assert_allclose(spread.vector, local.vector, atol=1e-4)

@@ -61,10 +61,10 @@ def test_the_probe_equals_equations_4_to_7_by_hand(tiny_model, demo, direction, 
 
 def test_the_null_and_the_paraphrases_measure_held_out_patients(tiny_model, demo):
     model, held = tiny_model(), demo.patients(8).query("~fitting")
-    null = interp.null_test(model, demo, limit=8)
+    null = interp.null_test(model, demo, ["C1", "fmri"], limit=8)
     base = by_hand(model, demo, demo.condition("C1").preamble, held)[1]
     shifts = [(by_hand(model, demo, text, held)[1] - base).mean() for text in null.preambles[:3]]
-    np.testing.assert_allclose([null.shift.value, *null.null_shifts[:2]], shifts, atol=1e-4)
+    np.testing.assert_allclose(null.to_frame()["shift"][:3], shifts, atol=1e-4)
     assert null.specific is None
 
     paraphrases = interp.paraphrase_shifts(model, demo, limit=8)
@@ -100,25 +100,29 @@ def effects(shift, projection=None):
     return Effects(np.zeros(shift.shape[1]), shift, ones, ones if projection is None else projection, ones, seed=0)
 
 
-def verdict(own, others, random):
-    shifts = np.r_[own, others][:, None] + random.normal(0, 0.05, (1 + len(others), 30))
-    return NullTest(("C1", "C2"), ["x"] * len(shifts), effects(shifts)).specific
+def excess(own, others, random):
+    shifts = np.r_[own, others][:, None] + random.normal(0, 0.05, (1 + len(others), 6))
+    return NullTest(("C1", "C2"), None, ["x"] * len(shifts), effects(shifts)).excess
 
 
-def test_only_a_shift_that_stands_out_is_specific():
+def test_one_wording_is_set_against_the_null_with_its_sign():
     random = np.random.default_rng(0)
-    null = np.linspace(-1, 1, 24)
-    assert [verdict(own, null, random) for own in (2, -2, 0.5)] == [True, True, False]
-    assert verdict(0.0, null - 3, random) is False
-    assert verdict(2, null[:19], random) is None
+    null = -0.9 + np.linspace(-1, 1, 24)
+    assert [excess(own, null, random).excludes_zero for own in (0.9, -2.7, -0.4)] == [True, True, False]
+    assert excess(0.9, null, random).value == pytest.approx(1.8, abs=0.1)
+    assert excess(2, null[:19], random).excludes_zero is None
     # With nothing planted every preamble still shifts all patients, and the test holds its level.
-    assert np.mean([verdict(random.normal(), random.normal(size=24), random) for _ in range(300)]) < 0.07
+    assert (
+        np.mean([excess(random.normal(-1), random.normal(-1, size=24), random).excludes_zero for _ in range(400)])
+        < 0.07
+    )
 
 
-def test_conditions_that_differ_beyond_the_preamble_get_no_verdict_on_it(tiny_model, demo):
+def test_conditions_that_differ_beyond_the_preamble_get_no_null(tiny_model, demo):
     study = demo.with_conditions(longer=interp.Condition(demo.condition("C1").preamble, text="Volumes: 1, 2, 3."))
-    null = interp.null_test(tiny_model(), study, ["C1", "longer"])
-    assert null.shift.excludes_zero is not None and null.specific is None and np.isnan(null.p_value)
+    null = interp.null_test(runner := interp.Runner(tiny_model()), study, ["C1", "longer"])
+    assert null.exact.excludes_zero is not None and null.specific is None and np.isnan(null.p_value)
+    assert runner.prompts_computed == 80
 
 
 def test_a_shift_holds_only_if_every_paraphrase_agrees():
@@ -181,16 +185,19 @@ def test_results_display_as_text_and_without_ids(tiny_model, demo):
     study = demo.with_conditions(**{odd: "Scans."})
     phrases = [Phrase(odd, odd), *PHRASES]
     run = interp.run_scaffold(tiny_model(), study, interp.Settings(("C1", odd), limit=8, layer=2, phrases=phrases))
-    located = run.located
+    cue = interp.null_test(
+        tiny_model(), study, ("C1", odd), cue=interp.Cue(["a scan"], ["a test"], ["a bill"]), limit=2
+    )
     for result in (
         run.captured,
         run.shift,
         run.lens,
         run.null,
         run.paraphrases,
-        located.direction,
-        located.probe,
-        located.curve,
+        run.direction,
+        run.probe,
+        run.curve,
+        cue,
     ):
         figure = Figure()
         assert result.plot(figure.subplots()).has_data() and len(result.to_frame())

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 from scipy import optimize, stats
 from scipy.special import expit
 from sklearn.decomposition import PCA
@@ -112,14 +113,25 @@ def test_the_fit_is_as_good_as_a_global_search(seed):
     assert seed or curve.loo_mse == pytest.approx(np.mean((delta - list(others)) ** 2), rel=1e-3)
 
 
-def test_per_patient_values_give_intervals_over_patients():
+def test_many_patients_do_not_hide_that_phrases_differ():
     random = np.random.default_rng(0)
-    cos = np.linspace(-0.5, 0.7, 8)[:, None].repeat(60, axis=1)
-    delta = expit(3 * cos - 1) - expit(-1) + random.normal(0, 0.05, cos.shape)
+    cos = np.linspace(-0.5, 0.7, 31)[:, None].repeat(60, axis=1)
+    delta = expit(3 * cos - 1) - expit(-1) + random.normal(0, 0.08, (31, 1)) + random.normal(0, 0.02, cos.shape)
     cos[0] = np.nan
-    curve = interp.fit_response_curve(cos, delta)
-    assert curve.resampled == "units" and len(curve.cos) == 7
-    assert curve.estimates["a"].low < 3 < curve.estimates["a"].high < curve.estimates["a"].low + 0.5
+    curve, flat = interp.fit_response_curve(cos, delta), interp.fit_response_curve(cos[:, 0], delta.mean(axis=1))
+    a, alone = curve.estimates["a"], flat.estimates["a"]
+    assert len(curve.cos) == 30 and a.low < 3 < a.high and curve.is_fit
+    assert a.high - a.low == pytest.approx(alone.high - alone.low, rel=0.2)
+    lines = [np.polyfit(np.delete(curve.cos, out), np.delete(curve.delta, out), 1) for out in range(30)]
+    errors = [np.polyval(line, x) - y for line, x, y in zip(lines, curve.cos, curve.delta, strict=True)]
+    assert curve.left_out["line"] == pytest.approx(np.mean(np.square(errors)))
+
+
+def test_a_curve_that_is_no_fit_is_not_drawn():
+    random = np.random.default_rng(0)
+    curve = interp.fit_response_curve(random.uniform(-0.3, 0.8, 31), random.normal(0.1, 0.1, 31))
+    assert not curve.is_fit and curve.headline().startswith("no fit")
+    assert all(len(line.get_xdata()) == 2 for line in curve.plot(Figure().subplots()).lines), "only the axes"
 
 
 @pytest.mark.parametrize(

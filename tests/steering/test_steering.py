@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from planted import planted_trial, unplanted_trial
-from planted_model import build
+from planted import cue_trial, null_size, planted_trial
+from planted_model import MRI, build
 from sklearn.metrics import roc_auc_score
 
 import interp
@@ -179,13 +179,13 @@ def test_the_pipeline_recovers_a_planted_effect_blind(demo, tmp_path):
 
 
 def test_a_model_that_reacts_to_any_wording_shows_no_specific_effect(demo, tmp_path):
-    row = unplanted_trial(demo, 0, tmp_path)
-    assert row["unplanted_reacts"] >= 20 and row["unplanted_excludes_zero"] and row["unplanted_specific"] is False
+    row = cue_trial(demo, 0, 0, MRI, tmp_path)
+    assert null_size(demo, 0, tmp_path) > 0.03 and abs(row["exact"]) > 0.01 and row["specific"] is False
 
 
 def test_the_planted_model_is_what_it_claims(demo):
     """By plain transformers, against the same weights with no writing head."""
-    planted, unplanted = build(demo, 1), build(demo, 1, planted=False)
+    planted, unplanted = build(demo, 1), build(demo, 1, effect=0)
     (prompt,) = demo.prompts(demo.patients().head(1), demo.condition("C2"))
     ids = torch.from_numpy(planted.model.chat.encode(prompt, demo.answers).ids).long()[None]
     with torch.no_grad():

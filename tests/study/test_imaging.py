@@ -152,7 +152,7 @@ def test_every_analysis_runs_both_conditions_on_the_same_patients(scanned, tiny_
     held, direction = int((~captured.units["fitting"]).sum()), interp.scaffold_direction(captured, 2)
     counts = [
         len(interp.probe_phrases(runner, study, direction, ["a", "b"]).effects.baseline),
-        interp.null_test(runner, study, ["C1", "C4"]).shift.n,
+        interp.null_test(runner, study, ["C1", "C4"]).to_frame()["n"][0],
         interp.paraphrase_shifts(runner, study, ["C1", "C4"]).shifts[0].n,
         interp.causal_test(runner, study, direction).effect.n,
         len(interp.steering_map(runner, study, direction, "C1", layers=[1]).swept.units),
