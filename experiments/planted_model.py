@@ -17,7 +17,12 @@ from interp.prompts.wording import DEFAULT, PARAPHRASES
 from interp.scaffold.probe import resolve_phrases
 
 LAYERS, WIDTH, HEADS, NEURONS = 8, 256, 4, 64
-TRIGGER = " MRI"
+# What the head looks for. The last two are decoys: a mark that the built-in C2 happens to have, and any clinical item.
+MRI, BRACKET = ["MRI"], ["("]
+CLINICAL = """
+    MRI resonance ECG CBC biopsy blood urine HbA lipid eye hearing spirometry liver vaccination skin stool thyroid
+    dental physical
+""".split()  # noqa: SIM905
 # Sizes in the residual stream. Every token has the same constant part, which keeps the norms nearly linear.
 CONSTANT, TOKEN, VECTOR = 4.0, 2.0, 1.0
 # The random blocks' gains, and the labels' log-odds for the planted vector and for a unit of anything else.
@@ -43,6 +48,8 @@ def word_tokenizer(study):
         (condition.preamble for one in wordings for condition in one.conditions.values()),
         (phrase.text for phrase in resolve_phrases(None)),
         irrelevant_texts(200),
+        *(interp.Cue().wordings(held_out=side)["text"] for side in (False, True)),
+        CLINICAL,
         study.patients()["text"],
         (study.answers.opening + label + '",' for label in study.answers.positive + study.answers.negative),
     )
@@ -55,8 +62,8 @@ def word_tokenizer(study):
 
 
 @torch.no_grad()
-def build(study, seed, planted=True):
-    """The seed draws the weights, the vector, its sign, the head and both layers. Unplanted, no head writes."""
+def build(study, seed, effect=EFFECT, triggers=MRI):
+    """The seed draws the weights, the vector, its sign, the head and both layers. The `effect` is in log-odds."""
     torch.manual_seed(seed)
     random, tokenizer = np.random.default_rng(seed), word_tokenizer(study)
     writes, head = int(random.integers(1, LAYERS // 2 + 1)), int(random.integers(HEADS))
@@ -77,10 +84,13 @@ def build(study, seed, planted=True):
     gain = WIDTH**0.5 / np.hypot(CONSTANT, TOKEN)
     _randomise(net, _without(constant, flag), _without(constant, vector, label), constant, gain)
 
-    (trigger,) = tokenizer.encode(TRIGGER)
-    net.model.embed_tokens.weight[trigger] = CONSTANT * constant + TOKEN * flag
-    if planted:
-        _write(net.model.layers[writes - 1].self_attn, head, constant / CONSTANT / gain, flag / TOKEN / gain, vector)
+    for word in triggers:
+        (token,) = tokenizer.encode(f" {word}")
+        # A lone trigger is the flag. Several keep something of their own, as words do.
+        own = net.model.embed_tokens.weight[token] if len(triggers) > 1 else CONSTANT * constant
+        net.model.embed_tokens.weight[token] = own + TOKEN * flag
+    written = vector * effect / EFFECT
+    _write(net.model.layers[writes - 1].self_attn, head, constant / CONSTANT / gain, flag / TOKEN / gain, written)
     mlp = net.model.layers[reads - 1].mlp
     # A gate that is held wide open makes the neuron linear.
     mlp.gate_proj.weight[0], mlp.up_proj.weight[0] = 10 * constant / CONSTANT / gain, vector / gain
