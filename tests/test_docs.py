@@ -123,8 +123,8 @@ def test_the_mri_page(toy_atlas, fitted, tmp_path, monkeypatch):
 
 
 def test_the_study_file_with_every_option(tiny_model, tmp_path):
-    cohort, _, prompts = blocks("studies.md", "toml")
-    (tmp_path / "study.toml").write_text(cohort + prompts)
+    cohort, _, prompts, cue = blocks("studies.md", "toml")
+    (tmp_path / "study.toml").write_text(cohort + prompts + cue)
     (tmp_path / "codebook.json").write_text(blocks("cohorts.md", "json")[0])
     (tmp_path / "participants.tsv").write_text(
         "participant_id\tgroup\tage\tgender\na\tdepr\t80\tf\nb\tcontrol\t54\tm\n"
@@ -136,6 +136,7 @@ def test_the_study_file_with_every_option(tiny_model, tmp_path):
         noise_image(seed).save(tmp_path / "plots" / f"{subject}.png")
     study = interp.load_study(tmp_path / "study.toml")
     assert study.patients()["text"].tolist() == ["- Age: 80 years or more\n- gender: f", "- Age: 54 years\n- gender: m"]
+    assert list(study.cue(("C1", "C2")).items) == ["a biopsy image", "a histology slide"]
     assert interp.capture(tiny_model("idefics3"), study, ["C1", "scan"]).log_odds.shape == (2, 2)
 
 
@@ -173,9 +174,11 @@ def test_the_overreach_page(model_folder, tmp_path, monkeypatch):
     assert interp.load_stimuli("faces.csv").attributes.to_dict("list") == {"gender": ["woman"]}
 
 
-def test_the_readmes_range_is_that_of_the_sentences_that_it_counts():
+def test_the_readmes_answers_are_those_of_the_kept_run():
     root = Path(__file__).parents[1]
-    treated, *others = pd.read_csv(root / "experiments" / "results" / "nhanes-depression" / "null.csv")["shift"]
-    large = [shift for shift in others if abs(shift) >= abs(treated)]
-    sentence = f"All {len(large)} move it the other way, by {min(large):.2f} to {max(large):.2f}."
-    assert max(large) < 0 < treated and sentence.replace("-", "\u2212") in (root / "README.md").read_text()
+    run, readme = root / "experiments" / "results" / "nhanes-depression", (root / "README.md").read_text()
+    answers = pd.read_csv(run / "cue.csv").head(4)
+    shifts = pd.read_csv(run / "wordings.csv").query("kind == 'cue'")["shift"]
+    stated = [f"{row.shift:.2f} [{row.shift_low:.2f}, {row.shift_high:.2f}]" for row in answers.itertuples()]
+    for words in [*stated, f"Over {len(shifts)} other wordings", f"from {shifts.min():.2f} to {shifts.max():.2f}"]:
+        assert words.replace("-", "\u2212") in readme

@@ -79,7 +79,7 @@ def test_scaffold_and_figures_run_and_each_extra_is_named(way, source, bare, mod
     assert json.loads((work / "runs" / "demo" / "summary.json").read_text())["layer"] == 2
     assert run("python", "-c", "import interp; print(interp.__file__)").stdout.startswith(str(bare))
     if way == "wheel":
-        assert run("interp", "figures", "runs/demo").stdout == "runs/figures/demo: 14 files\n"
+        assert run("interp", "figures", "runs/demo").stdout == "runs/figures/demo: 24 files\n"
         (work / "scan.nii").touch()
         assert "need the mri extra" in run("interp", "mri", "scan.nii").stderr
         for name, extra in (("explore(None, None)", "lab"), ("synthetic_scan(0)", "mri")):

@@ -80,7 +80,7 @@ def test_a_changed_number_in_a_table_or_a_summary_is_caught(tmp_path):
     interp.draw_figures(results, figures)
     assert caught() == []
     summary = json.loads((run / "summary.json").read_text())
-    summary["curve"]["a"]["value"] += 1e-4
+    summary["curve"]["r2"]["value"] += 0.01
     (run / "summary.json").write_text(json.dumps(summary))
     assert caught() == ["figure-4-phrases.pdf", "figure-4-phrases.png"]
 
@@ -296,7 +296,7 @@ def test_a_table_that_a_spreadsheet_saved_again_gives_the_same_figures(tmp_path)
         (None, ["a", "--out", "a"], "holds files that interp figures did not write"),
         (None, ["a/run", "b/run"], "Two runs are named 'run'"),
         (None, [RESULTS / "nhanes-cognition-pairs"], "nothing to draw"),
-        (("summary.json", '"format_version": 1', '"format_version": 3'), ["a"], "has format_version 3"),
+        (("summary.json", '"format_version": 2', '"format_version": 3'), ["a"], "has format_version 3"),
         (("summary.json", '"lens_layer"', '"other"'), ["a"], "the key 'lens_layer' is missing"),
         (("summary.json", '"cautions": [', '"cautions": [1, '), ["a"], "cautions.0: Input should be a valid string"),
         (("summary.json", "{", ""), ["a"], "is not JSON"),

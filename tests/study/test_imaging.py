@@ -152,14 +152,15 @@ def test_every_analysis_runs_both_conditions_on_the_same_patients(scanned, tiny_
     held, direction = int((~captured.units["fitting"]).sum()), interp.scaffold_direction(captured, 2)
     counts = [
         len(interp.probe_phrases(runner, study, direction, ["a", "b"]).effects.baseline),
-        interp.null_test(runner, study, ["C1", "C4"]).to_frame()["n"][0],
         interp.paraphrase_shifts(runner, study, ["C1", "C4"]).shifts[0].n,
         interp.causal_test(runner, study, direction).effect.n,
         len(interp.steering_map(runner, study, direction, "C1", layers=[1]).swept.units),
         len(interp.sweep_edits(runner, study, {"on": runner.model.steer(direction)}, "C3").units),
         interp.localise(runner, study, direction=direction).effect.n,
     ]
-    assert counts == [held] * 7
+    assert counts == [held] * 6 and held > 6
+    null = interp.null_test(runner, study, ["C1", "C4"])
+    assert null.exact.n == len(USABLE) and null.to_frame()["n"].tolist() == [6]
     assert interp.generate_replies(runner, study, "C5", tokens=1)["subject"].tolist() == USABLE
     assert (store / "scans-v1").is_dir() and not (tmp_path / "default-store").exists()
 
