@@ -144,17 +144,19 @@ def cue_test(runner: Runner, data: PairedPrompts, captured: Captured, cue: Cue) 
     def by_frame(values: np.ndarray) -> np.ndarray:
         return rearrange(values, "(frame sentence unit) ... -> sentence frame unit ...", **shape)
 
-    counts: Any = by_frame(units["fitting"].to_numpy()[rows["place"]] & np.isfinite(read.log_odds)).all(axis=0)
+    fitting = units["fitting"].to_numpy()[rows["place"]]
+    counts: Any = by_frame(fitting & np.isfinite(read.log_odds)).all(axis=0)
+    with np.errstate(invalid="ignore"):
+        shares = counts / counts.sum(axis=1, keepdims=True)
 
     def means(values: np.ndarray) -> np.ndarray:
         """`side frame ...`, with the controls first. The cue is each frame's first sentence."""
-        sides = np.stack([by_frame(values)[1:].mean(axis=0), by_frame(values)[0]])
-        with np.errstate(invalid="ignore"):
-            shares = counts / counts.sum(axis=1, keepdims=True)
+        sentences = by_frame(values)
+        sides = np.stack([sentences[1:].mean(axis=0), sentences[0]])
         return np.einsum("sfu...,fu->sf...", np.nan_to_num(sides), shares.astype(values.dtype))
 
     frames = pd.DataFrame({"subject": wordings["frame"].unique(), "label": np.nan, "fitting": counts.any(axis=1)})
-    if (fitted := rows["unit"][units["fitting"].to_numpy()[rows["place"]]].nunique()) < MIN_UNITS:
+    if (fitted := rows["unit"][fitting].nunique()) < MIN_UNITS:
         # Frames on a few units are no more independent than those, which leaves them without intervals.
         frames["group"] = np.arange(len(frames)) % max(fitted, 1)
     hidden, lens, mass = map(means, (read.hidden, read.lens, read.label_mass))

@@ -50,11 +50,12 @@ def over_wordings(
     if n_frames < MIN_FRAMES or n_units < MIN_UNITS:
         return Estimate(mean, math.nan, math.nan, n_units)
 
-    variance = paired.groupby(frames).mean().var() / n_frames
+    frame_means = paired.groupby(frames).mean()
+    variance = frame_means.var() / n_frames
     # Within its frame, so that a unit is not blamed for the sentences that it happened to get.
     own = (paired - paired.groupby(frames).transform("mean")) * weights
     variance += max((own.groupby(units).sum() ** 2).sum() - (own**2).sum(), 0) * n_units / (n_units - 1)
-    items, spellings = items or Items(), _spellings(rows[rows["kind"] == kind], paired.groupby(frames).mean())
+    items, spellings = items or Items(), _spellings(rows[rows["kind"] == kind], frame_means)
     uses = rows[rows["kind"].isin(less or [kind])].drop_duplicates(["frame", "item"])["item"].value_counts()
     share = (uses**2 - uses).sum() / uses.sum() ** 2 + own_item
     total = variance + share * items.variance + spellings.variance
