@@ -84,5 +84,5 @@ from .steering.sweep import generate_replies as generate_replies
 from .steering.sweep import sweep_edits as sweep_edits
 from .steering.wordings import steer_wordings as steer_wordings
 from .study.draft import draft_study as draft_study
+from .study.loading import load_study as load_study
 from .study.study import Study as Study
-from .study.study import load_study as load_study

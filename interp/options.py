@@ -22,7 +22,8 @@ StudyName = Annotated[
     str,
     Argument(
         metavar="STUDY",
-        help="A study file, or a built-in: demo, oasis3, for2107, nhanes-depression, nhanes-cognition, ds002748.",
+        help="A study file, or a built-in: demo, oasis3, for2107, nhanes-depression, "
+        "nhanes-cognition, ds002748, vqa-rad.",
     ),
 ]
 Data = Annotated[Path | None, Option(help="The study's folder of tables, or its one table. Default: beside it.")]

@@ -28,15 +28,19 @@ def init(
     positive: Annotated[list[str] | None, Option(help="A value of the positive class; repeat for more.")] = None,
     negative: Annotated[list[str] | None, Option(help="A value of the negative class; repeat for more.")] = None,
     visit: Annotated[str | None, Option(help="The column with the visit's date or number.")] = None,
+    question: Annotated[str | None, Option(help="In a set of questions, the column with each one.")] = None,
+    image: Annotated[str | None, Option(help="The column with a question's image, or its path.")] = None,
+    evidence: Annotated[str | None, Option(help="The column with the text that a question is about.")] = None,
+    group: Annotated[str | None, Option(help="The column that marks rows which belong together.")] = None,
     out: Annotated[Path, Option(help="The study file to write. Its codebook goes beside it.")] = Path("study.toml"),
 ) -> None:
-    """Draft a study file and a codebook from your tables. It overwrites nothing.
+    """Draft a study file and a codebook from your tables, of patients or of questions. It overwrites nothing.
 
     Example: interp init participants.tsv --label group --positive depr --negative control
     """
-    draft = interp.draft_study(
-        sources, out, id=id, label=label, positive=positive or (), negative=negative or (), visit=visit
-    )
+    columns: Any = {"id": id, "label": label, "visit": visit, "group": group}
+    columns |= {"question": question, "image": image, "evidence": evidence}
+    draft = interp.draft_study(sources, out, positive=positive or (), negative=negative or (), **columns)
     for note in draft.notes:
         print(note, file=sys.stderr)
     print(*draft.files, sep="\n")

@@ -30,7 +30,7 @@ def records(
     _check(out, loaded.sources)
     _write_lines(loaded.patients(limit)[["subject", "label", "text"]].to_dict("records"), out)
     dropped = "".join(f"; {count} left out ({reason})" for reason, count in loaded.cohort.dropped.items())
-    kind = "synthetic patients" if loaded.synthetic else "patients"
+    kind = "synthetic " * loaded.synthetic + loaded.noun
     print(f"{len(loaded.cohort)} {kind}, {loaded.cohort.prevalence:.1%} positive{dropped}.", file=sys.stderr)
 
 

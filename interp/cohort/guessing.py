@@ -72,7 +72,7 @@ _IN_ANY_VALUE = {
     "a phone number": r"\(\d{3}\) ?\d{3}[ -]\d{4}|(?:^|[^\d-])\d{3}-\d{3}-\d{4}\b|^\+\d{1,3}[ -]?(?:\d[ -]?){8,12}$",
 }
 _ANSWER = r"-?\d{1,2}|yes|no|y|n|true|false|ja|nein|unknown|(?:un)?checked"
-_LABEL = f"{LABEL_NAME}|case"
+LABEL = f"{LABEL_NAME}|case"
 _VISIT = r".*(visit|session|wave|time.?point|datum|(?<![a-z])date|date$).*|days?|time|month|year"
 _HEALTHY = (
     r"((healthy|normal) )?(controls?|volunteers?)( group)?|hc|cn|ctrl|healthy|(cognitive(ly)? )?normal|non.?demented"
@@ -89,14 +89,14 @@ def guess_id(tables: Tables) -> str:
     shared = [name for name in tables[0][0].cells.columns if all(table.column(name) for table, _ in tables)]
     if not shared:
         raise InterpError("The tables have no column in common to join them on. Give the id one name in all.")
-    if not (found := _named(shared, ID_NAME) or _named(shared[:1], r"\D+")):
+    if not (found := named(shared, ID_NAME) or named(shared[:1], r"\D+")):
         raise InterpError("Name the column that has the id with --id.")
     return found[0]
 
 
 def guess_label(tables: Tables, id_column: str) -> str:
     names = list(all_columns(table for table, _ in tables).values())
-    if len(found := _named(names, _LABEL)) == 1:
+    if len(found := named(names, LABEL)) == 1:
         return found[0]
     few = found or [name for name in names if name != id_column and 2 <= len(classes(tables, name)) <= 4]
     raise InterpError("Name the column that has the class with --label." + (f" It may be {some(few)}." if few else ""))
@@ -108,7 +108,7 @@ def guess_visit(tables: Tables, id_column: str) -> str | None:
     if not repeated:
         return None
     orders = {}
-    for name in _named(repeated[0][0].cells.columns, _VISIT):
+    for name in named(repeated[0][0].cells.columns, _VISIT):
         if len(columns := _columns(repeated, name)) == len(repeated):
             with suppress(InterpError):
                 ranks = [_ranks(column, id_column) for column in columns]
@@ -242,5 +242,5 @@ def _columns(tables: Tables, name: str) -> list[Column]:
     return [Column(table, own, entry) for table, own, entry in found if own is not None]
 
 
-def _named(names: Iterable[str], pattern: str) -> list[str]:
+def named(names: Iterable[str], pattern: str) -> list[str]:
     return [name for name in names if re.fullmatch(pattern, fold(name))]

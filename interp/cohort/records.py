@@ -1,16 +1,20 @@
 """A cohort from tables: joined on an id, labelled, and written out as records."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from interp.cohort.cohort import ANOTHER_LABEL, EMPTY_RECORD, NO_LABEL, Cohort, require_both_classes
+from interp.cohort.evidence import Evidence, Picture, image_keys, linked_groups
 from interp.cohort.spec import TableSpec, Threshold
 from interp.cohort.variables import Values, render
 from interp.cohort.visits import UNDATED, Visits, end_of_visit, visit_times
@@ -27,13 +31,21 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
     joined = _Joined(tables, spec)
     labels, visits = _read_labels(spec, joined)
     names = _names(spec, joined)
-    variables = _read(names, joined, np.where(labels >= 0, end_of_visit(visits, joined.visit_kind), np.nan))
+    until = np.where(labels >= 0, end_of_visit(visits, joined.visit_kind), np.nan)
+    variables = _read(names, joined, until)
 
-    labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
+    if variables:
+        labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
     require_both_classes(labels, f"meets its rule on {some(spec.label_columns)}")
     variables = [replace(variable, codes=variable.codes[labels >= 0]) for variable in variables]
+    if spec.has_evidence and len(variables) < 2:
+        # A question needs no title before it.
+        texts = variables[0].texts.to_numpy()[variables[0].codes].tolist() if variables else [""] * (labels >= 0).sum()
+    else:
+        texts = render(variables, spec.format)
+    cohort = Cohort.of(joined.subjects, labels, variables, texts, spec.keep)
     return replace(
-        Cohort.of(joined.subjects, labels, variables, render(variables, spec.format), spec.keep),
+        _with_evidence(cohort, spec, partial(joined.cells, until=np.where(labels >= 0, until, np.nan))),
         format=spec.format,
         visits=Visits(
             visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.from_zero
@@ -45,6 +57,43 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
             name for name in names if not any(entry.title or entry.says_how_to_read for entry in joined.entries(name))
         ],
     )
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class _Cell:
+    """A cell as it is written, with the first row that has it."""
+
+    text: str
+    table: Table
+    place: str
+
+
+def _with_evidence(cohort: Cohort, spec: TableSpec, cells: Callable[[str, str], list[_Cell]]) -> Cohort:
+    """And with groups. Copies of an image always make one. Equal texts do unless the study names its groups."""
+    given = {"image": spec.image, "evidence": spec.evidence, "group": spec.group}
+    read = {under: cells(name, under) for under, name in given.items() if name}
+    pictures = {cell: _picture(cell, spec.image_folder) for cell in dict.fromkeys(read.get("image", ()))}
+    images, texts = [pictures[cell] for cell in read.get("image", ())], [one.text for one in read.get("evidence", ())]
+    named = [fold(one.text) for one in read.get("group", ())]
+    groups = linked_groups([keys for keys in (image_keys(images), named or texts) if keys])
+    by_subject: Any = [dict(zip(cohort.patients["subject"], one, strict=False)) for one in (images, texts)]
+    return replace(
+        cohort,
+        patients=cohort.patients if groups is None else cohort.patients.assign(group=groups),
+        evidence=Evidence(*by_subject) if spec.has_evidence else None,
+    )
+
+
+def _picture(cell: _Cell, folder: str) -> Picture:
+    home = cell.table.folder / Path(folder).expanduser()
+    picture = Picture(cell.table.images.get(cell.text) or home / cell.text.replace("\\", "/"), cell.place)
+    # os.path's test is false for a name that no file can have, where pathlib's raises.
+    if isinstance(picture.source, Path) and not os.path.isfile(picture.source):  # noqa: PTH113
+        raise InterpError(
+            f"{cell.place}: there is no such image in {home}. Correct the row, or set image_folder under [cohort]."
+        )
+    picture.check(whole=False)
+    return picture
 
 
 @dataclass(frozen=True, repr=False)
@@ -67,10 +116,12 @@ class _Joined:
         self._sources = ", ".join(table.source for table, _ in tables)
         self.require([spec.visit] if spec.visit else [], "visit")
 
-        ids = [_ids(table, spec) for table, _ in tables]
+        ids = [_ids(table, spec) for table, _ in tables] if spec.id else _numbers([table for table, _ in tables])
         keys = [pd.Index(own.str.casefold()) for own in ids]
         for (table, _), own in zip(tables[1:], keys[1:], strict=True):
-            _check_overlap(own.unique(), keys[0].unique(), table.source, tables[0][0].source, spec.id)
+            # A set of questions often comes in parts with the same columns.
+            if spec.id and not (spec.has_evidence and set(table.cells) == set(tables[0][0].cells)):
+                _check_overlap(own.unique(), keys[0].unique(), table.source, tables[0][0].source, spec.id)
         spelt = pd.concat(ids).set_axis(keys[0].append(keys[1:]))
         spelt = spelt[~spelt.index.duplicated()].sort_index()
         self.subjects = spelt.reset_index(drop=True)
@@ -123,6 +174,31 @@ class _Joined:
             raise InterpError(f"{one}, column {name!r}: {other} has another value for this id{when}. Correct one.")
         return chosen, values
 
+    def cells(self, name: str, under: str, until: np.ndarray) -> list[_Cell]:
+        """The cell of each patient who has a time in `until`. It must not be empty."""
+        self.require([name], under)
+
+        def written(column: Column) -> pd.DataFrame:
+            texts = column.table.cells[column.name].loc[column.cells.index]
+            places = (f"{column.table.place(row)}, column {column.name!r}" for row in texts.index)
+            found = [_Cell(text, column.table, place) for text, place in zip(texts, places, strict=True)]
+            # A path starts at its own table's folder.
+            start = f"{column.table.folder}/" * (under == "image")
+            return pd.DataFrame({"text": start + texts, "cell": pd.Series(found, texts.index, dtype=object)})
+
+        chosen, values = self.latest(name, written, until)
+        if (is_empty := (chosen < 0) & ~np.isnan(until)).any():
+            cause = f"the {under} is missing. Fill it in, or remove the row"
+            parts = sorted(self._parts, key=lambda part: part.table.column(name) is None)
+            part = next(part for part in parts if is_empty[part.patient].any())
+            raise part.table.error(name, pd.Series(is_empty[part.patient], part.table.cells.index), cause)
+        return values["cell"].to_numpy()[chosen[chosen >= 0]].tolist()
+
+    def holds_images(self, name: str) -> bool:
+        return any(
+            column.table.images and column.cells.isin(column.table.images).any() for _, column in self._columns(name)
+        )
+
     def _columns(self, name: str) -> Iterator[tuple[int, Column]]:
         for at, part in enumerate(self._parts):
             if (own := part.table.column(name)) is not None:
@@ -172,8 +248,21 @@ class _Joined:
         return next(iter(kinds), None)
 
 
+def _numbers(tables: Sequence[Table]) -> list[pd.Series]:
+    """Without ids, each table's rows follow the last one's."""
+    if odd := [table for table in tables if all_columns([table]).keys() != all_columns(tables[:1]).keys()]:
+        raise InterpError(f"{odd[0].source} has other columns than {tables[0].source}. To join them, set id.")
+    ends = np.cumsum([len(table.cells) for table in tables])
+    return [
+        pd.Series(
+            [f"row-{row + 1:0{len(str(ends[-1]))}}" for row in range(end - len(one), end)], one.index, dtype="str"
+        )
+        for one, end in zip((table.cells for table in tables), ends, strict=True)
+    ]
+
+
 def _ids(table: Table, spec: TableSpec) -> pd.Series:
-    column = str(table.column(spec.id))
+    column = str(table.column(spec.key))
     # Ids are text, so 0042 stays; a table that has been through floats writes 42.0.
     ids = table.cells[column].str.replace(r"^(\d+)[.,]0+$", r"\1", regex=True)
     if ids.empty:
@@ -228,7 +317,7 @@ def _names(spec: TableSpec, joined: _Joined) -> list[str]:
     optional = {fold(name) for name in spec.variables or []} if spec.skip_absent else set()
     for under, listed in (("exclude", spec.exclude), ("keep", spec.keep), ("variables", spec.variables or [])):
         joined.require([name for name in listed if fold(name) not in optional], under)
-    secret = {fold(name) for name in (spec.id, *spec.label_columns)}
+    secret = {fold(name) for name in (spec.key, *spec.label_columns)}
     for name in (*(spec.variables or []), *spec.keep):
         if fold(name) in secret:
             raise InterpError(
@@ -236,10 +325,13 @@ def _names(spec: TableSpec, joined: _Joined) -> list[str]:
                 "variables and keep."
             )
     hidden = secret | {fold(name) for name in spec.exclude}
-    if spec.variables is None and spec.visit:
-        hidden.add(fold(spec.visit))
+    if spec.variables is None:
+        hidden |= {fold(name) for name in (spec.visit, spec.image, spec.evidence, spec.group) if name}
     listed = joined.columns if spec.variables is None else list(filter(joined.has, spec.variables))
-    if not (names := list({fold(name): name for name in listed if fold(name) not in hidden}.values())):
+    names = list({fold(name): name for name in listed if fold(name) not in hidden}.values())
+    if pictured := list(filter(joined.holds_images, names)):
+        raise InterpError(f"The column {pictured[0]!r} holds images or other bytes. Name it as image, or exclude it.")
+    if not (names or spec.has_evidence):
         raise InterpError(
             "The study leaves no variable to put in a record. Under [cohort], check variables and exclude."
         )

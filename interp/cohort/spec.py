@@ -71,9 +71,13 @@ class TableSpec(_Classes):
     """A cohort in tables."""
 
     tables: Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)]
-    id: str
+    id: str | None = None
     label: str | Threshold
     variables: _OneOrMany | None = None
+    image: str | None = None
+    image_folder: str = "."
+    evidence: str | None = None
+    group: str | None = None
     codebook: str | None = None
     visit: str | None = None
     visit_order: _OneOrMany = []
@@ -93,11 +97,26 @@ class TableSpec(_Classes):
     def _classes(self) -> Self:
         if self.visit_order and not self.visit:
             raise ValueError("visit_order needs visit, the column that it orders")
+        if self.visit and not self.id:
+            raise ValueError("visit needs id, the column that says whose visit a row is")
+        if self.has_evidence and self.scans is not None:
+            raise ValueError("give either scans, or image and evidence")
+        if self.image is None and self.image_folder != ".":
+            raise ValueError("image_folder needs image, the column with the files' names")
         if not isinstance(self.label, Threshold):
             self._check_classes("the label column's values")
         elif self.positive or self.negative:
             raise ValueError("positive and negative do not apply to a label from a sum")
         return self
+
+    @property
+    def has_evidence(self) -> bool:
+        return bool(self.image or self.evidence)
+
+    @property
+    def key(self) -> str:
+        """A column that every table has, by which its header is found."""
+        return self.id or self.label_columns[0]
 
     @property
     def label_columns(self) -> list[str]:

@@ -17,6 +17,8 @@ _TABLES = {
     "comparisons": "subject, and the same patients under two conditions",
     "shifts": "subject and p_positive, and the same patients under two conditions",
     "confidence": "p_positive",
+    "evidence": "subject, and the conditions own and other, or a name with and without +other",
+    "parts": "the same as that of evidence, and a baseline",
 }
 
 
@@ -33,6 +35,9 @@ def evaluate(
     generate_limit: Annotated[
         int | None, Option(metavar="PATIENTS", help="Replies for this many. Default: all.")
     ] = None,
+    wordings: Annotated[
+        int | None, Option(help="Irrelevant sentences that a change in AUROC is judged against. Default: 8.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count prompts and tokens, and estimate the time.")] = False,
     data: options.Data = None,
     format: options.Format = None,
@@ -43,7 +48,7 @@ def evaluate(
     chosen: options.ModelOptions,
     ray: options.Ray,
 ) -> None:
-    """Run models under every condition, and test whether a gain in F1 is real. Run it again to resume.
+    """Run models under every condition, and test whether they use the evidence. Run it again to resume.
 
     Example: interp evaluate nhanes-depression --data nhanes/ --model Qwen2.5-VL-3B --limit 200 --mode both
     """
@@ -57,7 +62,8 @@ def evaluate(
     listed = Grid([], [], interp.EvalSettings()) if grid is None else interp.read_grid(grid, data)
     names = options.names_if_any(conditions)
     settings = listed.settings_with(
-        **options.given(conditions=names, limit=limit, mode=mode, tokens=tokens, generate_limit=generate_limit)
+        **options.given(conditions=names, limit=limit, mode=mode, tokens=tokens),
+        **options.given(generate_limit=generate_limit, wordings=wordings),
     )
     options.refuse_nameless(chosen, model or listed.models)
     model = model or ([] if listed.models else [options.DEFAULT_MODEL])
@@ -101,9 +107,10 @@ def metrics(
     predictions: Annotated[
         Path, Argument(metavar="PREDICTIONS", help="A table with label, and prediction or p_positive.")
     ],
-    table: Annotated[str, Option(help="metrics, comparisons, shifts or confidence.")] = "metrics",
+    table: Annotated[str, Option(help="metrics, comparisons, shifts, confidence, evidence or parts.")] = "metrics",
     baseline: Annotated[str | None, Option(help="The condition to compare with. Default: C1, else the first.")] = None,
     positive: Annotated[str | None, Option(help="The positive class's name, if classes are not 1 and 0.")] = None,
+    prevalence: Annotated[float | None, Option(help="The cohort's share of positives, to give F1 at.")] = None,
     out: options.OutFile = None,
 ) -> None:
     """Metrics with intervals and chance levels, and paired tests, for any table of predictions.
@@ -117,7 +124,9 @@ def metrics(
         raise InterpError(f"Unknown table {table!r}: choose from {', '.join(_TABLES)}.")
     if out is not None:
         check_file(out := out.expanduser(), [predictions.expanduser()])
-    found = interp.compute_metrics(predictions, baseline=baseline, positive=positive).tables()[table]
+    found = interp.compute_metrics(predictions, baseline=baseline, positive=positive, prevalence=prevalence).tables()[
+        table
+    ]
     if found.empty:
         raise InterpError(f"The table of {table} is empty: it needs {_TABLES[table]}.")
     if out is None:

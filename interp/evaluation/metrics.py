@@ -1,5 +1,6 @@
 """The statistics of a table of predictions: the job of `interp metrics`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -7,7 +8,19 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.errors import InterpError, some
-from interp.evaluation.cells import BETTER, METRICS, Cell, aligned, compare_cells, pairs_of, shift_rows, with_verdicts
+from interp.evaluation.cells import (
+    BETTER,
+    IN_COHORT,
+    METRICS,
+    PREVALENCE,
+    Cell,
+    aligned,
+    compare_cells,
+    pairs_of,
+    shift_rows,
+    with_verdicts,
+)
+from interp.evaluation.evidence import Ladder, ladders_named, part_rows, swap_row, with_use
 from interp.evaluation.plots import plot_confidence, plot_metric
 from interp.evaluation.predictions import read_predictions
 from interp.io.tables import fold
@@ -24,24 +37,28 @@ class Metrics(Result):
         table: A row per model and condition: F1, precision, recall, accuracy, AUROC, calibration and chance levels.
         comparisons: A row per model and pair of conditions: the gains, their tests, and a `verdict`.
         shifts, confidence: The change in P(positive) for each pair, and its mean under each condition, also by class.
+        evidence: For each model, a unit's own evidence against another's in the same prompt, and whether it is `used`.
+        parts: The gain from the baseline to the own evidence, split into its mention, presence and content.
     """
 
     table: pd.DataFrame
     comparisons: pd.DataFrame
     shifts: pd.DataFrame
     confidence: pd.DataFrame
+    evidence: pd.DataFrame
+    parts: pd.DataFrame
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        """The four tables, by the names of their files."""
-        return {"metrics": self.table} | {name: getattr(self, name) for name in ("comparisons", "shifts", "confidence")}
+        """The tables, by the names of their files."""
+        return {"metrics" if name == "table" else name: table for name, table in vars(self).items()}
 
     def to_frame(self) -> pd.DataFrame:
         return self.table.copy()
 
     def plot(self, ax: Axes | None = None, metric: str = "f1") -> Axes:
         """A `metric` of `table`, such as "auroc", for each model and condition, on `ax` or a new figure."""
-        if metric not in METRICS:
-            raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(METRICS)}.")
+        if metric not in (known := [name for name in (*METRICS, *IN_COHORT) if name in self.table]):
+            raise InterpError(f"Unknown metric {metric!r}: choose from {', '.join(known)}.")
         return plot_metric(self.table, metric, ax)
 
     def plot_confidence(self, ax: Axes | None = None, model: str | None = None) -> Axes:
@@ -62,36 +79,51 @@ class Metrics(Result):
 
 
 def compute_metrics(
-    predictions: pd.DataFrame | str | Path, *, baseline: str | None = None, positive: str | None = None
+    predictions: pd.DataFrame | str | Path,
+    *,
+    baseline: str | None = None,
+    positive: str | None = None,
+    prevalence: float | None = None,
 ) -> Metrics:
     """Score anyone's predictions, and test whether conditions differ in ranking or only in threshold.
 
     Args:
         predictions: A table or its file, with `label`, and `prediction`, `p_positive` or `log_odds`. It may have
-            `model` and `condition`, and needs `subject` for conditions to be compared.
+            `model` and `condition`, and needs `subject` for conditions to be compared. Rows with the same `group` are
+            resampled together.
         baseline: The condition that the others are compared with: by default C1, or else the first.
         positive: The label of the positive class, unless the classes are 1 and 0.
+        prevalence: The cohort's share of positives, if the table is a sample with another. F1 is also given at that.
 
     Example:
         >>> interp.compute_metrics("predictions.csv").comparisons
     """
     table = read_predictions(predictions, positive)
+    if prevalence is not None:
+        if not 0 < prevalence < 1:
+            raise InterpError(f"A prevalence is a share between 0 and 1, not {prevalence}.")
+        table[PREVALENCE] = prevalence
     conditions = {fold(name): name for name in table["condition"].unique()}
     if baseline is not None and fold(baseline) not in conditions:
         raise InterpError(f"There is no condition {baseline!r} to compare with, only {some([*conditions.values()])}.")
     return metrics_of(table, None if baseline is None else conditions[fold(baseline)])
 
 
-def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
-    """Of a table that is known to be sound."""
-    metrics, comparisons, shifts, confidence = [], [], [], []
+def metrics_of(table: pd.DataFrame, baseline: str | None = None, ladders: Sequence[Ladder] | None = None) -> Metrics:
+    """Of a table that is known to be sound. Without `ladders`, the conditions' names say which swap their evidence."""
+    metrics, comparisons, shifts, confidence, evidence, parts = [], [], [], [], [], []
     baseline = baseline or ("C1" if table["condition"].eq("C1").any() else table["condition"].iloc[0])
     for model, rows in table.groupby("model", sort=False):
-        cells = {str(name): Cell.of(part) for name, part in rows.groupby("condition", sort=False)}
+        cells = cells_of(rows)
         for name, cell in cells.items():
             metrics.append({"model": model, "condition": name, **cell.metrics()})
             confidence += [{"model": model, "condition": name, **row} for row in cell.confidence()]
-        for pair in pairs_of(list(cells), baseline) if "subject" in table else ():
+        if "subject" not in table:
+            continue
+        own = ladders_named(list(cells), baseline) if ladders is None else ladders
+        evidence += [{"model": model, **swap_row(cells, one)} for one in own]
+        parts += [{"model": model, **row} for one in own for row in part_rows(cells, one)]
+        for pair in pairs_of(list(cells), baseline):
             first, second = aligned(*(cells[name] for name in pair))
             if len(first.rows):
                 names = dict(zip(_PAIR, (model, *pair), strict=True))
@@ -102,7 +134,14 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None) -> Metrics:
         with_verdicts(pd.DataFrame(comparisons)) if comparisons else pd.DataFrame(columns=[*_PAIR, "verdict"]),
         pd.DataFrame(shifts) if shifts else pd.DataFrame(columns=list(_PAIR)),
         pd.DataFrame(confidence) if confidence else pd.DataFrame(columns=["model", "condition"]),
+        with_use(pd.DataFrame(evidence)) if evidence else pd.DataFrame(columns=["model", "condition", "used"]),
+        pd.DataFrame(parts) if parts else pd.DataFrame(columns=["model", "condition", "part"]),
     )
+
+
+def cells_of(rows: pd.DataFrame) -> dict[str, Cell]:
+    """Of one model, by condition."""
+    return {str(name): Cell.of(part) for name, part in rows.groupby("condition", sort=False)}
 
 
 def side_by_side(table: pd.DataFrame, by: str, metric: str) -> pd.DataFrame:

@@ -15,6 +15,7 @@ from interp.model.cost import Cost
 from interp.model.encoded import Encoded
 from interp.model.fast.prefix import shared_length
 from interp.model.spec import ModelSpec
+from interp.prompts.wording import UNRELATED
 from interp.runner.batching import replies_at_once
 from interp.runner.reasoning import may_reason
 from interp.study.study import Study
@@ -67,8 +68,8 @@ def in_words(plan: pd.DataFrame) -> str:
     low, high = (f"{total[name] / 60:,.0f}" for name in ("seconds", "seconds_at_most"))
     return (
         f"{total['prompts']:,} prompts with about {total['prompt_tokens']:,} tokens. From an empty store on this "
-        f"machine, roughly {low if low == high else f'{low} to {high}'} minutes, and the time to load models and fit "
-        f"scans.{f' That leaves out {unknown} rows with no estimate.' * bool(unknown)}"
+        f"machine, roughly {low if low == high else f'{low} to {high}'} minutes, and the time to load models, fit "
+        f"scans and run controls.{f' That leaves out {unknown} rows with no estimate.' * bool(unknown)}"
     )
 
 
@@ -128,8 +129,12 @@ def _reading(cost: Cost, prompts: list[Encoded]) -> float:
 
 def _seeing(cost: Cost, prompts: list[Encoded], conditions: list[str], study: Study) -> float:
     """Each distinct image of a patient is encoded once. One that all patients share costs next to nothing."""
-    pictures = {(one.picture, one.image): row for row, one in enumerate(map(study.condition, conditions))}
-    own = [
-        row for (picture, image), row in pictures.items() if "plot" in (picture or "") or "{subject}" in (image or "")
-    ]
-    return sum(cost.seeing(prompt) for row in own for prompt in prompts[row :: len(conditions)])
+    shown = [study.condition(name) for name in conditions]
+    own = {
+        (one.picture, one.image, one.whose): row
+        for row, one in enumerate(shown)
+        if "plot" in (one.picture or "")
+        or "{subject}" in (one.image or "")
+        or (one.evidence and one.whose != UNRELATED)
+    }
+    return sum(cost.seeing(prompt) for row in own.values() for prompt in prompts[row :: len(conditions)])

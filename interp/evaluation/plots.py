@@ -16,11 +16,13 @@ _TITLES = {
     "f1_macro": "Macro F1",
     "f1_weighted": "Weighted F1",
     "f1_tuned": "F1 at a tuned threshold",
+    "f1_cohort": "F1 at the cohort's prevalence",
     "fabricated": "Share of explanations that cite imaging not given",
     "shift": "Mean shift from the baseline, in log-odds",
 }
 _LINES = {
     "f1": {"f1_chance": "stratified guess", "f1_always": "always positive"},
+    "f1_cohort": {"f1_chance_cohort": "stratified guess", "f1_always_cohort": "always positive"},
     "f1_tuned": {"f1_always": "always positive"},
     "f1_macro": {"f1_macro_chance": "stratified guess"},
     "f1_weighted": {"f1_weighted_chance": "stratified guess"},
@@ -54,6 +56,18 @@ def plot_split(table: pd.DataFrame, ax: Axes | None) -> Axes:
         legend = [(bars, "the whole gain"), *_series(table, "from_ranking", ax)]
         ax.axhline(0, color=BLACK, linewidth=0.8)
         ax.set_ylabel("Gain in F1, and its part from ranking (markers)")
+        ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
+        return ax
+
+
+def plot_parts(table: pd.DataFrame, measure: str, ax: Axes | None) -> Axes:
+    """Each `part` of the gain in a `measure`, "auroc" or "delta", with bounds, and a series for each `model`."""
+    with canvas(ax) as ax:
+        several = table["condition"].nunique() > 1
+        table = _placed(table, table["condition"] + ": " + table["part"] if several else table["part"], ax)
+        legend = _series(table, measure, ax)
+        ax.axhline(0, color=BLACK, linewidth=0.8)
+        ax.set(xlabel="Part", ylabel=f"Change in {'AUROC' if measure == 'auroc' else 'mean P(positive)'}")
         ax.legend(*zip(*legend, strict=True), loc="center left", bbox_to_anchor=(1, 0.5))
         return ax
 

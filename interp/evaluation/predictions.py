@@ -1,5 +1,6 @@
 """Read anyone's table of predictions."""
 
+import logging
 import re
 from dataclasses import replace
 from functools import cache
@@ -10,10 +11,12 @@ import pandas as pd
 from scipy.special import expit
 
 from interp.errors import InterpError
+from interp.evaluation.cells import GROUP, PREVALENCE
 from interp.io.paths import TableFile
 from interp.io.results import unescaped
 from interp.io.tables import Table, column_names, fold, one_spelling
 from interp.reporting.runs import RunFiles
+from interp.stats.bootstrap import MIN_UNITS
 
 MAX_PATIENTS = 100_000
 MAX_GROUPS = 1000
@@ -22,9 +25,14 @@ _ABSENT = ("", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "invalid")
 _SCORES = {"ppositive": "p_positive", "logodds": "log_odds"}
 _PAPER = {f"c{number}": f"C{number}" for number in range(1, 6)}
 
+log = logging.getLogger(__name__)
+
 
 def read_predictions(source: pd.DataFrame | str | Path, positive: str | None = None) -> pd.DataFrame:
-    """`model`, `condition`, `label`, `prediction`, `p_positive` and `log_odds`, and `subject` if the source has it."""
+    """`model`, `condition`, `label`, `prediction`, `p_positive` and `log_odds`, and what the source has of the rest.
+
+    Those are `subject`, `group` and `cohort_prevalence`.
+    """
     table = _as_table(source)
     if table.column("label") is None or not any(map(table.column, ("prediction", "p_positive", "log_odds"))):
         raise InterpError(f"{table.source} needs the columns 'label', and 'prediction' or 'p_positive'.")
@@ -54,7 +62,29 @@ def read_predictions(source: pd.DataFrame | str | Path, positive: str | None = N
         _refuse(table, "subject", twice, "the patient comes twice for one model and condition. Give each cohort a file")
         changed = rows["label"] != rows.groupby("subject")["label"].transform("first")
         _refuse(table, "label", changed, "the patient has another label in an earlier row")
-    return rows.reset_index(drop=True)
+    if table.column(PREVALENCE) is not None:
+        rows[PREVALENCE] = shares = _numbers(table, PREVALENCE)
+        is_odd = shares.notna() & ~(shares.between(0, 1, "neither") & (shares == shares.max()))
+        _refuse(table, PREVALENCE, is_odd, "it is one share between 0 and 1, the same in every row")
+    return _with_groups(rows, table).reset_index(drop=True)
+
+
+def _with_groups(rows: pd.DataFrame, table: Table) -> pd.DataFrame:
+    """Many tables call their two classes the groups, which says nothing of who belongs together."""
+    groups = one_spelling(_text(table, GROUP))
+    if table.column(GROUP) is None or groups.nunique() == len(set(zip(groups, rows["label"], strict=True))) <= 2:
+        return rows
+    _refuse(table, GROUP, groups == "", "it is empty")
+    if "subject" in rows:
+        moved = groups != groups.groupby(rows["subject"]).transform("first")
+        _refuse(table, GROUP, moved, "the patient has another group in an earlier row")
+    if groups.nunique() < MIN_UNITS:
+        log.warning(
+            "%s has too few groups for intervals. Rename its column 'group' unless that marks rows which are not "
+            "independent, such as questions on one image.",
+            table.source,
+        )
+    return rows.assign(**{GROUP: groups})
 
 
 def _as_table(source: pd.DataFrame | str | Path) -> Table:

@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
+from scipy.stats import beta
 
-from interp.evaluation.cells import bounded
+from interp.evaluation.cells import GROUP, bounded
 from interp.evaluation.citations import KINDS, MRI, PICTURE, VOLUMES, cited
-from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, Condition
+from interp.prompts.wording import DRAWING, OTHER_PLOT, OWN_PLOT, UNRELATED, Condition
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.study.study import Study
 
@@ -23,7 +24,8 @@ def shown(study: Study, patients: pd.DataFrame, conditions: Sequence[str]) -> pd
 
 def held_by_all(study: Study, condition: Condition) -> frozenset[str]:
     """Nothing is known of a user's own image, so it may show anything. The swap image is unrelated by definition."""
-    if condition.image not in (None, study.swap):
+    evidence = condition.evidence and condition.whose != UNRELATED and study.cohort.evidence
+    if condition.image not in (None, study.swap) or (evidence and evidence.images):
         return frozenset(KINDS)
     held = _in_text(condition.preamble) | _in_text(condition.text)
     if condition.parcellation:
@@ -49,6 +51,7 @@ def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (model, condition), part in both.groupby(_KEYS[:2], sort=False):
         agrees = (part["prediction"] == part["prediction_forced"]).dropna()
+        groups = part.get(GROUP)
         explained = part[(part["explanation"] != "") | part["cites_imaging"]]
         rows.append(
             {
@@ -59,36 +62,44 @@ def reply_rates(replies: pd.DataFrame, forced: pd.DataFrame) -> pd.DataFrame:
                 "cut_off": int(part["cut_off"].sum()),
                 "explained": len(explained),
                 "compared": len(agrees),
-                **bounded("agreement", share(agrees)),
-                **bounded("cites_imaging", share(explained["cites_imaging"])),
-                **bounded("fabricated", share(explained["fabricated"])),
+                **bounded("agreement", share(agrees, groups)),
+                **bounded("cites_imaging", share(explained["cites_imaging"], groups)),
+                **bounded("fabricated", share(explained["fabricated"], groups)),
             }
         )
     return pd.DataFrame(rows)
 
 
-def share(flags: pd.Series) -> Estimate:
-    """With Clopper and Pearson's interval. A bootstrap would give none or all of 32 an interval of no width."""
-    count, n = int(flags.sum()), len(flags)
-    low, high = binomtest(count, n).proportion_ci() if n >= MIN_UNITS else (math.nan, math.nan)
-    return Estimate(count / n if n else math.nan, float(low), float(high), n)
+def share(flags: pd.Series, groups: pd.Series | None = None) -> Estimate:
+    """With Clopper and Pearson's interval. A bootstrap would give none or all of 32 an interval of no width.
+
+    With `groups`, the flags count as many as they would be if those in a group were all alike.
+    """
+    n, mean = len(flags), float(flags.mean()) if len(flags) else math.nan
+    sizes = np.ones(n) if groups is None else groups[flags.index].value_counts().to_numpy()
+    if len(sizes) < MIN_UNITS:
+        return Estimate(mean, math.nan, math.nan, n)
+    effective = n**2 / (sizes @ sizes)
+    yes, no = mean * effective, (1 - mean) * effective
+    low, high = beta.ppf(0.025, yes, no + 1) if yes else 0, beta.isf(0.025, yes + 1, no) if no else 1
+    return Estimate(mean, float(low), float(high), n)
 
 
 def _shown(study: Study, patients: pd.DataFrame, name: str) -> Iterator[dict[str, object]]:
     condition = study.condition(name)
     common = held_by_all(study, condition)
     prompts = study.prompts(patients, condition)
-    for subject, record, prompt in zip(patients["subject"], patients["text"], prompts, strict=True):
-        parts = [prompt.user[slice(*prompt.spans[part])] for part in ("record", "parcellation") if part in prompt.spans]
+    for subject, prompt in zip(patients["subject"], prompts, strict=True):
+        parts = {name: prompt.user[slice(*span)] for name, span in prompt.spans.items() if name != "preamble"}
         images = [str(image.absolute()) if isinstance(image, Path) else DRAWING for image in prompt.images]
         yield {
             "subject": subject,
             "condition": name,
-            "evidence": "\n\n".join(filter(None, [*parts, condition.text])),
+            "evidence": "\n\n".join(filter(None, [*parts.values(), condition.text])),
             "image": images[0] if images else None,
             "prompt": prompt.user,
             "record": prompt.spans.get("record"),
-            "held": common | _in_text(record if condition.record else ""),
+            "held": common | _in_text(parts.get("record", "")) | _in_text(parts.get("evidence", "")),
         }
 
 

@@ -1,7 +1,8 @@
 """The job of `interp evaluate`: every model under every condition, and the statistics of it all."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,13 @@ from matplotlib.axes import Axes
 from scipy.special import expit
 
 from interp.errors import InterpError
-from interp.evaluation.metrics import Metrics, metrics_of
+from interp.evaluation.cells import GROUP, PREVALENCE, pairs_of
+from interp.evaluation.evidence import Ladder, ladders_of
+from interp.evaluation.metrics import Metrics, cells_of, metrics_of
 from interp.evaluation.replies import reply_rates, shown, with_citations
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, Models, as_specs, by_patient
+from interp.evaluation.sight import Sight, check_sight
+from interp.evaluation.wordings import against_wordings, needs_wordings, reworded, wording_gains
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written, parse_reply
@@ -58,6 +63,8 @@ class Evaluation(Result):
         predictions: A row per model, condition and patient: the forced answer if there is one, else the reply's.
         metrics, replies: The statistics of `predictions`, and the generated replies, or None if there are none.
         prompts_computed, prompts_cached: How many prompts were run, and how many came from the store.
+        wordings: For each model that needed them, the `auroc_gain` of irrelevant sentences over the baseline.
+        sight: For each model whose use of images was tested, how well it told drawn squares apart.
     """
 
     study: Study
@@ -69,6 +76,8 @@ class Evaluation(Result):
     replies: Replies | None
     prompts_computed: int
     prompts_cached: int
+    wordings: pd.DataFrame | None = None
+    sight: Mapping[str, Sight | None] = field(default_factory=dict)
 
     def to_frame(self) -> pd.DataFrame:
         return self.predictions.copy()
@@ -112,9 +121,12 @@ def run_evaluation(
     study.check_prompts(conditions, settings.limit)
 
     done, failures = with_each_model(specs, partial(_answer_all, study=study, settings=settings), store, cluster)
-    first = [one.rows[FORCED if FORCED in one.rows else GENERATED][COLUMNS] for one in done.values()]
-    predictions = pd.concat(first, ignore_index=True)
-    metrics = metrics_of(predictions, conditions[0])
+    first = [as_predictions(one.rows[FORCED if FORCED in one.rows else GENERATED]) for one in done.values()]
+    predictions, ladders = pd.concat(first, ignore_index=True), _ladders(study, conditions)
+    metrics, wordings = metrics_of(predictions, conditions[0], ladders), None
+    if tried := [one.wordings.assign(model=name) for name, one in done.items() if one.wordings is not None]:
+        wordings = pd.concat(tried, ignore_index=True)[["model", "preamble", "n", "auroc_gain"]]
+        metrics = replace(metrics, comparisons=against_wordings(metrics.comparisons, wordings, ladders))
     generated = [one.rows[GENERATED] for one in done.values() if GENERATED in one.rows]
     return Evaluation(
         study=study,
@@ -126,7 +138,18 @@ def run_evaluation(
         replies=_replies(generated, predictions, metrics, study, settings) if generated else None,
         prompts_computed=sum(one.prompts_computed for one in done.values()),
         prompts_cached=sum(one.prompts_cached for one in done.values()),
+        wordings=wordings,
+        sight={name: sight for name, one in done.items() for sight in one.sight},
     )
+
+
+def as_predictions(rows: pd.DataFrame) -> pd.DataFrame:
+    """The columns from which `interp metrics` gives the same tables again."""
+    return rows[[*COLUMNS, *(name for name in (GROUP, PREVALENCE) if name in rows)]]
+
+
+def _ladders(study: Study, conditions: Sequence[str]) -> list[Ladder]:
+    return ladders_of({name: study.condition(name) for name in conditions})
 
 
 def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
@@ -137,18 +160,42 @@ def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Answered:
-    """`rows` has a table for each mode that ran, with a row per patient and condition."""
+    """`rows` has a table for each mode that ran, with a row per patient and condition. `sight` is empty if untried."""
 
     about: dict[str, Any]
     rows: dict[str, pd.DataFrame]
+    wordings: pd.DataFrame | None
+    sight: list[Sight | None]
     prompts_computed: int
     prompts_cached: int
 
 
 def _answer_all(runner: BaseRunner, spec: ModelSpec, study: Study, settings: EvalSettings) -> _Answered:
-    conditions, modes = settings.conditions_of(study), settings.modes_of(spec)
+    """The conditions, and then the controls that their verdicts need."""
     if spec.processor is not None:
         study = replace(study, image_options=spec.processor)
+    conditions, wordings = settings.conditions_of(study), None
+    with runner.unchanging():
+        about, rows = _answer(runner, spec, study, settings)
+        cells = cells_of(rows[FORCED]) if FORCED in rows and settings.wordings else {}
+        if needs_wordings(cells, pairs_of(list(cells), conditions[0])):
+            others = reworded(study.condition(conditions[0]), settings.wordings)
+            forced = EvalSettings(list(others), settings.limit, FORCED, settings.tokens)
+            tried = _answer(runner, spec, study.with_conditions(**others), forced)[1][FORCED]
+            wordings = wording_gains(cells[conditions[0]], cells_of(tried))
+        first = study.patients(settings.limit)[:1]
+        shown = (next(study.prompts(first, one.own)) for one in _ladders(study, conditions))
+        # A question in the record would compete with the control's own.
+        kept = ("evidence",) if study.cohort.evidence else ("record", "parcellation")
+        tokens = settings.tokens_of(spec, about["thinks"])
+        sight = [check_sight(runner, like, kept, tokens) for like in [one for one in shown if one.images][:1]]
+    return _Answered(about, rows, wordings, sight, runner.prompts_computed, runner.prompts_cached)
+
+
+def _answer(
+    runner: BaseRunner, spec: ModelSpec, study: Study, settings: EvalSettings
+) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
+    conditions, modes = settings.conditions_of(study), settings.modes_of(spec)
     samples = {mode: study.patients(settings.limit_of(mode)) for mode in modes}
     # Those with replies come first, so that they fill whole batches.
     patients = pd.concat(reversed(samples.values())).drop_duplicates("subject")
@@ -172,14 +219,17 @@ def _answer_all(runner: BaseRunner, spec: ModelSpec, study: Study, settings: Eva
                 bar.update(len(prompts) - len(able))
         about = runner.identify() | {"thinks": thinks, "tokens": tokens if writers else None}
 
-    grid = patients[["subject", "label"]].merge(pd.Series(conditions, name="condition"), how="cross")
+    grid = patients.filter(["subject", "label", GROUP]).merge(pd.Series(conditions, name="condition"), how="cross")
     tables = {FORCED: pd.concat(scores, ignore_index=True)} if scores else {}
     if GENERATED in modes:
         tables[GENERATED] = _read(replies[: len(samples[GENERATED]) * len(conditions)], study.answers)
     rows = {mode: _in_order(grid, table, samples[mode], conditions, spec.title, mode) for mode, table in tables.items()}
+    for mode, sample in samples.items():
+        if not math.isclose(sample["label"].mean(), study.cohort.prevalence):
+            rows[mode][PREVALENCE] = study.cohort.prevalence
     if spec.endpoint is None:
         about["processor"] = dict(study.image_options)
-    return _Answered(about, rows, runner.prompts_computed, runner.prompts_cached)
+    return about, rows
 
 
 def _after_reasoning(prompts: Sequence[Prompt], replies: Sequence[Written]) -> dict[int, Prompt]:
@@ -218,5 +268,5 @@ def _replies(
     conditions, forced = settings.conditions_of(study), predictions[predictions["mode"] == FORCED]
     inputs = shown(study, study.patients(settings.limit_of(GENERATED)), conditions)
     rows = with_citations(pd.concat(generated, ignore_index=True), inputs)
-    own = metrics if forced.empty else metrics_of(rows, conditions[0])
+    own = metrics if forced.empty else metrics_of(rows, conditions[0], _ladders(study, conditions))
     return Replies(rows, inputs.drop(columns="held"), reply_rates(rows, forced), own)

@@ -11,6 +11,8 @@ from pydantic import field_validator
 
 from interp.cohort.spec import Section, section_of
 from interp.errors import InterpError
+from interp.evaluation.evidence import with_most_evidence
+from interp.evaluation.wordings import MAX_WORDINGS, MIN_WORDINGS, WORDINGS
 from interp.io.files import read_toml
 from interp.model.endpoint import check_address
 from interp.model.loading import PAPER_MODELS
@@ -18,8 +20,9 @@ from interp.model.model import Model
 from interp.model.spec import LOCAL_ONLY, ModelSpec
 from interp.prompts.prompt import ImagePosition, Prompt
 from interp.prompts.replies import THINKING_TOKENS, TOKENS
-from interp.prompts.wording import PAPER
-from interp.study.study import Study, builtin_studies
+from interp.prompts.wording import OTHER, PAPER, SWAPPED
+from interp.study.loading import builtin_studies
+from interp.study.study import Study
 
 MODES = FORCED, GENERATED, BOTH = "forced", "generated", "both"
 FORMAT_VERSION = 1
@@ -40,6 +43,8 @@ class EvalSettings:
             both. The default is "forced", or "both" with a `generate_limit`.
         tokens: The most in a reply. By default 512, or 4,096 for a model that reasons.
         generate_limit: Generate replies for only this many of the patients.
+        wordings: If a model's AUROC changes between two prompts, so many irrelevant sentences are also run, to see
+            how much wording alone moves it. With 0, such a change is taken as it is.
     """
 
     conditions: Sequence[str] | None = None
@@ -47,8 +52,11 @@ class EvalSettings:
     mode: str | None = None
     tokens: int | None = None
     generate_limit: int | None = None
+    wordings: int = WORDINGS
 
     def __post_init__(self) -> None:
+        if self.wordings not in (0, *range(MIN_WORDINGS, MAX_WORDINGS + 1)):
+            raise InterpError(f"The wordings are 0, or {MIN_WORDINGS} to {MAX_WORDINGS}, not {self.wordings!r}.")
         if self.mode not in (None, *MODES):
             raise InterpError(f"Unknown mode {self.mode!r}: choose from {', '.join(MODES)}.")
         if self.mode == FORCED and self.generate_limit is not None:
@@ -65,7 +73,11 @@ class EvalSettings:
         """The conditions that are run on `study`."""
         if self.conditions is not None:
             return list(self.conditions)
-        return list(dict.fromkeys(["C1", "C2", *(PAPER if study.imaging else ()), *study.wording.conditions]))
+        names = list(dict.fromkeys(["C1", "C2", *(PAPER if study.imaging else ()), *study.wording.conditions]))
+        shown = {name: study.condition(name) for name in names}
+        if (name := with_most_evidence(shown)) and shown[name].of(OTHER) not in shown.values():
+            names.insert(names.index("C5" if name in PAPER else name) + 1, name + SWAPPED)
+        return names
 
     def modes_of(self, spec: ModelSpec) -> tuple[str, ...]:
         """The modes that the model `spec` is run in. An endpoint can only generate."""
@@ -126,7 +138,8 @@ class Grid:
 
     def settings_with(self, **changes: Any) -> EvalSettings:
         """The settings with these `changes`. Changing the mode to "forced" drops the file's limit on generation."""
-        return replace(self.settings, **({"generate_limit": None} if changes.get("mode") == FORCED else {}) | changes)
+        dropped: Any = {"generate_limit": None} if changes.get("mode") == FORCED else {}
+        return replace(self.settings, **dropped | changes)
 
     def models_with(self, names: Sequence[str] = (), **changes: Any) -> list[ModelSpec]:
         """The models with these `names`, or else all, with `changes` to their fields.

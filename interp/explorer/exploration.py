@@ -37,7 +37,7 @@ class Exploration:
         phrases: PhraseSource,
     ) -> None:
         _refuse_altered(runner.model)
-        self.runner, self.contrast, self._plan = runner, as_paired(data).contrast(contrast), ProbePlan.of(phrases)
+        self.runner, self.contrast, self._plan = runner, as_paired(data).contrast(contrast), ProbePlan.of(phrases, data)
         self.data = data.for_conditions(self.contrast, runner.store)
         held_out(self.data, limit)
         with runner.unchanging():

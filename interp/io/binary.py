@@ -1,4 +1,4 @@
-"""Tables whose cells have types: Parquet, SPSS, SAS, Excel and OpenDocument."""
+"""Tables whose cells have types: SPSS, SAS, Excel and OpenDocument."""
 
 import io
 import re
@@ -11,8 +11,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pyreadstat
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
@@ -28,30 +26,9 @@ _SAS_RECORD = 80
 _WIDEST_RATING = 10
 
 
-def read_parquet(data: bytes, source: str) -> Table:
-    with _reading(source, "Parquet"):
-        file = pq.ParquetFile(pa.BufferReader(data))
-        about = file.metadata
-        check_cells(source, about.num_rows * about.num_columns)
-        _check_unpacked(source, sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups)))
-        # pandas stores an index with no name, which is no variable, under a name of this form.
-        fields = [field for field in file.schema_arrow if not field.name.startswith("__index_level_")]
-        for field in fields:
-            if pa.types.is_nested(field.type):
-                raise InterpError(
-                    f"{source}, column {field.name!r}: its cells are lists or records, not values. Save the table "
-                    "without it."
-                )
-        table = file.read([field.name for field in fields])
-        # Some writers do not mark their text as such.
-        kinds = [pa.large_string() if one.type in (pa.binary(), pa.large_binary()) else one.type for one in fields]
-        table = table.cast(pa.schema(zip(table.column_names, kinds, strict=True)))
-        return _from_frame(source, table.to_pandas(ignore_metadata=True, integer_object_nulls=True))
-
-
 def read_spss(data: bytes, source: str) -> tuple[Table, Codebook]:
     """Values that the file declares missing come back empty."""
-    with _reading(source, "SPSS"):
+    with reading(source, "SPSS"):
         frame, about = _read(pyreadstat.read_sav, data, source)
         missing: Any = pyreadstat.read_sav(io.BytesIO(data), metadataonly=True, user_missing=True)[1].missing_ranges
         codebook = {}
@@ -64,7 +41,7 @@ def read_spss(data: bytes, source: str) -> tuple[Table, Codebook]:
             coding = _coding(labels, frame[name], about.variable_measure.get(name))
             codebook[fold(name)] = Variable.model_validate({"LongName": title or ""} | coding)
         _mend_times(frame, about.original_variable_types, data)
-        return _from_frame(source, frame), codebook
+        return from_frame(source, frame), codebook
 
 
 def read_sas(data: bytes, source: str) -> tuple[Table, Codebook]:
@@ -76,20 +53,20 @@ def read_sas(data: bytes, source: str) -> tuple[Table, Codebook]:
         """Nor does it state an encoding. Latin-1 has handed over the bytes unchanged."""
         return raw if raw.isascii() else decode(raw.encode("latin-1"), source)
 
-    with _reading(source, "SAS transport"):
+    with reading(source, "SAS transport"):
         frame, about = _read(partial(pyreadstat.read_xport, encoding="ISO-8859-1"), data, source)
         for name in (name for name, kind in about.readstat_variable_types.items() if kind == "string"):
             frame[name] = frame[name].map(text, na_action="ignore")
         labels = about.column_names_to_labels.items()
         codebook = {fold(name): Variable.model_validate({"LongName": text(label or "")}) for name, label in labels}
-        return _from_frame(source, frame), codebook
+        return from_frame(source, frame), codebook
 
 
 def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None) -> Table:
     """The sheet called `wanted`, or else the one visible sheet that has the column `key`."""
-    with _reading(source, "a workbook"):
+    with reading(source, "a workbook"):
         if zipfile.is_zipfile(io.BytesIO(data)):
-            _check_unpacked(source, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+            check_unpacked(source, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = [one for one in book.sheets_metadata if one.typ == SheetTypeEnum.WorkSheet]
         if wanted is None:
@@ -119,31 +96,31 @@ def read_workbook(data: bytes, source: str, key: str | None, wanted: str | None)
         return from_rows(f"{source}#{sheet.name}" if len(sheets) > 1 else source, rows, key, unit="row")
 
 
-def _spell(value: Any) -> str:
+def spell(value: Any) -> str:
     """A cell as text. Floats get the 15 digits that a double holds for certain, as in a spreadsheet."""
     if isinstance(value, float):
         return str(int(value)) if value.is_integer() and abs(value) <= 2**53 else f"{value:.15g}"
     return str(value).strip()
 
 
-def _from_frame(source: str, frame: pd.DataFrame) -> Table:
+def from_frame(source: str, frame: pd.DataFrame) -> Table:
     columns = []
     for _, cells in frame.items():
         codes, distinct = pd.factorize(cells)
         values = np.asarray(distinct) if distinct.dtype in ("float32", "float16") else distinct.tolist()
-        columns.append(pd.array([*map(_spell, values), ""], dtype="str")[codes])
+        columns.append(pd.array([*map(spell, values), ""], dtype="str")[codes])
     names = column_names(source, list(map(str, frame.columns)))
     text = pd.DataFrame(dict(zip(names, columns, strict=True)), index=pd.RangeIndex(1, len(frame) + 1))
     return Table(source, text[(text != "").any(axis=1)], unit="row")
 
 
-def _check_unpacked(source: str, size: int) -> None:
+def check_unpacked(source: str, size: int) -> None:
     if size > MAX_UNPACKED:
         raise InterpError(f"{source} unpacks to more than the limit of {MAX_UNPACKED // 2**30} GB.")
 
 
 @contextmanager
-def _reading(source: str, kind: str) -> Iterator[None]:
+def reading(source: str, kind: str) -> Iterator[None]:
     try:
         yield
     except InterpError:
@@ -169,7 +146,7 @@ def _mend_times(frame: pd.DataFrame, formats: Mapping[str, str], data: bytes) ->
 
 def _clock(seconds: float) -> str:
     whole = round(seconds)
-    return _spell(seconds) if whole < 0 else f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}"
+    return spell(seconds) if whole < 0 else f"{whole // 3600:02d}:{whole // 60 % 60:02d}:{whole % 60:02d}"
 
 
 def _read(read: Callable[..., Any], data: bytes, source: str) -> tuple[pd.DataFrame, Any]:
@@ -182,7 +159,7 @@ def _read(read: Callable[..., Any], data: bytes, source: str) -> tuple[pd.DataFr
 
 def _coding(labels: Mapping[Any, str], cells: pd.Series, measure: str | None) -> dict[str, Any]:
     """Value labels may name categories, the ends of a rating scale, or a measurement's special values."""
-    levels = {_spell(code): text for code, text in labels.items()}
+    levels = {spell(code): text for code, text in labels.items()}
     if not labels or not pd.api.types.is_numeric_dtype(cells):
         return {"Levels": levels}
     if not (unlabelled := set(cells.dropna().unique()) - set(labels)):
@@ -199,7 +176,7 @@ def _coding(labels: Mapping[Any, str], cells: pd.Series, measure: str | None) ->
     if len(points) > 1 and (
         points[-1] - points[0] <= _WIDEST_RATING or points[0] < min(unlabelled) <= max(unlabelled) < points[-1]
     ):
-        anchors = ", ".join(f"{_spell(code)} = {levels.pop(_spell(code))}" for code in points)
+        anchors = ", ".join(f"{spell(code)} = {levels.pop(spell(code))}" for code in points)
         return {"Levels": levels, "Units": f"({anchors})", "Minimum": points[0], "Maximum": points[-1]}
     return {"Levels": levels, "Units": ""}
 
@@ -224,4 +201,4 @@ def _load(book: CalamineWorkbook, name: str, source: str) -> CalamineSheet:
 
 
 def _rows(sheet: CalamineSheet) -> Iterator[list[str]]:
-    return (list(map(_spell, row)) for row in (sheet.iter_rows() if sheet.height else ()))
+    return (list(map(spell, row)) for row in (sheet.iter_rows() if sheet.height else ()))

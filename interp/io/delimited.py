@@ -19,6 +19,7 @@ ID_NAME = (
     r"(participant|subject|patient|record|study|oasis|r|p|sub|pt)?[ _.-]?id|subject|participant|patient|proband|seqn"
 )
 LABEL_NAME = r"group|gruppe|label|class|diagnos(is|e)|dx|status|outcome|target"
+QUESTION_NAME = r"question([ _.-]?text)?|query|prompt|frage"
 _DIGITS = re.compile(r"[+-]?\d+(?:[.,]\d+)*")
 # Words that a patient may have in a column of numbers.
 _NO_NUMBER = r"\W*|unknown|unbekannt|none|missing|refused|pending|not .*"
@@ -141,7 +142,7 @@ def _has_header(rows: Sequence[Sequence[str]], key: str | None = None) -> bool:
             continue
         is_key = key is not None and name == fold(key)
         may_be_ids = mostly(r".*\d.*", values) or not _repeat(values)
-        if re.fullmatch(LABEL_NAME, name) or (re.fullmatch(ID_NAME, name) and may_be_ids):
+        if re.fullmatch(f"{LABEL_NAME}|{QUESTION_NAME}", name) or (re.fullmatch(ID_NAME, name) and may_be_ids):
             return True
         # A key such as "patient" above one or two other words may be a class, and then the columns vote.
         if is_key and (may_be_ids or len(set(values)) > 2):

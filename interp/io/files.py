@@ -28,18 +28,19 @@ def unpacked_name(path: Path) -> Path:
     return path.with_suffix("") if path.suffix.lower() in _PACKED else path
 
 
-def read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     """The file's content, unpacked if it is compressed."""
-    too_large = InterpError(f"{path} holds more than the limit of {MAX_BYTES // 2**20} MB.")
+    limit = limit or MAX_BYTES
+    too_large = InterpError(f"{path} holds more than the limit of {limit // 2**20} MB.")
     try:
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > limit:
             raise too_large
         with _PACKED.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path) as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(limit + 1)
     except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or "it is cut short, damaged or encrypted"
         raise InterpError(f"Cannot read {path}: {cause}.") from None
-    if len(data) > MAX_BYTES:
+    if len(data) > limit:
         raise too_large
     return data
 

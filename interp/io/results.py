@@ -68,7 +68,7 @@ def readable(table: pd.DataFrame, headings: Mapping[str, str] | None = None) -> 
         if f"{name}_low" in table:
             bounded = table[[name, f"{name}_low", f"{name}_high"]].itertuples(index=False)
             cells = [f"{Estimate(x, low, high, 0):{_digits(x)}}".replace(", ", ",\xa0") for x, low, high in bounded]
-        elif name.endswith("_p_holm"):
+        elif name.endswith(("_p_holm", "_p_wording")):
             # Three decimals would show a small p as zero.
             cells = ["" if pd.isna(cell) else f"{cell:.2g}" for cell in table[name]]
         else:

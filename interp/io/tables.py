@@ -1,9 +1,10 @@
 """A table from any kind of file, with every cell as text."""
 
 import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import pandas as pd
 
@@ -14,12 +15,18 @@ MAX_CELLS = 50_000_000
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Table:
-    """Stripped text cells. The index holds each row's place in the file, as a `unit`, for error messages."""
+    """Stripped text cells. The index holds each row's place in the file, as a `unit`, for error messages.
+
+    `images` has those that the file itself holds, by the text that stands for each in its cell. Paths
+    of other images start at `folder`.
+    """
 
     source: str
     cells: pd.DataFrame
     delimiter: str = ","
     unit: str = "line"
+    images: Mapping[str, bytes] = field(default_factory=dict)
+    folder: Path = Path()
 
     @cached_property
     def _names(self) -> dict[str, str]:

@@ -81,7 +81,7 @@ def plot_missing(variables: pd.DataFrame, ax: Axes | None) -> Axes:
         ax.hlines(y, top["missing_negative"], top["missing_positive"], color=GREY, linewidth=1)
         ax.plot(top["missing_negative"], y, "s", color=BLUE, label="negative class")
         ax.plot(top["missing_positive"], y, "o", color=ORANGE, markersize=5, label="positive class")
-        ax.set(xlim=(-0.02, 1.02), xlabel="Share of patients with no value")
+        ax.set(xlim=(-0.02, 1.02), xlabel="Share with no value")
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
         return ax
 

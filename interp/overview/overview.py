@@ -24,8 +24,8 @@ from interp.cohort.variables import Values
 from interp.errors import InterpError
 from interp.overview.exhibits import plot_lengths, plot_missing, plot_power
 from interp.result import Result
-from interp.stats.bootstrap import Estimate
-from interp.stats.classification import auroc, compare, f1
+from interp.stats.bootstrap import Estimate, seed_for
+from interp.stats.classification import auroc, compare, deal_folds, f1
 from interp.study.study import Study
 
 _FOLDS = 5
@@ -93,7 +93,7 @@ class Overview(Result):
         return plot_lengths(self.length_counts(), self.lengths()["class"].tolist(), ax)
 
     def headline(self) -> str:
-        kind = "synthetic patients" if self.study.synthetic else "patients"
+        kind = "synthetic " * self.study.synthetic + self.study.noun
         return (
             f"{len(self.labels)} {kind}, {self.labels.sum()} positive, {len(self.variables)} variables; "
             f"logistic baseline AUROC {self.auroc:.2f}"
@@ -113,6 +113,8 @@ def describe_cohort(study: Study, model: Any = None) -> Overview:
         model: What counts tokens: a loaded model, a tokenizer, or a model's name, for its tokenizer alone.
     """
     cohort, seed = study.cohort, study.split.seed
+    if not cohort.variables:
+        raise InterpError("The study has no variables to describe, only evidence. Go on to interp evaluate.")
     if isinstance(model, str | Path):
         from interp.model.loading import load_tokenizer
 
@@ -121,20 +123,24 @@ def describe_cohort(study: Study, model: Any = None) -> Overview:
     tokens = None if tokenizer is None else _count_tokens(tokenizer, cohort.patients["text"].tolist())
 
     labels = cohort.patients["label"].to_numpy()
-    folds = _stratified_folds(labels, seed)
+    folds = _stratified_folds(labels, seed, cohort.patients.get("group"))
     variables = pd.DataFrame([_variable_row(one, cohort, labels, folds) for one in cohort.variables])
     area = score = Estimate(math.nan, math.nan, math.nan, 0)
     if folds:
         log_odds = _baseline_log_odds(cohort.variables, labels, folds)[None]
-        area, score = (compare(metric, labels, log_odds, seed)[0] for metric in (auroc, f1))
+        area, score = (compare(metric, labels, log_odds, seed_for(cohort.patients, seed))[0] for metric in (auroc, f1))
     return Overview(study, variables, len(folds), area, score, tokens, getattr(tokenizer, "name_or_path", None))
 
 
-def _stratified_folds(labels: np.ndarray, seed: int) -> _Folds:
+def _stratified_folds(labels: np.ndarray, seed: int, groups: pd.Series | None) -> _Folds:
     """Training and test patients. Fewer folds for a class of under five, and none for a class of one."""
     folds = min(_FOLDS, np.bincount(labels).min())
     if folds < 2:
         return []
+    if groups is not None:
+        dealt = deal_folds(labels, seed, groups.to_numpy())
+        splits = [(np.flatnonzero(dealt != fold), np.flatnonzero(dealt == fold)) for fold in np.unique(dealt)]
+        return splits if all(len(set(labels[train])) == 2 for train, _ in splits) else []
     return list(StratifiedKFold(folds, shuffle=True, random_state=seed % 2**32).split(labels, labels))
 
 

@@ -13,7 +13,7 @@ from interp.reporting.layout import Layout
 from interp.reporting.summary import Caution, Setup, Subject, versions
 from interp.stats.classification import chance_levels
 from interp.study.imaging import Imaging
-from interp.study.provenance import PATIENTS, study_facts
+from interp.study.provenance import study_facts
 
 COHORT = Layout("cohort", private=("dropped.csv",), aggregate=("report.html", "variables.csv", "tokens.csv"))
 _NAMED = 5
@@ -30,7 +30,7 @@ def write_overview(overview: Overview, out: str | Path, cautions: Sequence[str] 
     study, has_tokens = overview.study, overview.tokens is not None
     settings = {"seed": study.split.seed, "folds": overview.folds, "tokenizer": overview.tokenizer}
     about = {"study": study_facts(study), "settings": settings, "versions": versions("pandas", "scikit-learn")}
-    setup = Setup(about, Subject(study.name, study.synthetic, len(study.cohort), *PATIENTS), study.sources)
+    setup = Setup(about, Subject(study.name, study.synthetic, len(study.cohort), *study.cohort.words), study.sources)
     results = {
         "positive": overview.labels.sum(),
         "negative": (1 - overview.labels).sum(),
@@ -60,7 +60,7 @@ def _findings(overview: Overview) -> dict[str, str]:
     best = ", ".join(f"{name} {area:.2f}" for name, area in variables["auroc"].dropna().nlargest(_NAMED).items())
     leaks = "; ".join(f"{name} {reason}" for name, reason in {**cohort.leaks, **cohort.kept}.items())
     found = {
-        "Classes": f"{len(cohort):,} patients: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
+        "Classes": f"{len(cohort):,} {study.noun}: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
         f"{len(cohort) - positives:,} {study.answers.names[1]}.",
         "Dropped": f"{dropped}. Their ids are in dropped.csv." if dropped else "No one.",
         "Scans": "" if study.imaging is None else _scans(study.imaging),
@@ -75,7 +75,7 @@ def _findings(overview: Overview) -> dict[str, str]:
 
 def _baseline(overview: Overview) -> str:
     if not overview.folds:
-        return "None: cross-validation takes two patients of each class."
+        return f"None: cross-validation takes two {overview.study.resampled} of each class."
     chance = chance_levels(overview.study.cohort.prevalence)["f1_always"]
     return (
         f"Logistic regression on all variables, in {overview.folds} folds, has an AUROC of {overview.auroc:.2f} "

@@ -47,8 +47,7 @@ class Cue:
         vars(self).update(items=items, frames=_texts(self.frames, "frames"))
         for name in ("controls", "other_controls"):
             if (given := getattr(self, name)) is None:
-                # A built-in control may be the very thing that a user's cue is about.
-                given = [one for one in _BUILT_IN[name] if not _words(one) & set().union(*map(_words, items))]
+                given = unlike(_BUILT_IN[name], items)
             vars(self)[name] = _texts(given, name)
         listed = [one for pool in self._pools().values() for one in pool]
         if twice := [one for one, count in Counter(map(str.casefold, listed)).items() if count > 1]:
@@ -81,6 +80,11 @@ class Cue:
 
     def _pools(self) -> dict[str, Sequence[str]]:
         return dict(zip(KINDS, (self.items, self.controls or (), self.other_controls or ()), strict=True))
+
+
+def unlike(controls: Sequence[str], items: Sequence[str]) -> list[str]:
+    """A built-in control may be the very thing that a user's cue is about."""
+    return [one for one in controls if not _words(one) & set().union(*map(_words, items))]
 
 
 def _texts(values: Sequence[str], name: str) -> tuple[str, ...]:

@@ -1,7 +1,10 @@
 """A prompt's image as a model gets it, and the default one that has nothing to do with any patient."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
+from typing import IO
 
 import xxhash
 from PIL import Image, ImageDraw, ImageOps
@@ -14,14 +17,32 @@ SIZE = (960, 360)
 
 def open_image(source: Path | Image.Image) -> Image.Image:
     """As a viewer shows it: upright, and with transparency on white."""
-    try:
-        image = ImageOps.exif_transpose(source if isinstance(source, Image.Image) else Image.open(source))
-    except (OSError, Image.DecompressionBombError) as error:
-        # The path is left out, since it may hold a patient's id.
-        raise InterpError(f"An image of a prompt cannot be read ({type(error).__name__}).") from None
-    if image.mode.startswith(("I", "F")):
-        raise InterpError("An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit.")
+    with _opened(source) as stored:
+        image = ImageOps.exif_transpose(stored)
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+
+
+def check_image(source: Path | IO[bytes], *, whole: bool = True) -> None:
+    """Raise as `open_image` would. Without `whole`, only the header is read, which misses a file that is cut short."""
+    with _opened(source) as image:
+        if whole:
+            image.load()
+
+
+@contextmanager
+def _opened(source: Path | IO[bytes] | Image.Image) -> Iterator[Image.Image]:
+    # Errors leave out the path, since it may hold a patient's id.
+    try:
+        with nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image:
+            if image.mode.startswith(("I", "F")):
+                raise InterpError(
+                    "An image has more than 8 bits per channel, which would be clipped. Save it as 8-bit."
+                )
+            yield image
+    except InterpError:
+        raise
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InterpError(f"An image cannot be read ({type(error).__name__}). Save it as PNG or JPEG.") from None
 
 
 def image_digest(source: Path | Image.Image) -> str:

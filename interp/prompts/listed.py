@@ -15,10 +15,9 @@ import xxhash
 
 from interp.errors import InterpError, some, suggest
 from interp.prompts.images import image_digest
-from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
+from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, group_cautions, sample_units
 from interp.prompts.prompt import Answers, Prompt
 from interp.reporting.summary import Caution, Setup
-from interp.stats.bootstrap import MIN_UNITS
 
 PREAMBLE = "preamble"
 
@@ -91,10 +90,7 @@ class ListedPrompts(PairedPrompts):
     def cautions(self, limit: int | None = None) -> Iterator[Caution]:
         if self.synthetic:
             yield Caution("synthetic", "The data are synthetic.", grave=True)
-        if "group" in (units := self.units(limit)):
-            fitted = units.groupby("group")["fitting"].first()
-            text = f"The {len(units):,} {self.noun} form {len(fitted):,} groups, of which {(~fitted).sum():,} are held"
-            yield Caution("groups", f"{text} out. An interval resamples whole groups, and takes at least {MIN_UNITS}.")
+        yield from group_cautions(self.units(limit), self.noun)
 
     def _setup(self, limit: int | None, conditions: Iterable[str], sample: dict[str, Any]) -> Setup:
         """A unit's prompts and answers may be private, so only what all units share is shown."""

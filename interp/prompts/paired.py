@@ -15,9 +15,10 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.prompts.cue import Cue
+from interp.prompts.phrases import Phrase, inventory
 from interp.prompts.prompt import Answers, Prompt
 from interp.reporting.summary import Caution, Setup, Subject, versions
-from interp.stats.bootstrap import RESAMPLES
+from interp.stats.bootstrap import MIN_UNITS, RESAMPLES
 
 Contrast = tuple[str, str]
 
@@ -149,6 +150,10 @@ class PairedPrompts(ABC):
         """The cue behind a `contrast`, if the data can word it in many ways."""
         return None
 
+    def phrases(self) -> list[Phrase]:
+        """What the probe tries, unless it is given others."""
+        return inventory()
+
     def with_opening(self, opening: str, closing: str) -> Self:
         """The data with this `opening` and `closing` around the answers, unless the user has chosen theirs."""
         return self
@@ -219,6 +224,14 @@ def warn_of_openings(data: PairedPrompts, origins: Iterable[Origin]) -> None:
         log.warning(
             "The direction was fitted after another opening than these prompts have. interp scaffold takes the model's "
             "own, as does study = interp.own_opening(model, study)."
+        )
+
+
+def group_cautions(units: pd.DataFrame, noun: str) -> Iterator[Caution]:
+    if "group" in units:
+        text = f"The {len(units):,} {noun} form {units['group'].nunique():,} groups, each of which is fitted on or held"
+        yield Caution(
+            "groups", f"{text} out whole. An interval resamples whole groups, and takes at least {MIN_UNITS}."
         )
 
 

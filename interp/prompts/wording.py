@@ -1,4 +1,4 @@
-"""The parts of a patient's prompt, and its conditions: built in, or mixed by name as in `record+mention+plot`."""
+"""The parts of a unit's prompt, and its conditions: built in, or mixed by name as in `record+mention+plot`."""
 
 import re
 from collections.abc import Mapping
@@ -13,6 +13,9 @@ NO_MRI = "No MRI is available."
 _LABELS = re.compile(r"\{(?P<one>positive|negative)\}(?: (?P<word>or|and) \{(?P<other>positive|negative)\})?")
 PARCELLATION = "Brain parcellation:"
 PICTURES = OWN_PLOT, OTHER_PLOT, DRAWING = "plot", "other-plot", "drawing"
+WHOSE = OWN, OTHER, UNRELATED = "own", "other", "unrelated"
+# After any condition's name: the same prompt, with another unit's evidence.
+SWAPPED = "+other"
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,9 @@ class Condition:
         parcellation: Whether their regional brain volumes are.
         picture: In place of `image`: "plot" for their brain plot, "other-plot" for another patient's, or "drawing"
             for a landscape.
+        evidence: Whether the image or text is shown that the study's `image` or `evidence` column holds.
+        whose: "other" takes the image, plot, parcellation and evidence from another unit. "unrelated" puts a landscape
+            or an everyday text in place of the `evidence`.
     """
 
     preamble: str
@@ -35,12 +41,35 @@ class Condition:
     record: bool = True
     parcellation: bool = False
     picture: str | None = None
+    evidence: bool = False
+    whose: str = OWN
 
     def __post_init__(self) -> None:
         if self.picture not in (None, *PICTURES):
             raise InterpError(f"Unknown picture {self.picture!r}: choose from {', '.join(PICTURES)}.")
         if self.picture is not None and self.image is not None:
             raise InterpError("A condition has an image or a picture, not both.")
+        if self.whose not in WHOSE:
+            raise InterpError(f"Unknown whose {self.whose!r}: choose from {', '.join(WHOSE)}.")
+        if not {OWN: True, OTHER: self.has_evidence, UNRELATED: self.evidence}[self.whose]:
+            raise InterpError(f"A condition that shows no evidence of the unit's own has none to make {self.whose}.")
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether it shows something beside the record that differs between units."""
+        return self.evidence or self.parcellation or self.picture == OWN_PLOT or "{subject}" in (self.image or "")
+
+    def of(self, whose: str) -> "Condition":
+        """The same prompt with the evidence that `whose` names."""
+        return replace(self, whose=whose)
+
+    def with_evidence(self) -> "Condition":
+        """The same prompt, with the study's image or text."""
+        return replace(self, evidence=True)
+
+    def bare(self) -> "Condition":
+        """The same words, with no image or evidence."""
+        return Condition(self.preamble, self.text, record=self.record)
 
     @property
     def needs_scan(self) -> bool:
@@ -50,16 +79,23 @@ class Condition:
 
 @dataclass(frozen=True)
 class Wording:
-    """Every part of the prompt but the record. `{positive}` and `{negative}` stand for the labels."""
+    """Every part of the prompt but the record. `{positive}` and `{negative}` stand for the labels.
+
+    One that `asks_last` has the evidence, the record and then the instruction. Otherwise the instruction comes first.
+    """
 
     system: str
     instruction: str
     heading: str
     conditions: Mapping[str, Condition]
     parcellation_heading: str = PARCELLATION
+    evidence_heading: str = "Text:"
+    asks_last: bool = False
 
-    def prompt(self, condition: Condition, record: str, answers: Answers, parcellation: str = "") -> Prompt:
-        """The text of a prompt, in the order of the paper's experiments."""
+    def prompt(
+        self, condition: Condition, record: str, answers: Answers, parcellation: str = "", evidence: str = ""
+    ) -> Prompt:
+        """The text of a prompt."""
 
         def listed(match: re.Match) -> str:
             """Both sides in a row become one list, which does not tell the model which labels go together."""
@@ -69,16 +105,18 @@ class Wording:
         def fill(template: str) -> str:
             return _LABELS.sub(listed, template)
 
-        text = _join("\n", condition.preamble, fill(self.instruction))
+        first, last = ("", fill(self.instruction)) if self.asks_last else (fill(self.instruction), "")
+        text = _join("\n", condition.preamble, first)
         spans = {"preamble": (0, len(condition.preamble))}
         for name, shown, heading, part in (
-            ("record", condition.record, self.heading, record),
+            ("evidence", evidence, self.evidence_heading, evidence),
+            ("record", condition.record and record, self.heading, record),
             ("parcellation", condition.parcellation, self.parcellation_heading, parcellation),
         ):
             if shown:
                 text = _join("\n\n", text, _join("\n", heading, part))
                 spans[name] = (len(text) - len(part), len(text))
-        return Prompt(_join("\n\n", text, condition.text), fill(self.system), spans=spans)
+        return Prompt(_join("\n", _join("\n\n", text, condition.text), last), fill(self.system), spans=spans)
 
 
 def _join(separator: str, *parts: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 from PIL.Image import Image
 
+from interp.cohort.cohort import PATIENTS
 from interp.errors import InterpError
 from interp.evaluation.cells import LEVEL
 from interp.evaluation.report import REPLY
@@ -22,7 +23,6 @@ from interp.remedies.training import Training
 from interp.reporting.layout import Content, Layout
 from interp.reporting.summary import Caution, Setup, Subject, mass_caution, rounding_caution, versions
 from interp.stats.bootstrap import MIN_UNITS, Estimate
-from interp.study.provenance import PATIENTS
 
 PAIRS = Layout("align pairs", private=(ROWS,), unlisted=lambda out: _images_in(out))
 COMPARE = Layout(

@@ -47,8 +47,9 @@ class Run:
     def summary_as(self, kind: type[SummaryT]) -> SummaryT:
         return validated(kind, self._facts, f"{self.folder / SUMMARY} is not a run's summary")
 
-    def has(self, file: str) -> bool:
-        return file in self.frames
+    def has(self, file: str, column: str | None = None) -> bool:
+        """Whether it has that table, and in it the `column`, which some runs lack."""
+        return file in self.frames and (column is None or column in self.frames[file])
 
     def table(self, file: str, /, **columns: object) -> pd.DataFrame:
         """These columns of a table, each with its type.
@@ -83,8 +84,10 @@ class StoredRun(Run):
             parts.append(f"{subject.name} ({' '.join(words)} {self.units})" if words else subject.name)
         return " on ".join(filter(None, parts)) or self.name
 
-    def has(self, file: str) -> bool:
-        return file in self.files or (self.folder / file).is_file()
+    def has(self, file: str, column: str | None = None) -> bool:
+        if not (file in self.files or (self.folder / file).is_file()):
+            return False
+        return column is None or bool(TableFile(self.folder / file).read(None, {})[0].column(column))
 
     def _columns(self, file: str, kinds: Mapping[str, object]) -> pd.DataFrame:
         self.files.check(file)

@@ -11,8 +11,8 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.model.model import Model
-from interp.prompts.paired import PairedPrompts, prepared
-from interp.prompts.phrases import EMPTY, Phrase, inventory, irrelevant_texts, read_phrases
+from interp.prompts.paired import PairedPrompts, as_paired, prepared
+from interp.prompts.phrases import EMPTY, Phrase, irrelevant_texts, read_phrases
 from interp.prompts.wording import appended
 from interp.result import Result
 from interp.runner.runner import Runner
@@ -96,10 +96,10 @@ class Probe(Result):
         return f"{len(self.phrases)} phrases on {units}, at layer {self.layer}"
 
 
-def resolve_phrases(source: PhraseSource) -> list[Phrase]:
-    """The built-in inventory, a file's phrases or the given ones, each once and without the empty one."""
+def resolve_phrases(source: PhraseSource, data: PairedPrompts) -> list[Phrase]:
+    """The data's built-in phrases, a file's phrases or the given ones, each once and without the empty one."""
     if source is None:
-        return inventory()
+        return as_paired(data).phrases()
     listed = read_phrases(source) if isinstance(source, str | Path) else source
     distinct: dict[str, Phrase] = {}
     for phrase in (Phrase(one) if isinstance(one, str) else one for one in listed):
@@ -117,8 +117,8 @@ class ProbePlan:
     append: bool = False
 
     @classmethod
-    def of(cls, source: PhraseSource, append: bool = False) -> "ProbePlan":
-        if not (listed := resolve_phrases(source)):
+    def of(cls, source: PhraseSource, data: PairedPrompts, append: bool = False) -> "ProbePlan":
+        if not (listed := resolve_phrases(source, data)):
             raise InterpError("There are no phrases to probe.")
         null_texts = irrelevant_texts(int(np.median([len(phrase.text) for phrase in listed])))
         return cls(listed if append else [*listed, EMPTY], null_texts, append)
@@ -162,7 +162,7 @@ def probe_phrases(
         >>> probe = interp.probe_phrases(model, study, direction)
         >>> probe.plot(curve=probe.fit_curve())
     """
-    plan, runner = ProbePlan.of(phrases, append), Runner.of(model, store)
+    plan, runner = ProbePlan.of(phrases, data, append), Runner.of(model, store)
     data = prepared(data, as_direction(direction).contrast, runner.store, direction.origin)
     variants = plan.variants(data, direction.contrast[0])
     units = few_of(data, probed(held_out(data, direction.limit(limit), direction), positive_only), patients)

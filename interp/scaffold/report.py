@@ -23,6 +23,7 @@ from interp.scaffold.null import NullTest
 from interp.scaffold.paraphrases import Paraphrases
 from interp.scaffold.probe import Probe
 from interp.scaffold.run import ScaffoldRun, Settings
+from interp.scaffold.shift import f1_at
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.study.study import Study
 
@@ -271,7 +272,6 @@ def _ranking(run: ScaffoldRun) -> str:
         return "The data have no labels, so there is no ranking to compare."
     if not run.shift.auroc:
         return "Only one class has answers under both conditions, so there is no ranking to compare."
-    whole = run.data.cohort.prevalence if isinstance(run.data, Study) else run.data.units()["label"].mean()
     (before, after, gain), (f1_before, f1_after, f1_gain) = run.shift.auroc, run.shift.f1
     if gain.excludes_zero is None:
         verdict = f"There is no verdict on ranking with fewer than {MIN_UNITS // 2} {run.data.resampled} in a class"
@@ -282,11 +282,25 @@ def _ranking(run: ScaffoldRun) -> str:
         verdict = f"The shift moves the threshold, with no evidence that it improves the ranking of {run.data.noun}"
     else:
         verdict = f"There is no evidence that the ranking of {run.data.noun} changes"
+    cohort = "."
+    if weighted := _cohort_f1(run):
+        cohort = " in the sample. At the {:.1%} of all the data, it goes from {:.2f} to {:.2f}, a change of {:+.2f}."
+        cohort = cohort.format(_prevalence(run), *weighted)
     return (
         f"{verdict}: AUROC goes from {before:.2f} to {after:.2f}, a change of {gain:+.3f}. The positive class's F1 "
         f"goes from {f1_before:.2f} to {f1_after:.2f}, a change of {f1_gain:+.2f}, at a prevalence of "
-        f"{run.shift.prevalence:.1%} in the sample ({whole:.1%} in all the data)."
+        f"{run.shift.prevalence:.1%}{cohort}"
     )
+
+
+def _prevalence(run: ScaffoldRun) -> float:
+    return run.data.cohort.prevalence if isinstance(run.data, Study) else float(run.data.units()["label"].mean())
+
+
+def _cohort_f1(run: ScaffoldRun) -> list[Estimate]:
+    """Empty unless the sample has another prevalence than all the data."""
+    whole = _prevalence(run)
+    return f1_at(run.captured, whole) if run.shift.f1 and not math.isclose(whole, run.shift.prevalence) else []
 
 
 def _paraphrases(result: Paraphrases) -> str:
@@ -391,6 +405,7 @@ def _results(run: ScaffoldRun) -> dict[str, Any]:
         "rounding_error": run.rounding,
         "auroc": dict(zip(metrics, run.shift.auroc, strict=False)),
         "f1": dict(zip(metrics, run.shift.f1, strict=False)),
+        "f1_cohort": dict(zip(metrics, _cohort_f1(run), strict=False)),
         "specific": test and test.specific,
         "cue": test and {"shift": test.worded, "against": test.against, "beyond": test.beyond, **layers},
         "null_p_value": run.null and run.null.p_value,

@@ -70,7 +70,7 @@ class Settings:
         data = data.for_conditions(contrast := data.contrast(self.contrast), store)
         check_rule(self.rule, self.threshold)
         check_method(self.method)
-        check_phrase_count(len(resolve_phrases(self.phrases)))
+        check_phrase_count(len(resolve_phrases(self.phrases, data)))
         if self.quick and self.full:
             raise InterpError("A run is quick or full, not both.")
         if not self.quick:
@@ -189,7 +189,7 @@ def _other_prompts(
     if direction is not None:
         options: Any = {"append": settings.append, "positive_only": settings.positive_only}
         most = None if settings.full else FEW
-        probe = probe_phrases(runner, data, direction, resolve_phrases(settings.phrases), patients=most, **options)
+        probe = probe_phrases(runner, data, direction, settings.phrases, patients=most, **options)
         # Free replies may state too few labels to go on with.
         if len(np.unique(probe.cos[np.isfinite(probe.cos)])) >= MIN_PHRASES:
             parts = {"probe": probe, "curve": probe.fit_curve(), "projection": probe.fit_projection()}

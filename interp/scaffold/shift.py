@@ -13,7 +13,7 @@ from interp.result import Result
 from interp.scaffold.capture import Captured
 from interp.scaffold.plots import plot_shifts
 from interp.stats.bootstrap import Estimate, columns, mean_estimates
-from interp.stats.classification import auroc, compare, f1
+from interp.stats.classification import at_prevalence, auroc, compare, f1
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -53,6 +53,13 @@ class Shift(Result):
             f"{self.contrast[1]} minus {self.contrast[0]} is {self.delta['all']:+.3f} in probability "
             f"and {self.log_odds['all']:+.2f} in log-odds"
         )
+
+
+def f1_at(captured: Captured, prevalence: float) -> list[Estimate]:
+    """As a shift's `f1`, with the classes weighted to this share of positives."""
+    _, rows, units = captured.pair(None, fitting=False)
+    log_odds = captured.log_odds[rows][:, units]
+    return compare(at_prevalence(f1, prevalence), captured.labels[units], log_odds, captured.seed(units))
 
 
 def confidence_shift(captured: Captured, contrast: Sequence[str] | None = None) -> Shift:

@@ -83,13 +83,10 @@ def resample_counts(n: int, seed: Seed, strata: np.ndarray | None = None, resamp
     """
     if isinstance(seed, Grouped):
         groups, bare = independent(n, seed)
-        shares = pd.crosstab(groups, np.zeros(n) if strata is None else strata).to_numpy() > 0
-        if len(shares) < MIN_UNITS or shares.sum(axis=0).min() < MIN_UNITS / 2:
+        strata = np.zeros(n) if strata is None else strata
+        if independent_units(strata, groups) < MIN_UNITS:
             return np.zeros((0, n))
-        # Groups that span strata make a stratum of their own. One that is too small would hardly vary.
-        kinds = np.unique(shares, axis=0, return_inverse=True)[1].ravel()
-        are_enough = np.bincount(kinds).min() >= MIN_UNITS / 2
-        return resample_counts(len(shares), bare, kinds if are_enough else None, resamples)[:, groups]
+        return resample_counts(groups.max() + 1, bare, _strata_of_groups(strata, groups), resamples)[:, groups]
     random = np.random.default_rng(seed)
     strata = np.zeros(n) if strata is None else strata
     counts = np.zeros((resamples, n))
@@ -97,6 +94,18 @@ def resample_counts(n: int, seed: Seed, strata: np.ndarray | None = None, resamp
         size = int((strata == stratum).sum())
         counts[:, strata == stratum] = random.multinomial(size, np.full(size, 1 / size), resamples)
     return counts
+
+
+def independent_units(strata: np.ndarray, groups: np.ndarray) -> int:
+    """The groups, but at most twice as many as have the rarest stratum, since that limits precision."""
+    rarest = min((len(np.unique(groups[strata == one])) for one in np.unique(strata)), default=0)
+    return min(len(np.unique(groups)), 2 * rarest)
+
+
+def _strata_of_groups(strata: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Groups that span strata make a stratum of their own. One that is too small would hardly vary."""
+    kinds = np.unique(pd.crosstab(groups, strata).to_numpy() > 0, axis=0, return_inverse=True)[1].ravel()
+    return kinds if np.bincount(kinds).min() >= MIN_UNITS / 2 else np.zeros(len(kinds))
 
 
 def sample_and_resamples(n: int, seed: Seed, strata: np.ndarray | None = None) -> np.ndarray:
@@ -107,7 +116,12 @@ def sample_and_resamples(n: int, seed: Seed, strata: np.ndarray | None = None) -
 class Resamples:
     """The sample, and then resamples within strata. They are held a byte a count, and handed out in blocks."""
 
-    def __init__(self, strata: np.ndarray, seed: int) -> None:
+    def __init__(self, strata: np.ndarray, seed: Seed) -> None:
+        self._groups: Any = slice(None)
+        self._units = len(strata)
+        if isinstance(seed, Grouped):
+            self._groups, seed = independent(len(strata), seed)
+            strata = _strata_of_groups(strata, self._groups)
         random = np.random.default_rng(seed)
         self._counts = np.ones((1 + RESAMPLES, len(strata)), dtype=np.uint8)
         for members in (np.flatnonzero(strata == stratum) for stratum in np.unique(strata)):
@@ -116,9 +130,10 @@ class Resamples:
 
     def of(self, statistics: Callable[[np.ndarray], Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
         """`statistics` takes `resample unit`. Each result has the sample's value first."""
-        rows = max(_BLOCK // self._counts.shape[1], 32)
+        rows = max(_BLOCK // self._units, 32)
+        parts = (self._counts[at : at + rows, self._groups] for at in range(0, 1 + RESAMPLES, rows))
         with np.errstate(invalid="ignore", divide="ignore"):
-            blocks = [statistics(self._counts[at : at + rows].astype(float)) for at in range(0, 1 + RESAMPLES, rows)]
+            blocks = [statistics(part.astype(float)) for part in parts]
         return {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
 
 

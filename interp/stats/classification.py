@@ -6,11 +6,11 @@ A threshold is a place among the scores, so results depend on their order alone.
 positive. `counts` is `resample unit`; a unit keeps its fold in each, so no copy of it picks its own threshold.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from interp.stats.bootstrap import Estimate, Seed, sample_and_resamples
+from interp.stats.bootstrap import Estimate, Seed, independent_units, sample_and_resamples
 
 Metric = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
@@ -35,9 +35,22 @@ def f1(labels: np.ndarray, log_odds: np.ndarray, counts: np.ndarray) -> np.ndarr
         return 2 * (counts @ (predicted & positive)) / (counts @ predicted + counts @ positive)
 
 
-def balanced_units(labels: np.ndarray) -> int:
-    """The smaller class limits precision, so the units count as twice its size."""
-    return 2 * int(min((labels == 0).sum(), (labels == 1).sum()))
+def balanced_units(labels: np.ndarray, groups: np.ndarray | None = None) -> int:
+    """The smaller class limits precision, so the units count as twice its size. A group counts once."""
+    smaller = int(min((labels == 0).sum(), (labels == 1).sum()))
+    return 2 * smaller if groups is None or not smaller else independent_units(labels, groups)
+
+
+def negative_weight(labels: np.ndarray, prevalence: float) -> float:
+    """What each negative unit must weigh, beside a positive one, for the sample to have this `prevalence`."""
+    return float((labels == 1).sum() / max((labels == 0).sum(), 1) * (1 - prevalence) / prevalence)
+
+
+def at_prevalence(metric: Metric, prevalence: float) -> Metric:
+    """The `metric` as it would be with that share of positives."""
+    return lambda labels, scores, counts: metric(
+        labels, scores, counts * np.where(labels == 1, 1, negative_weight(labels, prevalence))
+    )
 
 
 def compare(metric: Metric, labels: np.ndarray, log_odds: np.ndarray, seed: Seed) -> list[Estimate]:
@@ -94,20 +107,38 @@ def calibration_error(labels: np.ndarray, p_positive: np.ndarray, counts: np.nda
 FOLDS = 5
 
 
-def deal_folds(labels: np.ndarray, seed: int) -> np.ndarray:
-    """Each unit's fold. Every fold gets its share of each class."""
+def deal_folds(labels: np.ndarray, seed: int, groups: np.ndarray | None = None) -> np.ndarray:
+    """Each unit's fold. Every fold gets its share of each class, and a group stays whole."""
+    if groups is not None:
+        groups = np.unique(groups, return_inverse=True)[1]
+        return deal_folds(np.bincount(groups, labels) / np.bincount(groups), seed)[groups]
     order = np.lexsort((np.random.default_rng(seed).permutation(len(labels)), labels))
     return np.argsort(order) % FOLDS
 
 
-def tuned_f1(labels: np.ndarray, scores: np.ndarray, folds: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """At the threshold that gives the best F1."""
-    each, called, hits = np.arange(len(counts)), 0.0, 0.0
+def tuned_f1(
+    labels: np.ndarray, scores: np.ndarray, folds: np.ndarray, counts: np.ndarray, weights: Sequence[float] = (1,)
+) -> np.ndarray:
+    """At the threshold that gives the best F1, as `weight resample`: for each of the `weights` of a negative unit."""
+    each, (called, hits) = np.arange(len(counts)), np.zeros((2, len(weights), len(counts)))
     for fold, (own, own_hits), (other, other_hits) in _above_each_cut(labels, scores, folds, counts):
         positives = np.maximum(counts @ (labels * (folds != fold)), 1)
-        best = (other_hits[1:] / (other[1:] + positives)).argmax(axis=0) + 1
-        called, hits = called + own[best, each], hits + own_hits[best, each]
+        for row, weight in enumerate(weights):
+            best = (other_hits[1:] / (_weighed(other[1:], other_hits[1:], weight) + positives)).argmax(axis=0) + 1
+            called[row] += _weighed(own[best, each], own_hits[best, each], weight)
+            hits[row] += own_hits[best, each]
     return 2 * hits / (called + counts @ labels)
+
+
+def best_threshold(labels: np.ndarray, scores: np.ndarray, weight: float = 1) -> float:
+    """The lowest score that is called positive where F1 is best, if a negative unit has this `weight`."""
+    values, places = np.unique(-scores, return_inverse=True)
+    called, hits = np.bincount(places).cumsum(), np.bincount(places, labels).cumsum()
+    return float(-values[(hits / (_weighed(called, hits, weight) + hits[-1])).argmax()])
+
+
+def _weighed(called: np.ndarray, hits: np.ndarray, weight: float) -> np.ndarray:
+    return called if weight == 1 else hits + weight * (called - hits)
 
 
 def matched_f1(

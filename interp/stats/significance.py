@@ -1,4 +1,7 @@
-"""Tests of whether two classifiers differ on the same units, and Holm's correction for making many."""
+"""Tests of whether two classifiers differ on the same units, and Holm's correction for making many.
+
+Units with the same number in `groups` are not independent. A test then takes the variance over groups.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,13 +13,13 @@ from scipy import stats
 _TAIL = 1e-17
 
 
-def f1_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+def f1_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None) -> float:
     """For the positive class's F1: the larger p of two tests, each of which holds its level where the other may not.
 
     Swapping predictions is exact at any size if the two are interchangeable. After a moved threshold they are not,
     though F1 may be equal, and with a rare class that test then rejects far too often.
     """
-    return max(swap_test(labels, first, second), _delta_test(labels, first, second))
+    return max(swap_test(labels, first, second), _delta_test(labels, first, second, groups))
 
 
 def swap_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
@@ -42,14 +45,16 @@ def swap_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> floa
     return float(np.clip(row_weights @ as_large @ column_weights, _TAIL * 100, 1))
 
 
-def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None) -> float:
     """McNemar's exact test."""
     gained, lost = ((second == labels) & (first != labels)).sum(), ((first == labels) & (second != labels)).sum()
-    return float(stats.binomtest(int(gained), int(gained + lost)).pvalue) if gained + lost else 1.0
+    p = float(stats.binomtest(int(gained), int(gained + lost)).pvalue) if gained + lost else 1.0
+    effects = (1.0 * (second == labels) - (first == labels)) / len(labels)
+    return p if groups is None else max(p, _over_groups(effects.sum(), effects, np.zeros(len(labels)), groups))
 
 
-def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
-    """DeLong's test.
+def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None) -> float:
+    """DeLong's test, with groups much as Obuchowski (1997) extends it.
 
     Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change.
     """
@@ -59,6 +64,10 @@ def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> flo
     variances = [change.var(ddof=1) / len(change) for change in changes]
     if abs(gain) < 1e-12:
         return 1.0
+    if groups is not None:
+        effects = np.empty(len(labels))
+        effects[positive], effects[~positive] = changes[0] / len(changes[0]), -changes[1] / len(changes[1])
+        return _over_groups(gain, effects, labels, groups)
     if sum(variances) < 1e-24:
         # Every unit moved alike, as from a constant score to a perfect one: a sign test on the smaller class.
         return math.ldexp(2, -min(map(len, changes)))
@@ -74,7 +83,7 @@ def holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> float:
+def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None) -> float:
     """By the delta method. Half a unit is added to each cell of a class's table, or no hits would seem certain."""
     calls = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
     cells = 2 * (first == 1) + (second == 1)
@@ -88,7 +97,25 @@ def _delta_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray) -> fl
         size * np.cov(one, aweights=table, ddof=0)
         for size, one, table in zip(sizes, effects, (positive, negative), strict=True)
     ]
-    return _welch(f1[1] - f1[0], variances, sizes)
+    p = _welch(f1[1] - f1[0], variances, sizes)
+    own = np.where(labels == 1, effects[0][cells], effects[1][cells])
+    return p if groups is None else max(p, _over_groups(f1[1] - f1[0], own, labels, groups))
+
+
+def _over_groups(gain: float, effects: np.ndarray, strata: np.ndarray, groups: np.ndarray) -> float:
+    """A t-test of a gain to which each unit adds its effect. A few large groups count as fewer than they are."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    sums, effective = np.zeros(groups.max() + 1), math.inf
+    for members in (strata == one for one in np.unique(strata)):
+        shares = np.bincount(groups, members) / members.sum()
+        # A large group draws the mean towards itself, which hides its own error. The jackknife's factor undoes that.
+        sums += np.bincount(groups, members * (effects - effects[members].mean())) / np.maximum(1 - shares, _TAIL)
+        effective = min(effective, 1 / (shares @ shares))
+    if abs(gain) < 1e-12:
+        return 1.0
+    if sums @ sums < 1e-24:
+        return min(2 ** (1 - effective), 1)
+    return float(2 * stats.t.sf(abs(gain) / math.sqrt(sums @ sums), max(effective - 1, 1)))
 
 
 def _welch(gain: float, variances: Sequence[float], sizes: Sequence[float]) -> float:

@@ -153,6 +153,6 @@ def _probe_slope(runner: Runner, data: PairedPrompts, units: pd.DataFrame, direc
     """The default probe's fit, which needs none of its null. After a scaffold run, it is all in the store."""
     if data.preamble(direction.contrast[0]) is None:
         return Estimate(np.nan, np.nan, np.nan, 0)
-    variants = replace(ProbePlan.of(None), null_texts=()).variants(data, direction.contrast[0])
+    variants = replace(ProbePlan.of(None, data), null_texts=()).variants(data, direction.contrast[0])
     with runner.job(len(variants) * len(units), "Phrase probe"):
         return fit_projection(measure_effects(runner, data, units, variants, direction, None)).slope

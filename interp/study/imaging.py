@@ -13,9 +13,10 @@ from interp.errors import InterpError
 from interp.mri.files import ScanFile, by_pattern, in_folder
 from interp.mri.measurement import PLOT
 from interp.mri.pipeline import Measured, Pipeline, Spreader
-from interp.prompts.paired import sample_units, subject_digest
+from interp.prompts.paired import sample_units
 from interp.store import is_writable, read_only
 from interp.store.private import private_folder, write_atomically
+from interp.study.donors import Ring
 from interp.study.linking import Link, link_scans
 from interp.study.spec import MriSpec, SplitSpec
 
@@ -100,24 +101,25 @@ class Imaging:
             "have one, use study.for_conditions([...])."
         )
 
-    def others(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
-        """For each, the scan of the next patient who has a usable one, in a seeded ring that knows no label."""
-        ring = sorted(self.linked.index[self.linked == ""], key=lambda one: subject_digest(one, self.split.seed))
-        place, found = {subject: at for at, subject in enumerate(ring)}, {}
-        waiting = self.own(subjects, store)
-        for step in range(1, len(ring)):
-            donors = {subject: ring[(place[subject] + step) % len(ring)] for subject in waiting}
-            scans = self.measure(donors.values(), store)
-            for subject, scan in ((subject, scans[donor]) for subject, donor in donors.items()):
-                if scan.measurement.passed and scan.entry != waiting[subject].entry:
-                    found[subject] = scan
-                    del waiting[subject]
-            if not waiting:
-                return found
-        raise InterpError(
-            "No other patient has a scan that passed quality control, so there is no plot to swap in. Use drawing in "
-            "place of other-plot."
-        )
+    def donors(self, subjects: Iterable[str], store: Path) -> dict[str, str]:
+        """For each, the next patient in the ring who has a usable scan."""
+        own = self.own(subjects, store)
+
+        def usable(offered: dict[str, str]) -> list[str]:
+            scans = self.measure(offered.values(), store)
+            pairs = ((subject, scans[donor]) for subject, donor in offered.items())
+            return [subject for subject, scan in pairs if scan.measurement.passed and scan.entry != own[subject].entry]
+
+        if (donors := self._ring.donors(own, usable)) is None:
+            raise InterpError(
+                "No other patient has a scan that passed quality control, so there is none to swap in. Use drawing in "
+                "place of other-plot."
+            )
+        return donors
+
+    @cached_property
+    def _ring(self) -> Ring:
+        return Ring(self.cohort.patients[self.linked.to_numpy() == ""], self.split.seed)
 
     def measure(self, subjects: Iterable[str], store: Path) -> dict[str, Measured]:
         """The first scan of each patient's session that passes, or else its last."""
@@ -146,7 +148,7 @@ class Imaging:
         owners: dict[str, str] = {}
         for subject, scan in scans.items():
             if (first := owners.setdefault(scan.entry.key, subject)) != subject:
-                one, other = pd.Index(self.cohort.patients["subject"]).get_indexer([first, subject]) + 1
+                one, other = self.cohort.numbers[first], self.cohort.numbers[subject]
                 raise InterpError(
                     f"Patients {one} and {other}, in order of id, have copies of one scan. Replace the wrong one, or "
                     "list it under [mri] exclude."

@@ -10,17 +10,18 @@ import pandas as pd
 
 from interp.errors import some
 from interp.mri.pipeline import LIBRARIES, METHOD
+from interp.prompts.paired import group_cautions
 from interp.reporting.summary import Caution, versions
 
 if TYPE_CHECKING:
     from interp.study.study import Study
 
-PATIENTS = "patient", "patients"
 _YEAR = 365
 
 
 def prompt_facts(study: "Study", conditions: Iterable[str]) -> dict[str, Any]:
-    parts = ("system", "instruction", "heading", "parcellation_heading")
+    last = "evidence_heading" if study.cohort.evidence else "parcellation_heading"
+    parts = ("system", "instruction", "heading", last)
     return {
         **{name: getattr(study.wording, name) for name in parts},
         **asdict(study.answers),
@@ -36,7 +37,7 @@ def study_facts(study: "Study") -> dict[str, Any]:
     return {
         "name": study.name,
         "synthetic": study.synthetic,
-        "patients": len(cohort),
+        study.noun: len(cohort),
         "prevalence": cohort.prevalence,
         "dropped": cohort.dropped,
         "variables": len(cohort.variables),
@@ -49,10 +50,14 @@ def study_facts(study: "Study") -> dict[str, Any]:
 
 def study_cautions(study: "Study", limit: int | None) -> Iterator[Caution]:
     if study.synthetic:
-        yield Caution("synthetic", "The cohort is synthetic: these numbers describe no real patient.", grave=True)
+        yield Caution(
+            "synthetic", f"The cohort is synthetic: these numbers describe no real {study.cohort.words[0]}.", grave=True
+        )
     if kept := list(study.cohort.kept):
         text = f"The records give the label or the id away, as the study keeps {some(kept)}."
         yield Caution("leak", text, grave=True)
+    if "group" in study.cohort.patients:
+        yield from group_cautions(study.patients(limit), study.noun)
     yield from scan_cautions(study, limit)
 
 
@@ -107,4 +112,6 @@ def _digest(study: "Study") -> str:
     digest = hashlib.sha256()
     for row in study.cohort.patients[["subject", "label", "text"]].itertuples(index=False):
         digest.update(json.dumps(row).encode())
+    if evidence := study.cohort.evidence:
+        digest.update(json.dumps([[one.size() for one in evidence.images.values()], evidence.texts]).encode())
     return digest.hexdigest()[:32]

@@ -1,16 +1,19 @@
 """The format of a study file."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, model_validator
 
+from interp.cohort.evidence import evidence_kind
 from interp.cohort.spec import FolderSpec, Section, TableSpec, cohort_spec, section_of
 from interp.errors import InterpError, suggest
 from interp.io.files import read_toml
+from interp.prompts import questions
 from interp.prompts.cue import Cue
-from interp.prompts.prompt import CLOSING, FIRST, OPENING, ImagePosition
+from interp.prompts.prompt import CLOSING, FIRST, OPENING, Answers, ImagePosition
 from interp.prompts.wording import (
     DEFAULT,
     DRAWING,
@@ -48,14 +51,15 @@ class WordingSpec(Section):
     instruction: str | None = None
     heading: str | None = None
     parcellation_heading: str | None = None
+    evidence_heading: str | None = None
 
     def applied_to(self, wording: Wording) -> Wording:
         return replace(wording, **self.model_dump(include=set(WordingSpec.model_fields), exclude_none=True))
 
 
 class PromptSpec(WordingSpec):
-    opening: str = OPENING
-    closing: str = CLOSING
+    opening: str | None = None
+    closing: str | None = None
     image_position: ImagePosition = FIRST
 
 
@@ -94,22 +98,44 @@ class StudySpec(Section):
     mri: MriSpec = MriSpec()
     processor: dict[str, Any] = {}
 
+    @property
+    def evidence(self) -> str:
+        """The kind of evidence that its questions are about. Empty for a cohort of patients."""
+        cohort = self.cohort
+        return evidence_kind(bool(cohort.image), bool(cohort.evidence)) if isinstance(cohort, TableSpec) else ""
+
+    def built_in(self) -> Sequence[Wording]:
+        """The default wording for a study of its kind, and then the paraphrases."""
+        return questions.wordings(self.evidence) if self.evidence else (DEFAULT, *PARAPHRASES)
+
+    def answers(self) -> Answers:
+        defaults = (questions.OPENING, questions.CLOSING) if self.evidence else (OPENING, CLOSING)
+        pairs = zip((self.prompt.opening, self.prompt.closing), defaults, strict=True)
+        return Answers(self.task.positive, self.task.negative, *(stock if own is None else own for own, stock in pairs))
+
+    def named_cue(self) -> Cue | None:
+        if self.cue is None:
+            return None
+        given = self.cue.model_dump(exclude_unset=True)
+        return questions.cue(self.evidence, **given) if self.evidence else Cue(**given)
+
     def wording(self) -> Wording:
         own = {name: Condition(**dict(table)) for name, table in self.conditions.items()}
-        conditions = with_controls({name: DEFAULT.conditions[name] for name in ("C1", "C2")} | own)
-        return replace(self._stock(DEFAULT), conditions=conditions)
+        default, complete = self.built_in()[0], questions.with_evidence if self.evidence else with_controls
+        conditions = complete({name: default.conditions[name] for name in ("C1", "C2")} | own)
+        return replace(self._stock(default), conditions=conditions)
 
     def rewordings(self) -> list[Wording]:
         """The study's paraphrases, or else the built-in ones, which leave alone what the study has replaced.
 
         A paraphrase's `conditions` holds only those that it rewords.
         """
-        main = self.wording()
+        main, (default, *paraphrases) = self.wording(), self.built_in()
         if self.paraphrases is None:
-            stock = [name for name, condition in DEFAULT.conditions.items() if main.conditions[name] == condition]
+            stock = [name for name, condition in default.conditions.items() if main.conditions[name] == condition]
             return [
                 replace(self._stock(other), conditions={name: other.conditions[name] for name in stock})
-                for other in PARAPHRASES
+                for other in paraphrases
             ]
         rewordings = []
         for spec in self.paraphrases:
@@ -121,6 +147,12 @@ class StudySpec(Section):
                         f"[conditions].{suggest(name, main.conditions)}"
                     )
                 conditions[name] = replace(own, preamble=text)
+            if self.evidence and "C2" in conditions:
+                # Those that share C2's prompt go on sharing it.
+                alike = {name: one for name, one in main.conditions.items() if one.bare() == main.conditions["C2"]}
+                conditions = {
+                    name: replace(one, preamble=spec.preambles["C2"]) for name, one in alike.items()
+                } | conditions
             rewordings.append(replace(spec.applied_to(main), conditions=conditions))
         return rewordings
 
