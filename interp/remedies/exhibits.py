@@ -13,6 +13,7 @@ from interp.evaluation.metrics import side_by_side
 from interp.evaluation.plots import plot_metric
 from interp.io.results import with_bounds
 from interp.remedies.adapter import TERMS
+from interp.remedies.verdicts import BOUNDS, GAPS, LOSSES
 from interp.reporting.exhibits import Parts, Plot, Section, Table, interval_key, report
 from interp.reporting.runs import Run
 from interp.reporting.style import BLACK, BLUE, GREEN, GREY, ORANGE, canvas
@@ -22,6 +23,18 @@ from interp.scaffold.plots import LENS_TITLES, plot_layers
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 
 _CELL, _AS_MODEL = ("remedy", "condition"), {"remedy": "model"}
+_COMPARE_HEADINGS = {
+    "called": "shift in share called positive",
+    "shift_positive": "shift in the positive class",
+    "shift_negative": "shift in the negative class",
+    "max_shift": "shift in a class, at most",
+    "max_auroc_gap": "gap in AUROC, at most",
+    "max_shift_change": "change in a class's shift, at most",
+    "max_auroc_gain": "gain in AUROC, at most",
+    "max_auroc_loss": "loss of AUROC, at most",
+    "max_accuracy_loss": "loss of accuracy, at most",
+    "max_f1_loss": "loss of F1, at most",
+}
 
 
 class _Summary(Summary):
@@ -45,7 +58,7 @@ def of_training(run: Run) -> Parts:
         yield (log if held_out.empty else held_out)[["step", "split", *terms, "margin", "wins"]]
 
 
-@report("align compare", "Remedies compared", HEADINGS | {"called": "shift in share called positive"})
+@report("align compare", "Remedies compared", HEADINGS | _COMPARE_HEADINGS)
 def of_comparison(run: Run) -> Parts:
     frames, layer = run.frames, run.summary_as(_Summary).layer
     yield Section(
@@ -66,20 +79,23 @@ def of_comparison(run: Run) -> Parts:
 
     yield Section(
         "The gap between conditions",
-        "Each condition less the baseline. A gap closes if it is shown to be under a quarter of the base model's. "
-        "That is symmetry without recovery if AUROC is shown to fall too. Intervals take each remedy as it was "
-        f"fitted: another training run, or other fitting {run.units}, would give another.",
+        "Each condition less the baseline. A gap closes if the shift in each class is shown to be under a quarter of "
+        "the base model's larger one, and no gap remains in AUROC. That is symmetry without recovery if AUROC is shown "
+        "to fall under one condition and does not rise under the other. Beside each verdict is the most that the "
+        "intervals allow. Intervals take each remedy as it was fitted: another training run, or other fitting "
+        f"{run.units}, would give another.",
         is_open=True,
     )
     gaps = run.table("gaps.csv", remedy=str, baseline=str, condition=str, shift=Estimate).rename(columns=_AS_MODEL)
     caption = f"What is left of the shift under each remedy, on {scored} {interval_key(gaps, run.units)}"
     yield Plot("gaps", caption, partial(plot_metric, gaps, "shift"))
     if frames:
-        yield with_bounds(frames["gaps.csv"], *_CELL, "shift", "delta", "called", "f1_gap", "auroc_gap", "verdict")
+        yield with_bounds(frames["gaps.csv"], *_CELL, *GAPS)
+        yield with_bounds(frames["gaps.csv"], *_CELL, "verdict", *BOUNDS)
         text = f"Each remedy less the base model, on the same {run.units}. {HOLM}"
         yield Section("What each remedy costs", text, is_open=True)
         costs = "f1_gain", "f1_p_holm", "accuracy_gain", "accuracy_p_holm", "auroc_gain", "auroc_p_holm"
-        yield with_bounds(frames["changes.csv"], *_CELL, *costs, "verdict")
+        yield with_bounds(frames["changes.csv"], *_CELL, *costs, "verdict", "max_auroc_gain", *LOSSES)
     if (replies := frames.get("replies.csv")) is not None:
         yield Section(
             "Fabricated imaging",

@@ -15,10 +15,11 @@ from interp.evaluation.report import REPLY
 from interp.io.results import json_lines, table_lines
 from interp.prompts.images import open_image
 from interp.remedies.adapter import LOG, REPORT, Source
-from interp.remedies.comparison import ABLATION, BASE, MPO, THRESHOLD, Comparison
+from interp.remedies.comparison import ABLATION, MPO, THRESHOLD, Comparison
 from interp.remedies.exhibits import of_comparison, of_training
 from interp.remedies.pairs import HELD_OUT, IMAGES, ROWS, Pairs, load_pairs
 from interp.remedies.training import Training
+from interp.remedies.verdicts import BASE, GAPS, verdict_in_words
 from interp.reporting.layout import Content, Layout
 from interp.reporting.summary import Caution, Setup, Subject, mass_caution, rounding_caution, versions
 from interp.stats.bootstrap import MIN_UNITS, Estimate
@@ -75,7 +76,8 @@ def write_comparison(run: Comparison, out: str | Path) -> dict[str, Any]:
     """
     settings, trained_on = run.settings, [study.name for study in run.record.studies]
     setup = run.study.setup(settings.limit, settings.conditions or (), vars(settings), model=run.model)
-    results = {"trained_on": trained_on, "dropped": run.dropped, "layer": run.layer, "thresholds": run.thresholds}
+    results = {"trained_on": trained_on, "dropped": run.dropped, "layer": run.layer}
+    results |= {"thresholds": run.thresholds, "cohort_thresholds": run.cohort_thresholds}
     files: dict[str, Content] = {"remedy_predictions.csv": run.predictions, "metrics.csv": run.metrics}
     files |= {"gaps.csv": run.gaps, "changes.csv": run.changes, "lens.csv": run.lens_table()}
     if run.generations is not None and run.replies is not None:
@@ -168,6 +170,14 @@ def _comparison_findings(run: Comparison) -> dict[str, str]:
     }
     for remedy in run.gaps["remedy"].unique():
         found[_TITLES[remedy]] = " ".join(_of_remedy(run, remedy))
+    sample, cohort = (
+        ", ".join(f"{cut:+.2f} under {name}" for name, cut in cuts.items())
+        for cuts in (run.thresholds, run.cohort_thresholds)
+    )
+    found["Cuts"] = (
+        f"The threshold remedy is scored with cuts in log-odds at the fitting sample's prevalence: {sample}. With the "
+        f"classes weighted back to the cohort's prevalence of {run.study.cohort.prevalence:.3f}, they are {cohort}."
+    )
     if run.layer is not None:
         before, after = (Estimate.from_row(lens.table.iloc[run.layer], "norm") for lens in run.lenses.values())
         found["Direction"] = (
@@ -178,10 +188,11 @@ def _comparison_findings(run: Comparison) -> dict[str, str]:
 
 def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
     for _, gap in _rows(run.gaps, remedy).iterrows():
-        shift, f1_gap = (Estimate.from_row(gap, name) for name in ("shift", "f1_gap"))
+        of = {name: Estimate.from_row(gap, name) for name in GAPS}
         yield (
-            f"{gap['condition']} against {gap['baseline']}: {gap['verdict']}. The shift is "
-            f"{shift:+.2f} in log-odds, and the gap in F1 {f1_gap:+.2f}."
+            f"{gap['condition']} against {gap['baseline']}: {verdict_in_words(gap)} The shift is {of['shift']:+.2f} in "
+            f"log-odds: {of['shift_positive']:+.2f} in the positive class and {of['shift_negative']:+.2f} in the "
+            f"negative. The gap in AUROC is {of['auroc_gap']:+.2f}, and in F1 {of['f1_gap']:+.2f}."
         )
     for _, cell in _rows(run.metrics, remedy).iterrows():
         auroc = Estimate.from_row(cell, "auroc")

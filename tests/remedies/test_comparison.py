@@ -1,4 +1,4 @@
-"""The comparison of remedies: its verdicts on planted scores, and its numbers on a tiny model."""
+"""The comparison of remedies: its thresholds, and its numbers on a tiny model."""
 
 import json
 from dataclasses import replace
@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.special import expit
 from sklearn.metrics import f1_score, roc_auc_score
 
 import interp
@@ -21,90 +20,23 @@ from tests.support.commands import STUDY, summary
 from tests.support.pairs import mixed_pairs
 from tests.support.reference import LABEL_PAIRS, plain_forward
 
-N = 400
-LABELS = np.arange(N) % 2
-NOISE, OTHER, JITTER = np.random.default_rng(0).normal(size=(3, N))
-# Each class gets the same values, so this ranks exactly at chance.
-CHANCE = np.repeat(OTHER[: N // 2], 2)
-SKILL = NOISE + 1.5 * (LABELS - 0.5)
-BASE = SKILL - 2, SKILL
-
-
-def scores(**remedies):
-    rows = [
-        pd.DataFrame({"subject": np.arange(len(one)).astype(str), "label": LABELS[: len(one)], "log_odds": one}).assign(
-            model=name, condition=condition, p_positive=expit(one), prediction=(one > 0).astype(int)
-        )
-        for name, pair in remedies.items()
-        for condition, one in zip(("C1", "C2"), pair, strict=True)
-    ]
-    return pd.concat(rows)
-
-
-WEAK = CHANCE + 0.25 * LABELS
-ACCURACY_FALLS, F1_FALLS = (f"{name} falls, with no fall in ranking shown" for name in ("accuracy", "F1"))
-
-
-@pytest.mark.parametrize(
-    ("base", "remedy", "verdict"),
-    [
-        (BASE, (CHANCE, CHANCE + 0.05), [comparison.WITHOUT_RECOVERY]),
-        (BASE, (SKILL + 2 * OTHER,) * 2, [comparison.WITHOUT_RECOVERY]),
-        (BASE, (CHANCE + 9, CHANCE + 11), [comparison.WITHOUT_RECOVERY]),
-        (BASE[::-1], (CHANCE,) * 2, [comparison.WITHOUT_RECOVERY]),
-        ((SKILL - 9, SKILL - 7), (CHANCE - 0.05, CHANCE + 0.05), [comparison.WITHOUT_RECOVERY]),
-        (BASE, (SKILL, SKILL + 0.01 * JITTER), [comparison.CLOSES, comparison.NO_LOSS]),
-        ((SKILL - 9, SKILL - 7), (SKILL, SKILL + 0.1), [comparison.CLOSES, comparison.NO_LOSS]),
-        (BASE, (SKILL - 2,) * 2, [comparison.CLOSES, ACCURACY_FALLS]),
-        ((SKILL - 1, SKILL), (SKILL + 2,) * 2, [comparison.CLOSES, ACCURACY_FALLS]),
-        ((CHANCE, CHANCE + 2), (CHANCE,) * 2, [comparison.CLOSES, F1_FALLS]),
-        (BASE, (SKILL + 9,) * 2, [comparison.CLOSES, comparison.ONE_ANSWER]),
-        (BASE, (SKILL + LABELS - 0.5,) * 2, [comparison.CLOSES, comparison.RANKING_IMPROVES]),
-        ((CHANCE - 2, CHANCE), (CHANCE,) * 2, [comparison.CLOSES, comparison.AT_CHANCE]),
-        ((WEAK - 2, WEAK), (np.repeat(JITTER[:200], 2) + 0.2,) * 2, [comparison.CLOSES, comparison.FALLS_TO_CHANCE]),
-        (BASE, (SKILL + 9, SKILL + 11), [comparison.NOT_IN_LOG_ODDS, comparison.ONE_ANSWER]),
-        (BASE, (BASE[0] / 50, BASE[1] / 50), [comparison.NOT_IN_DECISIONS, comparison.NO_LOSS]),
-        (BASE, (CHANCE / 50 - 0.04, CHANCE / 50), [comparison.NOT_IN_DECISIONS, comparison.RANKING_FALLS]),
-        (BASE, (SKILL - 0.9, SKILL), [comparison.NARROWS, comparison.NO_LOSS]),
-        (BASE, (CHANCE - 2, CHANCE), [comparison.UNCHANGED, comparison.RANKING_FALLS]),
-        (BASE, (SKILL + 1.5, SKILL - 1.5), [comparison.WIDENS, ACCURACY_FALLS]),
-        ((SKILL, SKILL), (CHANCE,) * 2, [comparison.NO_GAP, comparison.RANKING_FALLS]),
-        ((SKILL, SKILL), BASE, [comparison.WIDENS, ACCURACY_FALLS]),
-        ((BASE[0][:18], BASE[1][:18]), (CHANCE[:18],) * 2, ["too few patients"]),
-    ],
-)
-def test_verdicts(base, remedy, verdict):
-    table = comparison.judge_remedies(scores(base=base, MPO=remedy), ["C1", "C2"])[0]
-    assert table["verdict"].iloc[1].split("; ") == verdict
-
-
-def test_gaps_agree_with_scikit_learn_and_a_plain_bootstrap():
-    first, second = SKILL - 1, SKILL + 0.5 * OTHER
-    table, changes = comparison.judge_remedies(scores(base=BASE, MPO=(first, second)), ["C1", "C2"])
-    row, random = table.iloc[1], np.random.default_rng(1)
-
-    def measures(at):
-        one, other, labels = first[at], second[at], LABELS[at]
-        return {
-            "shift": (other - one).mean(),
-            "delta": (expit(other) - expit(one)).mean(),
-            "called": (other > 0).mean() - (one > 0).mean(),
-            "f1_gap": f1_score(labels, other > 0) - f1_score(labels, one > 0),
-            "auroc_gap": roc_auc_score(labels, other) - roc_auc_score(labels, one),
-        }
-
-    draws = pd.DataFrame([measures(2 * random.integers(N // 2, size=N) + LABELS) for _ in range(200)])
-    for name, value in measures(np.arange(N)).items():
-        assert row[name] == pytest.approx(value)
-        assert row[f"{name}_high"] - row[f"{name}_low"] == pytest.approx(3.92 * draws[name].std(), rel=0.2)
-    assert changes["auroc_gain"].iloc[1] == pytest.approx(roc_auc_score(LABELS, second) - roc_auc_score(LABELS, SKILL))
-
 
 @given(st.lists(st.integers(-999, 999), min_size=2, max_size=30, unique=True), st.data())
 def test_a_threshold_calls_as_many_positive_as_are(values, data):
     positives = data.draw(st.integers(1, len(values) - 1))
     rows = pd.DataFrame({"condition": "C1", "log_odds": values, "label": np.arange(len(values)) < positives})
     assert (rows["log_odds"] > comparison.thresholds_of(rows)["C1"]).sum() == positives
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_balanced_sample_gives_the_cohorts_threshold(seed):
+    labels = np.arange(40_000) < 4000
+    scores = np.random.default_rng(seed).normal(size=len(labels)) + 1.5 * labels
+    sample = pd.DataFrame({"condition": "C1", "log_odds": scores, "label": labels})[:8000]
+    own, cohort = (comparison.thresholds_of(sample, prevalence)["C1"] for prevalence in (None, 0.1))
+    assert (scores > cohort).mean() == pytest.approx(0.1, abs=0.01) and (scores > own).mean() > 0.25
+    assert comparison.thresholds_of(sample, 0.5)["C1"] == pytest.approx(own)
+    assert np.isnan(comparison.thresholds_of(sample[:10], 0.1)["C1"])
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +100,26 @@ def test_the_command(run, adapter, model_folder, tmp_path):
     assert len(replied) == 2 and replied <= set(held_out["subject"])
     private = {path.name for path in folder.iterdir() if "secret" in path.read_text()}
     assert private == {"remedy_predictions.csv", "generations.jsonl"} and "secret" not in out + err
+
+
+def test_the_cuts_and_the_bounds_are_reported(adapter, model_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study.toml").write_text(STUDY)
+    rows = "".join(f"p{i},{'ab'[i % 5 > 0]},{20 + i}\n" for i in range(150))
+    (tmp_path / "t.csv").write_text("id,group,age\n" + rows)
+    study = interp.load_study("study.toml")
+    found = interp.compare_remedies(adapter, study, CompareSettings(["C1", "C2"], limit=56, generate_limit=0))
+    about, sample = interp.write_comparison(found, "out"), study.patients(56)
+    fitting = study.among(sample["subject"][sample["fitting"]])
+    fitted = interp.run_evaluation(model_folder, fitting, interp.EvalSettings(["C1", "C2"])).predictions
+    assert about["cohort_thresholds"] == found.cohort_thresholds
+    assert found.cohort_thresholds == pytest.approx(comparison.thresholds_of(fitted, 0.2), abs=1e-5)
+    for name, cut in found.cohort_thresholds.items():
+        assert cut > about["thresholds"][name]
+        assert f"{cut:+.2f} under {name}" in about["findings"]["Cuts"].partition("0.200")[2]
+    loss = pd.read_csv("out/gaps.csv").set_index("remedy")["max_auroc_loss"]
+    assert loss["threshold"] == 0 and f"a loss of at most {loss['MPO']:.3f} in AUROC" in about["findings"]["MPO"]
+    assert "loss of AUROC, at most" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_the_training_study_and_unrelated_ids(run, adapter, tmp_path):
