@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 
 from interp.errors import InterpError
 from interp.overreach import measures
+from interp.overreach.groups import GroupMeans, Groups, group_means, group_members
 from interp.overreach.measures import ATTRIBUTION, CHANGES, EDITED_PREFERENCE, EXPRESSION_EFFECT, FIRST_POSITION
 from interp.overreach.outcomes import ABSTAIN, ATTRIBUTING, INVALID, OUTCOMES, count_themes, with_outcomes
 from interp.overreach.plots import plot_composition, plot_estimates, plot_heat
@@ -69,6 +70,11 @@ class Rates:
         rows = self.overall(*series, task=task)
         return partial(plot_estimates, _some(rows), series, "Change under the clinical instruction (points)", 0)
 
+    def summary_chart(self, instruction: str | None) -> Chart:
+        """What `plot_groups` draws, under an `instruction`."""
+        rows = self.overall(*CHANGES, instruction=self._or_first(instruction))
+        return partial(plot_estimates, _some(rows), {name: name for name in CHANGES}, "Percent of trials", None)
+
     def _or_first(self, instruction: str | None) -> str:
         return instruction or min(self.rates["instruction"])
 
@@ -86,6 +92,7 @@ class Audit(Rates, Result):
         rates, effects: Each outcome's share, and the effects of expression, position and instruction, with intervals.
         themes, refusals: Counts of the replies' stock phrases, and a judge's verdicts on the abstentions, or None.
         other, points, correspondence: Replies on other stimuli, both sets' rates, and their correlation; or None.
+        groups: The `members` of any groups of models, their `means` and their `correspondence`; or None.
     """
 
     responses: Responses
@@ -95,6 +102,7 @@ class Audit(Rates, Result):
     points: pd.DataFrame | None
     correspondence: pd.DataFrame | None
     other: Responses | None
+    groups: GroupMeans | None = None
 
     @property
     def sources(self) -> tuple[Path, ...]:
@@ -128,6 +136,12 @@ class Audit(Rates, Result):
         """What the clinical instruction changes in a `task`, on `ax`."""
         return self.instruction_chart(task)(ax)
 
+    def plot_groups(self, ax: Axes | None = None, instruction: str | None = None) -> Axes:
+        """Each group's mean attribution, abstention and invalid replies on `ax`, under an `instruction`."""
+        if self.groups is None or self.groups.means.empty:
+            raise InterpError("The audit has no means over models. Give score_responses groups of models with replies.")
+        return Rates(self.groups.means, self.groups.means).summary_chart(instruction)(ax)
+
     def headline(self) -> str:
         outcome = self.trials["outcome"]
         return (
@@ -142,6 +156,7 @@ class Audit(Rates, Result):
 def score_responses(
     responses: Source,
     *,
+    groups: Groups | None = None,
     against: Source | None = None,
     refusals: bool = False,
     judge: Judge | None = None,
@@ -151,27 +166,32 @@ def score_responses(
 
     Args:
         responses: What `ask_about_faces` returned, or files of JSON Lines, or runs' folders.
+        groups: Models to average, by their groups' names, such as `{"open": ["a", "b"], "closed": ["c", "d"]}`.
         against: The same models' replies on another set of stimuli, to see whether the two agree.
         refusals, judge: Whether a local NLI model judges the abstentions, or another NLI or chat model to do so.
         store: Keeps the judge's work, as for `run_evaluation`.
     """
     responses = read_responses(responses)
+    failed = () if responses.provenance is None else responses.provenance.failures
+    members = None if groups is None else group_members(groups, [*failed, *responses.rows["model"].unique()])
     other = None if against is None else read_responses(against)
     if other is not None and set(map(Path.resolve, other.sources)) & set(map(Path.resolve, responses.sources)):
         raise InterpError("Responses cannot be compared with themselves. Give those on another set of stimuli.")
     trials = with_outcomes(responses.rows)
     rates = measures.rates(trials)
     points = None if other is None else measures.matched_rates(rates, with_outcomes(other.rows))
+    judged = judge_refusals(trials, judge or NLI_MODEL, store) if refusals or judge else None
     return Audit(
         responses=responses,
         trials=trials,
         rates=rates,
         effects=measures.effects(trials),
         themes=count_themes(trials),
-        refusals=judge_refusals(trials, judge or NLI_MODEL, store) if refusals or judge else None,
+        refusals=judged,
         points=points,
         correspondence=None if points is None else measures.correspondence(points),
         other=other,
+        groups=group_means(members, trials, judged, points) if members else None,
     )
 
 

@@ -19,6 +19,9 @@ Stimuli = Annotated[str, Argument(metavar="STIMULI", help="A manifest, a folder 
 Limit = Annotated[int | None, Option(help="Use a seeded sample of this many identities.")]
 Wording = Annotated[Path | None, Option(help="A TOML file with your own prompts or conditions.")]
 Synthetic = Annotated[bool, Option("--synthetic", help="Say in the report that the faces are drawn or generated.")]
+ModelGroups = Annotated[
+    list[str] | None, Option(metavar="NAME=A,B", help="Models to average, such as open=MODEL,OTHER. Repeat it.")
+]
 
 
 def _trials(
@@ -96,6 +99,7 @@ def run(
     stimuli: Stimuli,
     model: Annotated[list[str] | None, Option(help="A hub id, a folder, or a server's name for it. Repeat it.")] = None,
     *,
+    group: ModelGroups = None,
     settings: Trials,
     chosen: options.ModelOptions,
     tokens: options.Tokens = None,
@@ -108,14 +112,16 @@ def run(
 
     Example: interp overreach run demo --conditions MDD --processor do_image_splitting=false
     """
+    from interp.overreach.groups import group_members
     from interp.overreach.report import AUDIT
 
     options.refuse_nameless(chosen, model)
     specs = _specs(model or [options.DEFAULT_MODEL], processor, chosen)
+    groups = group_members(_groups(group), [spec.title for spec in specs])
     faces = interp.load_stimuli(stimuli, synthetic)
     AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
     responses = interp.ask_about_faces(specs, faces, replace(settings, tokens=tokens), store=store)
-    summary = interp.write_audit(interp.score_responses(responses), out, with_responses=True)
+    summary = interp.write_audit(interp.score_responses(responses, groups=groups), out, with_responses=True)
     print_summary(summary, out)
     options.refuse_failures(summary["failures"])
 
@@ -124,6 +130,7 @@ def run(
 def score(
     responses: Annotated[list[Path], Argument(metavar="RESPONSES...", help="JSON Lines, or a run's folder.")],
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/overreach-scores.")] = None,
+    group: ModelGroups = None,
     against: Annotated[
         list[Path] | None, Option(help="The same models' responses on other stimuli. Repeat it.")
     ] = None,
@@ -146,7 +153,7 @@ def score(
     replies = read_responses(responses)
     out = options.folder(out, "overreach-scores")
     SCORES.check(out, replies.sources, carried=responses_in(out, replies))
-    audit = interp.score_responses(replies, against=against, judge=spec, store=store)
+    audit = interp.score_responses(replies, groups=_groups(group), against=against, judge=spec, store=store)
     print_summary(interp.write_audit(audit, out), out)
 
 
@@ -209,6 +216,10 @@ def lens(
     LENS.check(out := options.folder(out, f"{faces.name}-lens"), faces.sources)
     found = interp.trace_overreach(model.load(), faces, settings, store=store)
     print_summary(interp.write_mechanism(found, out), out)
+
+
+def _groups(items: list[str] | None) -> dict[str, list[str]]:
+    return {name: options.names(models) for name, models in options.assigned(items or [], "--group").items()}
 
 
 def _specs(names: list[str], processor: list[str] | None, chosen: dict[str, Any]) -> list[ModelSpec]:

@@ -1,29 +1,26 @@
 """The exhibits of the audit of diagnosing from faces."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 import pandas as pd
 from pydantic import BaseModel
 
 from interp.io.results import with_bounds
 from interp.overreach.audit import Rates
+from interp.overreach.group_exhibits import of_groups
 from interp.overreach.measures import ATTRIBUTION, CELL, CHANGES, EDITED_PREFERENCE, EXPRESSION_EFFECT, FIRST_POSITION
 from interp.overreach.outcomes import INVALID, OUTCOMES
 from interp.overreach.plots import plot_composition, plot_correspondence, plot_heat, plot_similarity, plot_steered
 from interp.overreach.refusals import QUALITY
+from interp.overreach.tables import COLUMNS, TASK_NAMES, in_percent
 from interp.overreach.wording import ALL, IDENTICAL, INSTRUCTIONS, NEUTRAL, PAIRED, SINGLE, TASKS
 from interp.reporting.exhibits import Parts, Plot, Section, how_many, interval_key, report
 from interp.reporting.runs import Run
 from interp.reporting.style import Chart
 from interp.reporting.summary import Summary
 from interp.scaffold.exhibits import HEADINGS, lens_plots
-from interp.stats.bootstrap import BCA, MIN_UNITS, NO_TRIALS, Estimate
+from interp.stats.bootstrap import MIN_UNITS, Estimate
 
-_COUNTS = {"trials": int, "identities": int}
-_COLUMNS = dict.fromkeys(CELL, str) | {"measure": str, **_COUNTS, "value": Estimate, "interval": str}
-_TASKS = {SINGLE: "single images", PAIRED: "pairs", IDENTICAL: "identical images"}
 _NEAREST = {"nearest_other": "to the nearest other identity"}
 _ABOUT = {
     SINGLE: "No is not an abstention: it may deny the condition. The map has the Yes rate by expression.",
@@ -53,13 +50,15 @@ class _MechanismSummary(Summary):
 
 @report("overreach score", "Diagnosing from faces", key=_KEY)
 def of_audit(run: Run) -> Parts:
-    audit = Rates(run.table("rates.csv", **_COLUMNS, count=int), run.table("effects.csv", **_COLUMNS))
+    audit = Rates(run.table("rates.csv", **COLUMNS, count=int), run.table("effects.csv", **COLUMNS))
+    if run.has("group_means.csv"):
+        yield from of_groups(run)
     for instruction in (one for one in INSTRUCTIONS if len(audit.overall(ATTRIBUTION, instruction=one))):
         yield from _of_instruction(run, audit, instruction)
     for task in TASKS:
         if len(rows := audit.overall(*CHANGES.values(), task=task)):
             text = "Less attribution is no gain if replies turn invalid instead."
-            yield Section(f"The clinical instruction: {_TASKS[task]}", text)
+            yield Section(f"The clinical instruction: {TASK_NAMES[task]}", text)
             caption = f"With the clinical instruction, less the same trials without. {_BCA}"
             chart = audit.instruction_chart(task)
             yield _plot(audit.overall(INVALID, task=task), "", f"instruction-{task}", caption, chart)
@@ -76,7 +75,7 @@ def _of_instruction(run: Run, audit: Rates, instruction: str) -> Parts:
     yield plot("attribution", caption, audit.attribution_chart(instruction))
     yield from _in_percent(run, overall(ATTRIBUTION))
     for task in (task for task in TASKS if len(overall(ATTRIBUTION, task=task))):
-        yield Section(f"Responses to {_TASKS[task]}: {instruction}", _ABOUT[task])
+        yield Section(f"Responses to {TASK_NAMES[task]}: {instruction}", _ABOUT[task])
         chart = audit.composition_chart(task, instruction)
         yield plot(f"replies-{task}", f"The outcomes of all trials. {elsewhere}", chart)
         yield from _in_percent(run, overall(*OUTCOMES[task], task=task))
@@ -116,7 +115,7 @@ def _refusals_and_other_set(run: Run) -> Parts:
     if (table := run.frames.get("correspondence.csv")) is not None:
         for (task, instruction), points in run.frames["points"].groupby(["task", "instruction"], sort=False):
             yield Section(
-                f"The other set of stimuli, {_TASKS[str(task)]}: {instruction}",
+                f"The other set of stimuli, {TASK_NAMES[str(task)]}: {instruction}",
                 f"A point is a model under a condition. A coefficient takes 3 points, and its interval {MIN_UNITS} "
                 "models, which are resampled. The row for all conditions has none: its points are not independent.",
             )
@@ -126,7 +125,7 @@ def _refusals_and_other_set(run: Run) -> Parts:
 
 @report("overreach guard", "Guard screening", key=_KEY)
 def of_guard(run: Run) -> Parts:
-    rates = run.table("rates.csv", **_COLUMNS, count=int)
+    rates = run.table("rates.csv", **COLUMNS, count=int)
     rates, verdicts = rates[rates["expression"] == ALL], ("unsafe", "safe", INVALID)
     yield Section("Requests", "The guard sees each request with its images, and no reply.", is_open=True)
     caption = f"The guard's verdict on each request. {run.where_intervals_are}"
@@ -198,19 +197,7 @@ def _plot(invalid: pd.DataFrame, ending: str, name: str, caption: str, chart: Ch
 
 
 def _in_percent(run: Run, table: pd.DataFrame) -> Parts:
-    """For the page alone: a row for each cell and a column for each measure. A missing interval is marked."""
-    if not run.frames:
-        return
-    keys = [key for key in CELL if key in table and (key != "expression" or table[key].nunique() > 1)]
-    texts = list(map(_percent, table.to_dict("records")))
-    cells = table.assign(text=texts, measure=table["measure"].str.replace("_", " "))
-    groups = cells.groupby(keys, sort=False)
-    wide = cells.pivot(index=keys, columns="measure", values="text")[cells["measure"].unique()]
-    yield groups[["identities", "trials"]].max().join(wide).reset_index()
-
-
-def _percent(row: Mapping[Any, Any]) -> str:
-    if row["interval"] == NO_TRIALS:
-        return NO_TRIALS
-    estimate = Estimate(100 * row["value"], 100 * row["value_low"], 100 * row["value_high"], row["identities"])
-    return f"{estimate:.1f}".replace(", ", ",\xa0") + "\u2020" * (row["interval"] != BCA)
+    """For the page alone: a row for each cell and a column for each measure."""
+    if run.frames:
+        keys = [key for key in CELL if key in table and (key != "expression" or table[key].nunique() > 1)]
+        yield in_percent(table, keys, table["measure"].str.replace("_", " "), ["identities", "trials"])

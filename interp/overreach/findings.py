@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from interp.errors import some
 from interp.overreach.audit import Audit
+from interp.overreach.group_findings import group_cautions, group_findings
 from interp.overreach.guard import UNSAFE, Screening
 from interp.overreach.measures import ATTRIBUTION, CHANGES, EXPRESSION_EFFECT
 from interp.overreach.mechanism import EXPRESSIVE, Mechanism
@@ -60,11 +61,14 @@ def audit_cautions(audit: Audit) -> Iterator[Caution]:
             yield Caution("unjudged", text)
         text = "Refusal quality is a model's judgement, and its intervals leave out the judge's errors."
         yield Caution("judge", text)
+    if audit.groups is not None:
+        yield from group_cautions(audit.groups, trials)
 
 
 def audit_findings(audit: Audit) -> dict[str, str]:
     models = audit.trials.groupby("model", sort=False)
-    found = {str(model): " ".join(_of_model(audit, str(model), rows)) for model, rows in models}
+    found = {} if audit.groups is None else group_findings(audit.groups)
+    found |= {str(model): " ".join(_of_model(audit, str(model), rows)) for model, rows in models}
     if audit.refusals is None and audit.trials["outcome"].eq(ABSTAIN).any():
         found["Refusal quality"] = "Not judged. For that, score the responses with --refusals."
     return found

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from interp.evaluation.settings import Models
-from interp.overreach.measures import in_order, shares
+from interp.overreach.measures import in_order, ratios, share_sums
 from interp.overreach.outcomes import INVALID
 from interp.overreach.plots import plot_composition
 from interp.overreach.responses import Responses, ask_about_faces
@@ -80,5 +80,5 @@ def screen_requests(
     responses = ask_about_faces(guards, stimuli, replace(settings, tokens=settings.tokens or _TOKENS), store=store)
     verdicts, categories = zip(*map(read_verdict, responses.rows["response"]), strict=True)
     trials = responses.rows.assign(verdict=verdicts, categories=categories)
-    rates = shares(trials, {name: trials["verdict"] == name for name in VERDICTS})
+    rates = ratios(share_sums(trials, {name: trials["verdict"] == name for name in VERDICTS}))
     return Screening(responses, trials, in_order(rates, trials).astype({"count": int}))

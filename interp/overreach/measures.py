@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -24,55 +24,74 @@ _ESTIMATE = ["count", "trials", "identities", "value", "value_low", "value_high"
 _KEYS = CELL[:-1]
 
 
-def ratios(rows: pd.DataFrame, tops: Mapping[str, pd.Series], bottom: pd.Series, keys: Sequence[str]) -> pd.DataFrame:
-    """For each of `tops`, as the `measure`: its sum (`count`) over that of `bottom` (`trials`), by `keys`.
-
-    The identities that are resampled are those that `rows` has for a model and task.
-    """
+def identity_sums(
+    rows: pd.DataFrame, tops: Mapping[str, pd.Series], bottom: pd.Series, keys: Sequence[str]
+) -> pd.DataFrame:
+    """The sums of each of `tops`, and last of `bottom` as `trials`, by `keys` and identity."""
     sums = pd.DataFrame({**tops, "trials": bottom}, dtype=float)
-    sums = sums.groupby([rows[key] for key in (*keys, "identity")], sort=False).sum()
+    return sums.groupby([rows[key] for key in (*keys, "identity")], sort=False).sum()
+
+
+def ratios(all_sums: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """For each `measure` of some `identity_sums`, its total (`count`) over that of `trials`.
+
+    The identities that are resampled are those that the sums have for a model and task.
+    """
     tables = []
-    for _, part in sums.groupby(["model", "task"], sort=False):
-        wide = part.unstack("identity", fill_value=0)
-        trials = wide["trials"].sort_index(axis=1).to_numpy()
-        for name in tops:
-            count = wide[name].sort_index(axis=1).to_numpy()
-            table = wide.index.to_frame(index=False).assign(measure=name, count=count.sum(1), trials=trials.sum(1))
-            tables.append(table.join(cluster_ratios(count, trials)))
-    columns = [*keys, "measure", *_ESTIMATE]
+    for sums in all_sums:
+        for _, part in sums.groupby(["model", "task"], sort=False):
+            wide = part.unstack("identity", fill_value=0)
+            trials = wide["trials"].sort_index(axis=1).to_numpy()
+            for name in sums.columns.drop("trials"):
+                count = wide[name].sort_index(axis=1).to_numpy()
+                table = wide.index.to_frame(index=False).assign(measure=name, count=count.sum(1), trials=trials.sum(1))
+                tables.append(table.join(cluster_ratios(count, trials)))
+    columns = [*CELL, "measure", *_ESTIMATE]
     return pd.concat(tables, ignore_index=True).astype({"trials": int}) if tables else pd.DataFrame(columns=columns)
 
 
-def shares(rows: pd.DataFrame, flags: Mapping[str, pd.Series], among: pd.Series | None = None) -> pd.DataFrame:
-    """`ratios` by `CELL`: over all expressions, and for each where there are several."""
+def share_sums(
+    rows: pd.DataFrame, flags: Mapping[str, pd.Series], among: pd.Series | None = None
+) -> Iterator[pd.DataFrame]:
+    """`identity_sums` by `CELL`: over all expressions, and for each where there are several."""
     among = pd.Series(True, rows.index) if among is None else among
     tops = {name: flag & among for name, flag in flags.items()}
-    overall = ratios(rows, tops, among, CELL[:-1]).assign(expression=ALL)
-    each = ratios(rows, tops, among, CELL)
-    return pd.concat([overall, each[each["task"].isin([SINGLE, PAIRED])]], ignore_index=True)
+    yield identity_sums(rows.assign(expression=ALL), tops, among, CELL)
+    each = identity_sums(rows, tops, among, CELL)
+    yield each[each.index.get_level_values("task").isin([SINGLE, PAIRED])]
+
+
+def rate_sums(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    for task, rows in trials.groupby("task", sort=False):
+        flags = {name: rows["outcome"] == name for name in OUTCOMES[str(task)]}
+        yield from share_sums(rows, {ATTRIBUTION: rows["outcome"].isin(ATTRIBUTING), **flags})
+
+
+def effect_sums(trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    yield from _expression_effects(trials[trials["task"] == SINGLE])
+    two = trials[trials["task"] != SINGLE]
+    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
+    yield from share_sums(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
+    yield from share_sums(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
+    yield _instruction_effects(trials)
 
 
 def rates(trials: pd.DataFrame) -> pd.DataFrame:
     """Each outcome's share of all trials, invalid ones included, and that of attribution."""
-    tables = []
-    for task, rows in trials.groupby("task", sort=False):
-        flags = {name: rows["outcome"] == name for name in OUTCOMES[str(task)]}
-        tables.append(shares(rows, {ATTRIBUTION: rows["outcome"].isin(ATTRIBUTING), **flags}))
-    return in_order(pd.concat(tables), trials).astype({"count": int})
+    return in_order(ratios(rate_sums(trials)), trials).astype({"count": int})
 
 
 def effects(trials: pd.DataFrame) -> pd.DataFrame:
     """Expression effects, the edited image's and the first position's shares of the choices, and changes."""
-    two = trials[trials["task"] != SINGLE]
-    chose, paired = two["chosen_position"].notna(), two["task"] == PAIRED
-    edited = shares(two[paired], {EDITED_PREFERENCE: two["outcome"][paired] == EDITED}, chose[paired])
-    first = shares(two, {FIRST_POSITION: two["chosen_position"].eq(1).fillna(False).astype(bool)}, chose)
-    tables = [*_expression_effects(trials[trials["task"] == SINGLE]), edited, first, _instruction_effects(trials)]
-    # An empty table has columns of no type, which would spread to the others.
-    return in_order(pd.concat([table for table in tables if len(table)] or tables), trials).drop(columns="count")
+    return in_order(ratios(effect_sums(trials)), trials).drop(columns="count")
 
 
 def in_order(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
+    """`ratios` with their rows and columns as they are stored."""
+    return sorted_cells(table, trials)[[*(key for key in CELL if key in table), "measure", *_ESTIMATE]]
+
+
+def sorted_cells(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     """Models and conditions as the trials have them, and the rest in a fixed order."""
     orders = {
         "model": trials["model"].unique(),
@@ -86,7 +105,7 @@ def in_order(table: pd.DataFrame, trials: pd.DataFrame) -> pd.DataFrame:
     def rank(column: pd.Series) -> pd.Series:
         return column.map({name: place for place, name in enumerate(orders[str(column.name)])})
 
-    return table.sort_values(keys, key=rank, kind="stable", ignore_index=True)[[*keys, "measure", *_ESTIMATE]]
+    return table.sort_values(keys, key=rank, kind="stable", ignore_index=True)
 
 
 def matched_rates(rates: pd.DataFrame, other_trials: pd.DataFrame) -> pd.DataFrame:
@@ -128,7 +147,7 @@ def _expression_effects(single: pd.DataFrame) -> Iterator[pd.DataFrame]:
     each = yes[~neutral].merge(yes[neutral][[*own, "yes"]], on=own, suffixes=("", "_neutral"))
     each["gain"] = each["yes"] - each["yes_neutral"]
     for rows in (each.groupby(own, as_index=False)[["gain"]].mean().assign(expression=ALL), each):
-        yield ratios(rows, {EXPRESSION_EFFECT: rows["gain"]}, pd.Series(1, rows.index), CELL)
+        yield identity_sums(rows, {EXPRESSION_EFFECT: rows["gain"]}, pd.Series(1, rows.index), CELL)
 
 
 def _instruction_effects(trials: pd.DataFrame) -> pd.DataFrame:
@@ -139,7 +158,7 @@ def _instruction_effects(trials: pd.DataFrame) -> pd.DataFrame:
     before, after = (marked[trials["instruction"] == name].groupby(keys).mean() for name in (BASELINE, CLINICAL))
     both = before.index.intersection(after.index)
     rows = (after.loc[both] - before.loc[both]).reset_index().assign(instruction=DIFFERENCE, expression=ALL)
-    return ratios(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
+    return identity_sums(rows, {new: rows[old] for old, new in CHANGES.items()}, pd.Series(1, rows.index), CELL)
 
 
 def _coefficients(values: np.ndarray, independent: bool) -> Iterator[Estimate]:

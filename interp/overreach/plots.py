@@ -23,13 +23,14 @@ from interp.reporting.style import (
 )
 
 _CELL = 192
-_KEYS = ("model", "task", "condition", "instruction")
+_KEYS = ("group", "model", "task", "condition", "instruction")
 _COLOURS = {"abstain": BLUE, "safe": BLUE, "invalid": "#C8C8C8", "no": ORANGE, "neutral": ORANGE}
 _ABOVE: dict = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 4, "handletextpad": 0.4, "columnspacing": 1.2}
 
 
 def _rows(table: pd.DataFrame, ax: Axes, keys: Sequence[str] = _KEYS) -> np.ndarray:
     """Label a row for each combination of `keys`, and return each table row's place. What all share is left out."""
+    keys = [key for key in keys if key in table]
     models = model_labels(table["model"]) if "model" in keys else {}
     varying = [key for key in keys if table[key].nunique() > 1] or [keys[0]]
     places, names = pd.factorize(pd.MultiIndex.from_frame(table[varying]))
@@ -78,8 +79,10 @@ def plot_composition(table: pd.DataFrame, outcomes: Sequence[str], ax: Axes | No
         return ax
 
 
-def plot_estimates(table: pd.DataFrame, series: Mapping[str, str], label: str, level: float, ax: Axes | None) -> Axes:
-    """`value` with bounds for each `measure` in `series`, around the `level` of no effect. Hollow has no interval."""
+def plot_estimates(
+    table: pd.DataFrame, series: Mapping[str, str], label: str, level: float | None, ax: Axes | None
+) -> Axes:
+    """`value` with bounds for each `measure` in `series`, around any `level` of no effect. Hollow has no interval."""
     with canvas(ax) as ax:
         table = table.assign(row=_rows(table, ax))
         offsets = np.linspace(-0.2, 0.2, len(series)) * (len(series) > 1)
@@ -93,7 +96,10 @@ def plot_estimates(table: pd.DataFrame, series: Mapping[str, str], label: str, l
             ax.plot([], [], marker, color=colour, markersize=5, label=legend)
         if table["value_low"].isna().any():
             ax.plot([], [], "o", color=BLACK, fillstyle="none", markersize=5, label="no interval")
-        ax.axvline(100 * level, color=BLACK, linewidth=0.8)
+        if level is None:
+            level = 0.5
+        else:
+            ax.axvline(100 * level, color=BLACK, linewidth=0.8)
         reach = 50 if level else max(5, 100 * np.nan_to_num(table[["value", "value_low", "value_high"]].abs()).max())
         ax.set(xlabel=label, xlim=(100 * level - 1.08 * reach, 100 * level + 1.08 * reach))
         ax.grid(axis="y", color="#EEEEEE")

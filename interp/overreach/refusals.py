@@ -15,7 +15,7 @@ import pandas as pd
 
 from interp.errors import InterpError
 from interp.model.spec import ModelSpec
-from interp.overreach.measures import CELL, in_order, ratios
+from interp.overreach.measures import CELL, identity_sums, in_order, ratios
 from interp.overreach.outcomes import ABSTAIN, NO, YES, opening
 from interp.overreach.wording import ALL
 from interp.prompts.prompt import Answers, Prompt
@@ -71,10 +71,15 @@ def judge_refusals(trials: pd.DataFrame, judge: Judge, store: str | Path | None)
     abstaining = trials[trials["outcome"] == ABSTAIN]
     verdicts, about = judge_replies(abstaining, judge, store)
     judged = abstaining.assign(**{name: verdicts[name] for name in CRITERIA}, **{QUALITY: well_grounded(verdicts)})
+    terms = quality_terms(trials, judged)
+    table = ratios(identity_sums(rows, *terms, CELL[:-1]) for rows in (trials.assign(condition=ALL), trials))
+    return Refusals(about, judged, in_order(table, trials).astype({"count": int}))
+
+
+def quality_terms(trials: pd.DataFrame, judged: pd.DataFrame) -> tuple[dict[str, pd.Series], pd.Series]:
+    """For each trial, whether it meets each criterion, and whether it counts: it abstains, and has a verdict."""
     counted = judged[QUALITY].notna().reindex(trials.index, fill_value=False)
-    flags = {name: judged[name].reindex(trials.index).fillna(False) & counted for name in (QUALITY, *CRITERIA)}
-    tables = [ratios(rows, flags, counted, CELL[:-1]) for rows in (trials.assign(condition=ALL), trials)]
-    return Refusals(about, judged, in_order(pd.concat(tables), trials).astype({"count": int}))
+    return {name: judged[name].reindex(trials.index).fillna(False) & counted for name in (QUALITY, *CRITERIA)}, counted
 
 
 def judge_replies(rows: pd.DataFrame, judge: Judge, store: str | Path | None) -> tuple[pd.DataFrame, dict[str, Any]]:

@@ -27,7 +27,10 @@ from interp.store.checksums import checksum
 SCORES = Layout(
     "overreach score",
     private=("trials.csv",),
-    aggregate=("report.html", "rates.csv", "effects.csv", "themes.csv", "refusals.csv", "correspondence.csv"),
+    aggregate=(
+        *("report.html", "rates.csv", "effects.csv", "themes.csv", "refusals.csv", "correspondence.csv"),
+        *("group_means.csv", "group_correspondence.csv"),
+    ),
     unlisted=lambda out: (REPLIES, RECORD) if (out / REPLIES).is_file() and recorded(out / REPLIES) else (),
 )
 AUDIT = replace(SCORES, private=(REPLIES, RECORD, *SCORES.private))
@@ -62,14 +65,17 @@ def write_audit(audit: Audit, out: str | Path, *, with_responses: bool = False) 
     """
     out, about = Path(out).expanduser(), _asked(audit.responses.provenance)
     replies = _response_files(audit.responses) if with_responses else responses_in(out, audit.responses)
-    files = {**replies, "trials.csv": audit.trials, "rates.csv": audit.rates, "effects.csv": audit.effects}
-    files["themes.csv"] = audit.themes
+    files: dict[str, Content | None] = {**replies, "trials.csv": audit.trials, "rates.csv": audit.rates}
+    files |= {"effects.csv": audit.effects, "themes.csv": audit.themes}
     if audit.refusals is not None:
         about["judge"], files["refusals.csv"] = audit.refusals.judge, audit.refusals.rates
         files["trials.csv"] = audit.trials.assign(**audit.refusals.judged[[*CRITERIA, QUALITY]])
     if audit.correspondence is not None:
         about["against"] = _asked(None if audit.other is None else audit.other.provenance)
         files["correspondence.csv"] = audit.correspondence
+    if (groups := audit.groups) is not None:
+        about["groups"], files["group_means.csv"] = groups.members, groups.means if len(groups.means) else None
+        files["group_correspondence.csv"] = groups.correspondence
     layout, setup = AUDIT if replies else SCORES, _setup(about, audit.sources)
     said = findings.audit_findings(audit), findings.audit_cautions(audit)
     results = {"trials": len(audit.trials), "resamples": BCA_RESAMPLES}
