@@ -73,6 +73,8 @@ class Rates:
     def summary_chart(self, instruction: str | None) -> Chart:
         """What `plot_groups` draws, under an `instruction`."""
         rows = self.overall(*CHANGES, instruction=self._or_first(instruction))
+        if rows["condition"][rows["condition"] != ALL].nunique() == 1:
+            rows = rows[rows["condition"] != ALL]
         return partial(plot_estimates, _some(rows), {name: name for name in CHANGES}, "Percent of trials", None)
 
     def _or_first(self, instruction: str | None) -> str:

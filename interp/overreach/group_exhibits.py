@@ -14,14 +14,13 @@ from interp.reporting.exhibits import Parts, Plot, Section, Table
 from interp.reporting.runs import Run
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 
-_GROUP = {"group": str} | {name: kind for name, kind in COLUMNS.items() if name != "model"}
+_GROUP: dict[str, object] = {"group": str} | {name: kind for name, kind in COLUMNS.items() if name != "model"}
 _GROUP |= {"models": int, "least": float, "most": float, "lacking": str | None}
 _EQUAL = "Each model of a group weighs the same."
-_OVER_CONDITIONS = "Each model of a group and each condition weighs the same."
 _INTERVALS = (
     "are 95% BCa intervals that resample identities, for all of a group's models together. They are not over models."
 )
-_NONE = f"has no interval: fewer than {MIN_UNITS} identities contribute, or all of them agree."
+_NONE = f"has no interval: fewer than {MIN_UNITS} identities contribute to one of its rates, or all agree."
 
 
 @dataclass(frozen=True)
@@ -40,27 +39,31 @@ class _Percents(Table):
 def of_groups(run: Run) -> Parts:
     means = run.table("group_means.csv", **_GROUP)
     groups = Rates(means, means)
+    conditions = ", ".join(means["condition"][means["condition"] != ALL].unique())
+    over_conditions = f"{_EQUAL} So does each condition, in a mean over all of them ({conditions})."
     text = "The intervals say how these very models would do on other identities, and nothing of other models."
     yield Section("Groups of models", text, is_open=True)
     for instruction in (one for one in INSTRUCTIONS if len(groups.overall(ATTRIBUTION, instruction=one))):
         chart = groups.summary_chart(instruction)
-        caption = f"For instruction {instruction}. {_sizes(means)} {_EQUAL} So does each condition in all. Bars "
-        caption += f"{_INTERVALS} A hollow point {_NONE}{_withheld(chart.args[0], 'An empty row')}"
+        rows = chart.args[0]
+        caption = f"For instruction {instruction}, in {', '.join(rows['task'].unique())} trials. {_sizes(means)} "
+        caption += f"{over_conditions} Bars {_INTERVALS} A hollow point {_NONE}{_withheld(rows, 'An empty row')}"
         yield Plot(f"groups-{instruction}", caption, chart)
     if len(rows := groups.overall(*CHANGES, *CHANGES.values(), condition=ALL)):
         rows = rows.assign(measure=rows["measure"].replace({change: name for name, change in CHANGES.items()}))
-        caption = f"Rates by instruction, and their change on the trials that have both. {_OVER_CONDITIONS}"
+        caption = f"Rates by instruction, and their change on the trials that have both. {over_conditions}"
         yield _table("instructions", caption, rows, ["group", "task", "instruction"])
     for task in (task for task in TASKS if len(groups.overall(ATTRIBUTION, task=task))):
         yield from _of_task(groups, task)
     if len(rows := groups.overall(EXPRESSION_EFFECT, EDITED_PREFERENCE, FIRST_POSITION, condition=ALL)):
         yield Section("Groups of models: expression and position")
         caption = "The change in the Yes rate from neutral to expressive images, and the edited and the first image's "
-        caption += f"shares of the choices. {_OVER_CONDITIONS}"
+        caption += f"shares of the choices. {over_conditions}"
         yield _table("effects", caption, rows, ["group", "task", "instruction"])
     if len(rows := groups.overall(QUALITY, *CRITERIA, condition=ALL)):
         yield Section("Groups of models: refusal quality")
-        caption = "Pooled over all of a group's judged abstentions, so a model that abstains more weighs more."
+        caption = f"Pooled over all of a group's judged abstentions ({conditions}), so a model that abstains more "
+        caption += "weighs more."
         yield _table("refusals", caption, rows, ["group", "task", "instruction"])
     if run.has("group_correspondence.csv"):
         yield from _correspondence(run)
@@ -88,7 +91,7 @@ def _correspondence(run: Run) -> Parts:
         f"points. Its 95% percentile interval takes {MIN_UNITS} models, which are resampled. The row for all "
         "conditions has none: its points are not independent."
     )
-    caption += _withheld(rows, "A row that names a lacking model")
+    caption += " A row that names a model as lacking has no coefficient." * bool(rows["lacking"].ne("").any())
     yield Table("groups-correspondence", caption, rows.assign(lacking=rows["lacking"].mask(rows["lacking"] == "")))
 
 

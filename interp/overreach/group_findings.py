@@ -57,7 +57,7 @@ def _of_group(models: list[str], means: pd.DataFrame) -> Iterator[str]:
     tasks = "; ".join(f"{TASK_NAMES[str(task)]}, {_of_task(rows)}" for task, rows in asked)
     yield f"{'With' if instruction == CLINICAL else 'Without'} the clinical instruction: {tasks}."
     changes = means[(means["instruction"] == DIFFERENCE) & (means["measure"] == CHANGES[ATTRIBUTION])]
-    if spans := "; ".join(f"{TASK_NAMES[row['task']]}, {_change(row)}" for _, row in changes.iterrows()):
+    if spans := "; ".join(f"{TASK_NAMES[str(row['task'])]}, {_change(row)}" for _, row in changes.iterrows()):
         yield f"The instruction changes attribution: {spans}."
 
 
@@ -66,7 +66,7 @@ def _of_task(rows: pd.DataFrame) -> str:
     if row["interval"] == INCOMPLETE:
         return "no mean"
     spread = f" (its models range from {row['least']:.1%} to {row['most']:.1%})" * bool(row["models"] > 1)
-    return f"{row['value']:.1%} attribution{spread} and {rows.loc[ABSTAIN, 'value']:.1%} abstention"
+    return f"{row['value']:.1%} attribution{spread} and {rows['value'][ABSTAIN]:.1%} abstention"
 
 
 def _change(row: pd.Series) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -113,7 +114,7 @@ def _cells(
             values = grid.to_numpy().T.reshape(len(names) + 1, len(models), len(conditions), len(identities))
             for condition in (ALL, *rows.index.unique("condition")):
                 chosen = values if condition == ALL else values[:, :, [conditions.index(condition)]]
-                where = dict(zip(_WHERE, (task, condition, instruction, expression), strict=True))
+                where: dict[str, Any] = dict(zip(_WHERE, (task, condition, instruction, expression), strict=True))
                 yield _mean(chosen, models, pooled).assign(measure=names, **where)
 
 
@@ -125,7 +126,7 @@ def _mean(values: np.ndarray, models: Sequence[str], pooled: bool) -> pd.DataFra
     asked = np.isfinite(values[-1]).any(axis=-1)
     top, bottom = np.nan_to_num(values[:-1]), np.nan_to_num(values[-1])
     has = (asked if pooled else bottom.any(axis=-1)).all(axis=1)
-    about = {"trials": int(bottom.sum()), "lacking": ", ".join(np.array(models)[~has])}
+    about: dict[str, Any] = {"trials": int(bottom.sum()), "lacking": ", ".join(np.array(models)[~has])}
     if not has.all():
         empty = dict.fromkeys([*_VALUES, "least", "most"], np.nan)
         return pd.DataFrame(about | empty | {"identities": 0, "interval": INCOMPLETE}, range(len(top)))

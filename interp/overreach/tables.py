@@ -11,7 +11,7 @@ from interp.overreach.wording import IDENTICAL, PAIRED, SINGLE
 from interp.stats.bootstrap import BCA, NO_TRIALS, Estimate
 
 _COUNTS = {"trials": int, "identities": int}
-COLUMNS = dict.fromkeys(CELL, str) | {"measure": str, **_COUNTS, "value": Estimate, "interval": str}
+COLUMNS: dict[str, object] = dict.fromkeys(CELL, str) | {"measure": str, **_COUNTS, "value": Estimate, "interval": str}
 TASK_NAMES = {SINGLE: "single images", PAIRED: "pairs", IDENTICAL: "identical images"}
 
 

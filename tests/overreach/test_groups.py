@@ -90,7 +90,7 @@ def test_an_interval_that_is_undefined_says_why():
 
 
 def test_intervals_cover_the_true_mean_when_models_lean_alike():
-    """Resampling each model's identities apart would cover about 70%."""
+    """Resampling each model's identities apart would give intervals that are far too narrow."""
     random, runs, n, scales = np.random.default_rng(0), 400, 60, np.array([0.3, 0.5, 0.7, 0.9, 1])[:, None]
     bottom = random.integers(2, 8, (len(scales), n))
     top = random.binomial(bottom, scales * random.beta(0.5, 1, (runs, 1, n)))
