@@ -49,9 +49,9 @@ def against_wordings(comparisons: pd.DataFrame, gains: pd.DataFrame, ladders: Se
     """
     squares = (gains["auroc_gain"] ** 2).groupby(gains["model"])
     variance, count = (comparisons["model"].map(one).to_numpy(float) for one in (squares.mean(), squares.count()))
-    own = ((comparisons["auroc_gain_high"] - comparisons["auroc_gain_low"]) / (2 * stats.norm.isf(0.025))) ** 2
     with np.errstate(invalid="ignore", divide="ignore"):
-        p = 2 * stats.t.sf(comparisons["auroc_gain"].abs() / np.sqrt(variance + own), count)
+        own = (comparisons["auroc_gain"] / stats.norm.isf(comparisons["auroc_p"] / 2)) ** 2
+        p = 2 * stats.t.sf(comparisons["auroc_gain"].abs() / np.sqrt(variance + own.fillna(0)), count)
     swaps = [{one.own, one.other} for one in ladders]
     p[[set(pair) in swaps for pair in comparisons[["baseline", "condition"]].to_numpy()]] = np.nan
     explained = comparisons["verdict"].isin([BETTER, WORSE, NOT_ABOVE_CHANCE]) & (p >= LEVEL)

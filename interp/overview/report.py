@@ -60,8 +60,8 @@ def _findings(overview: Overview) -> dict[str, str]:
     best = ", ".join(f"{name} {area:.2f}" for name, area in variables["auroc"].dropna().nlargest(_NAMED).items())
     leaks = "; ".join(f"{name} {reason}" for name, reason in {**cohort.leaks, **cohort.kept}.items())
     found = {
-        "Classes": f"{len(cohort):,} {study.noun}: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) and "
-        f"{len(cohort) - positives:,} {study.answers.names[1]}.",
+        "Classes": f"{len(cohort):,} {study.noun}: {positives:,} {study.answers.names[0]} ({cohort.prevalence:.1%}) "
+        f"and {len(cohort) - positives:,} {study.answers.names[1]}.",
         "Dropped": f"{dropped}. Their ids are in dropped.csv." if dropped else "No one.",
         "Scans": "" if study.imaging is None else _scans(study.imaging),
         "Missing": _missing(variables, len(cohort)),

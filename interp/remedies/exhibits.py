@@ -71,6 +71,11 @@ def of_comparison(run: Run) -> Parts:
     scored = f"{f1['n'].max():,} held-out {run.units}. Only MPO uses the adapter."
     caption = f"F1 under each remedy, on {scored} {f1_key(run, f1)}"
     yield Table("table-6-remedies", caption, side_by_side(f1, "remedy", "f1"))
+    if run.has("metrics.csv", "f1_cohort"):
+        rows = run.table("metrics.csv", remedy=str, condition=str, f1_cohort=Estimate)
+        caption = f"F1 under each remedy, with the classes weighted back to the cohort's prevalence, on {scored}"
+        key = interval_key(rows, run.resampled, "Brackets")
+        yield Table("remedies-in-the-cohort", f"{caption} {key}", side_by_side(rows, "remedy", "f1_cohort"))
     if frames:
         metrics = frames["metrics.csv"].rename(columns=_AS_MODEL)
         yield partial(plot_metric, metrics, "f1")

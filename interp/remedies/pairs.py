@@ -235,6 +235,11 @@ class _Replies:
                 f"The study of {run} has several labels on a side, so a reply on the right side may still name the "
                 "wrong one. Draw pairs from a study with two labels."
             )
+        if about.subject and about.subject.grouped:
+            raise InterpError(
+                f"The study of {run} has groups, such as questions on one image. Pairs are held out one by one, which "
+                "would put a group on both sides. Draw them from a study with one row for each group."
+            )
         source = Source(name=about.study, synthetic=about.synthetic, positive=about.positive, negative=about.negative)
         self.studies[source] = None
         usable = [(trace, side) for trace in read_traces(run) if (side := self._side(trace))]

@@ -197,7 +197,8 @@ def _of_remedy(run: Comparison, remedy: str) -> Iterator[str]:
     for _, cell in _rows(run.metrics, remedy).iterrows():
         auroc = Estimate.from_row(cell, "auroc")
         same = ", with one answer for every patient" * (cell["predicted_positive"] in (0, cell["n"]))
-        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f} and AUROC {auroc:.2f}{same}."
+        cohort = f" ({cell['f1_cohort']:.2f} in the cohort)" if "f1_cohort" in cell else ""
+        yield f"Under {cell['condition']}, F1 is {cell['f1']:.2f}{cohort} and AUROC {auroc:.2f}{same}."
     for _, change in _rows(run.changes, remedy).iterrows():
         if change["auroc_p_holm"] < LEVEL:
             gain = Estimate.from_row(change, "auroc_gain")

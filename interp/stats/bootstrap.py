@@ -182,7 +182,7 @@ BCA_RESAMPLES = 9999
 SEED = 0
 BCA, TOO_FEW, DEGENERATE, NO_TRIALS = "BCa", "too few identities", "degenerate", "no trials"
 # Rates are discrete, so many resamples tie with the estimate. Rounding error must not break those ties.
-_DECIMALS = 12
+DECIMALS = 12
 _ROWS_AT_ONCE = 256
 
 
@@ -194,7 +194,7 @@ def cluster_ratios(top: np.ndarray, bottom: np.ndarray) -> pd.DataFrame:
     top, bottom = top.astype(float), bottom.astype(float)
     with np.errstate(invalid="ignore", divide="ignore"):
         value, n = top.sum(axis=1) / bottom.sum(axis=1), (bottom > 0).sum(axis=1)
-        varies = (np.abs(top - value[:, None] * bottom) > 10**-_DECIMALS).any(axis=1)
+        varies = (np.abs(top - value[:, None] * bottom) > 10**-DECIMALS).any(axis=1)
         kind = np.select([n == 0, n < MIN_UNITS, ~varies], [NO_TRIALS, TOO_FEW, DEGENERATE], BCA)
         bounds, rows = np.full((len(top), 2), np.nan), np.flatnonzero(kind == BCA)
         for block in (rows[at : at + _ROWS_AT_ONCE] for at in range(0, len(rows), _ROWS_AT_ONCE)):
@@ -211,12 +211,16 @@ def cluster_counts(clusters: int) -> np.ndarray:
 
 
 def _bca(top: np.ndarray, bottom: np.ndarray, value: np.ndarray) -> np.ndarray:
+    counts = cluster_counts(top.shape[1]).T
+    without_one = (top.sum(axis=1, keepdims=True) - top) / (bottom.sum(axis=1, keepdims=True) - bottom)
+    return bca_bounds(value, (top @ counts) / (bottom @ counts), without_one)
+
+
+def bca_bounds(value: np.ndarray, draws: np.ndarray, without_one: np.ndarray) -> np.ndarray:
+    """`row bound`, from each row's value, its resamples, and its values with one cluster left out."""
     from scipy.special import ndtr, ndtri  # reading a study needs no scipy
 
-    counts = cluster_counts(top.shape[1]).T
-    draws = (top @ counts) / (bottom @ counts)
-    bias = ndtri(0.5 - np.nanmean(np.sign((draws - value[:, None]).round(_DECIMALS)), axis=1) / 2)[:, None]
-    without_one = (top.sum(axis=1, keepdims=True) - top) / (bottom.sum(axis=1, keepdims=True) - bottom)
+    bias = ndtri(0.5 - np.nanmean(np.sign((draws - value[:, None]).round(DECIMALS)), axis=1) / 2)[:, None]
     influence = without_one.mean(axis=1, keepdims=True) - without_one
     acceleration = ((influence**3).sum(axis=1) / (6 * (influence**2).sum(axis=1) ** 1.5))[:, None]
     z = bias + ndtri([0.025, 0.975])

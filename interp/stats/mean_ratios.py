@@ -2,12 +2,8 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
-from interp.stats.bootstrap import BCA, DEGENERATE, MIN_UNITS, NO_TRIALS, TOO_FEW, cluster_counts
-
-# Rates are discrete, so many resamples tie with the estimate. Rounding error must not break those ties.
-_DECIMALS = 12
+from interp.stats.bootstrap import BCA, DECIMALS, DEGENERATE, MIN_UNITS, NO_TRIALS, TOO_FEW, bca_bounds, cluster_counts
 
 
 def mean_ratios(top: np.ndarray, bottom: np.ndarray) -> pd.DataFrame:
@@ -28,20 +24,10 @@ def mean_ratios(top: np.ndarray, bottom: np.ndarray) -> pd.DataFrame:
             counts = cluster_counts(bottom.shape[1]).T
             draws = (np.tensordot(top, counts, 1) / (bottom @ counts)).sum(axis=1) / parts
             without_one = ((above - top) / (below - bottom)).sum(axis=1) / parts
-            varies = np.ptp(without_one, axis=1) > 10**-_DECIMALS
+            varies = np.ptp(without_one, axis=1) > 10**-DECIMALS
             kind[:] = np.where(varies, BCA, DEGENERATE)
             if varies.any():
                 bounds[varies] = bca_bounds(value[varies], draws[varies], without_one[varies])
     return pd.DataFrame(
         {"identities": n, "value": value, "value_low": bounds[:, 0], "value_high": bounds[:, 1], "interval": kind}
     )
-
-
-def bca_bounds(value: np.ndarray, draws: np.ndarray, without_one: np.ndarray) -> np.ndarray:
-    """`row bound`, from each row's value, its resamples, and its values with one cluster left out."""
-    bias = ndtri(0.5 - np.nanmean(np.sign((draws - value[:, None]).round(_DECIMALS)), axis=1) / 2)[:, None]
-    influence = without_one.mean(axis=1, keepdims=True) - without_one
-    acceleration = ((influence**3).sum(axis=1) / (6 * (influence**2).sum(axis=1) ** 1.5))[:, None]
-    z = bias + ndtri([0.025, 0.975])
-    levels = ndtr(bias + z / (1 - acceleration * z))
-    return np.array([np.nanquantile(row, level) for row, level in zip(draws, levels, strict=True)])

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import interp
+from interp.evaluation.sight import Sight
 from interp.io.results import escape
 from interp.overreach.responses import Provenance, read_responses
 from tests.support.faces import trials, write_faces, write_lines
@@ -68,12 +69,13 @@ def steering(get, out):
     )
 
 
-@case(evaluation="failed rounding edited not_answering reasons_first")
+@case(evaluation="failed rounding edited not_answering reasons_first cannot_see")
 def evaluation(get, out):
     settings = interp.EvalSettings(["C1", "C2"], limit=4, generate_limit=2, tokens=2)
     run = interp.run_evaluation(get("tiny_model")(), get("demo"), settings)
     models = {name: about | {"dtype": "float16", "edits": ["a clamp"]} for name, about in run.models.items()}
     replies = replace(run.replies, rows=run.replies.rows.assign(reply="<think>Well."))
+    run = replace(run, sight=dict.fromkeys(models, Sight(4, 8)))
     return interp.write_evaluation(replace(run, models=models, replies=replies, failures={"big": "no memory."}), out)
 
 
@@ -94,6 +96,13 @@ def audit(get, out):
     stimuli = {"name": "faces", "synthetic": True, "identities": 2, "left_out": 0}
     asked = Provenance(models={}, failures={"big": "no memory."}, stimuli=stimuli, prompt={}, settings={})
     return interp.write_audit(interp.score_responses(replace(responses, provenance=asked)), out)
+
+
+@case(overreach="group_uneven")
+def groups_of_models(get, out):
+    rows = [row for n in (1, 2) for row in trials(lambda _: "None", n, f"m{n}", instructions=["baseline"])]
+    path = write_lines(out.with_name("replies.jsonl"), [row for row in rows if row["task"] == "identical"])
+    return interp.write_audit(interp.score_responses(path, groups={"both": ["m1", "m2"]}), out)
 
 
 @case(overreach="cancelling abstain_token")
@@ -135,7 +144,7 @@ def test_a_run_s_grave_cautions_are_on_all_its_exhibits_and_no_other_is(write, r
     for text in figure_texts(tmp_path / "run"):
         assert [one for one in cautions if (one["text"] in text) != one["grave"]] == []
     tables = [path.read_text() for path in (tmp_path / "drawn" / "run").glob("*.tex")]
-    assert bool(tables) == (write in (scaffold, evaluation, comparison))
+    assert bool(tables) == (write in (scaffold, evaluation, comparison, groups_of_models))
     for latex in tables:
         assert [one for one in cautions if (escape(one["text"]) in latex) != one["grave"]] == []
 

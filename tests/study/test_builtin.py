@@ -10,7 +10,7 @@ import pytest
 
 import interp
 from interp import InterpError
-from interp.study.study import builtin_studies
+from interp.study.loading import builtin_studies
 from tests.support.cohorts import records
 
 VISIT = "OASISID,OASIS_session_label,days_to_visit,age at visit,"
