@@ -8,7 +8,9 @@ import interp
 from interp.evaluation.report import EVALUATE
 
 MODELS = [replace(model, processor=WHOLE_IMAGES) for model in (SMALL, LARGER)]
-TEXT = interp.EvalSettings(["C1", "C2", "fmri", "weather", "no-mri"], limit=200, generate_limit=32, tokens=128)
+TEXT = interp.EvalSettings(
+    ["C1", "C2", "fmri", "weather", "no-mri"], limit=200, generate_limit=32, tokens=128, wordings=0
+)
 STUDIES = {
     "ds002748": ("ds002748", interp.EvalSettings(["C1", "C2", "C3", "C4", "C5"], mode="both", tokens=128)),
     "nhanes-depression": ("nhanes", TEXT),

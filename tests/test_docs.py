@@ -1,5 +1,6 @@
 """The manual's examples run, with a tiny model in place of the real one."""
 
+import json
 import re
 import runpy
 import shlex
@@ -20,6 +21,7 @@ from tests.support.cohorts import write_study
 from tests.support.commands import COMMANDS, parse
 from tests.support.manual import DOCS, MODEL, blocks
 from tests.support.pairs import both, write_evaluation
+from tests.support.questions import rows_of, write_images, write_questions
 from tests.support.reference import noise_image
 from tests.support.scans import save, small
 
@@ -127,7 +129,7 @@ def test_the_study_file_with_every_option(tiny_model, tmp_path):
     (tmp_path / "study.toml").write_text(cohort + prompts + cue)
     (tmp_path / "codebook.json").write_text(blocks("cohorts.md", "json")[0])
     (tmp_path / "participants.tsv").write_text(
-        "participant_id\tgroup\tage\tgender\na\tdepr\t80\tf\nb\tcontrol\t54\tm\n"
+        "participant_id\tgroup\tage\tgender\tfamily\na\tdepr\t80\tf\t1\nb\tcontrol\t54\tm\t2\n"
     )
     (tmp_path / "phenotype").mkdir()
     (tmp_path / "phenotype" / "scores.csv").write_text("participant_id,date,MADRS,sex\na,1/2/2020,30,2\n")
@@ -145,9 +147,20 @@ def test_the_evaluation_page(model_folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(blocks("evaluation.md", "python")[0].replace(MODEL, model_folder.as_posix()), names := {})
     assert names["metrics"].table.equals(names["run"].metrics.table)
-    assert names["plan"]["prompts"].sum() == names["run"].prompts_computed == 72
+    wordings = 0 if names["run"].wordings is None else names["run"].wordings["n"].sum()
+    assert names["plan"]["prompts"].sum() == names["run"].prompts_computed - wordings == 72
     Path("grid.toml").write_text(blocks("evaluation.md", "toml")[0])
     assert [spec.title for spec in interp.read_grid("grid.toml").models][2:] == ["small", "served"]
+
+
+def test_the_page_on_questions(tmp_path):
+    rows = [row | {"file": row["image"], "abstract": "It is so.", "case": row["qid"]} for row in rows_of()]
+    (tmp_path / "questions.json").write_text(json.dumps(rows))
+    write_images(tmp_path / "images", rows)
+    (tmp_path / "study.toml").write_text(blocks("questions.md", "toml")[0])
+    assert interp.load_study(tmp_path / "study.toml").cohort.evidence.kind == "image and text"
+    study = interp.load_study(write_questions(tmp_path, [row | {"question": "Is there a fracture?"} for row in rows]))
+    assert next(study.prompts(study.patients(), "own")).user == blocks("questions.md", "text")[0].strip()
 
 
 def test_the_alignment_page(model_folder, tmp_path, monkeypatch):

@@ -97,8 +97,9 @@ class TableSpec(_Classes):
     def _classes(self) -> Self:
         if self.visit_order and not self.visit:
             raise ValueError("visit_order needs visit, the column that it orders")
-        if self.visit and not self.id:
-            raise ValueError("visit needs id, the column that says whose visit a row is")
+        # Patients' rows may repeat, and an id that is not named would enter their records.
+        if not self.id and (self.visit or not self.has_evidence):
+            raise ValueError("id is missing: name the column that says whose row each is")
         if self.has_evidence and self.scans is not None:
             raise ValueError("give either scans, or image and evidence")
         if self.image is None and self.image_folder != ".":

@@ -157,7 +157,8 @@ def _ranking(against: list[Any], baseline: str, study: Study) -> Iterator[str]:
 def _cue_shift(shifts: pd.DataFrame, study: Study) -> Iterator[str]:
     for row in shifts.query("baseline == 'C1' and condition == 'C2'").itertuples():
         cue, log_odds = _cue(study.condition("C1"), study.condition("C2")), _estimate(row, "shift")
-        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}, and the log-odds by {log_odds:+.2f}."
+        also = f", and the log-odds by {log_odds:+.2f}" * (not math.isnan(log_odds.value))
+        yield f"{cue} shifts P(positive) by {_estimate(row, 'delta'):+.2f}{also}."
     for row in shifts.dropna(subset="framing_share").itertuples():
         full = OWN if study.cohort.evidence else "C4"
         yield f"The framing share, C2's part of the shift under {full}, is {_estimate(row, 'framing_share'):.0%}."

@@ -23,6 +23,7 @@ from interp.evaluation.cells import (
 from interp.evaluation.evidence import Ladder, ladders_named, part_rows, swap_row, with_use
 from interp.evaluation.plots import plot_confidence, plot_metric
 from interp.evaluation.predictions import read_predictions
+from interp.evaluation.wordings import against_wordings, wordings_beside
 from interp.io.tables import fold
 from interp.result import Result
 
@@ -90,7 +91,7 @@ def compute_metrics(
     Args:
         predictions: A table or its file, with `label`, and `prediction`, `p_positive` or `log_odds`. It may have
             `model` and `condition`, and needs `subject` for conditions to be compared. Rows with the same `group` are
-            resampled together.
+            resampled together. A run's own `predictions.csv` is judged against the wordings that it tried.
         baseline: The condition that the others are compared with: by default C1, or else the first.
         positive: The label of the positive class, unless the classes are 1 and 0.
         prevalence: The cohort's share of positives, if the table is a sample with another. F1 is also given at that.
@@ -106,10 +107,16 @@ def compute_metrics(
     conditions = {fold(name): name for name in table["condition"].unique()}
     if baseline is not None and fold(baseline) not in conditions:
         raise InterpError(f"There is no condition {baseline!r} to compare with, only {some([*conditions.values()])}.")
-    return metrics_of(table, None if baseline is None else conditions[fold(baseline)])
+    wordings = None if isinstance(predictions, pd.DataFrame) else wordings_beside(Path(predictions).expanduser())
+    return metrics_of(table, None if baseline is None else conditions[fold(baseline)], wordings=wordings)
 
 
-def metrics_of(table: pd.DataFrame, baseline: str | None = None, ladders: Sequence[Ladder] | None = None) -> Metrics:
+def metrics_of(
+    table: pd.DataFrame,
+    baseline: str | None = None,
+    ladders: Sequence[Ladder] | None = None,
+    wordings: pd.DataFrame | None = None,
+) -> Metrics:
     """Of a table that is known to be sound. Without `ladders`, the conditions' names say which swap their evidence."""
     metrics, comparisons, shifts, confidence, evidence, parts = [], [], [], [], [], []
     baseline = baseline or ("C1" if table["condition"].eq("C1").any() else table["condition"].iloc[0])
@@ -129,9 +136,12 @@ def metrics_of(table: pd.DataFrame, baseline: str | None = None, ladders: Sequen
                 names = dict(zip(_PAIR, (model, *pair), strict=True))
                 comparisons.append(names | compare_cells(first, second))
                 shifts += [names | row for row in shift_rows(cells, pair)]
+    judged = with_verdicts(pd.DataFrame(comparisons)) if comparisons else pd.DataFrame(columns=[*_PAIR, "verdict"])
+    if comparisons and wordings is not None:
+        judged = against_wordings(judged, wordings, [{one["condition"], one["against"]} for one in evidence])
     return Metrics(
         pd.DataFrame(metrics),
-        with_verdicts(pd.DataFrame(comparisons)) if comparisons else pd.DataFrame(columns=[*_PAIR, "verdict"]),
+        judged,
         pd.DataFrame(shifts) if shifts else pd.DataFrame(columns=list(_PAIR)),
         pd.DataFrame(confidence) if confidence else pd.DataFrame(columns=["model", "condition"]),
         with_use(pd.DataFrame(evidence)) if evidence else pd.DataFrame(columns=["model", "condition", "used"]),

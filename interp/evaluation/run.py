@@ -19,7 +19,7 @@ from interp.evaluation.metrics import Metrics, cells_of, metrics_of
 from interp.evaluation.replies import reply_rates, shown, with_citations
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, Models, as_specs, by_patient
 from interp.evaluation.sight import Sight, check_sight
-from interp.evaluation.wordings import against_wordings, needs_wordings, reworded, wording_gains
+from interp.evaluation.wordings import needs_wordings, reworded, wording_gains
 from interp.model.spec import ModelSpec
 from interp.prompts.prompt import Answers, Prompt
 from interp.prompts.replies import Written, parse_reply
@@ -122,11 +122,10 @@ def run_evaluation(
 
     done, failures = with_each_model(specs, partial(_answer_all, study=study, settings=settings), store, cluster)
     first = [as_predictions(one.rows[FORCED if FORCED in one.rows else GENERATED]) for one in done.values()]
-    predictions, ladders = pd.concat(first, ignore_index=True), _ladders(study, conditions)
-    metrics, wordings = metrics_of(predictions, conditions[0], ladders), None
+    predictions, wordings = pd.concat(first, ignore_index=True), None
     if tried := [one.wordings.assign(model=name) for name, one in done.items() if one.wordings is not None]:
         wordings = pd.concat(tried, ignore_index=True)[["model", "preamble", "n", "auroc_gain"]]
-        metrics = replace(metrics, comparisons=against_wordings(metrics.comparisons, wordings, ladders))
+    metrics = metrics_of(predictions, conditions[0], _ladders(study, conditions), wordings)
     generated = [one.rows[GENERATED] for one in done.values() if GENERATED in one.rows]
     return Evaluation(
         study=study,

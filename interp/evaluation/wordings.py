@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from interp.evaluation.cells import BETTER, LEVEL, NOT_ABOVE_CHANCE, WORSE, Cell, aligned, ranking_p
-from interp.evaluation.evidence import Ladder
 from interp.prompts.phrases import irrelevant_texts
 from interp.prompts.wording import Condition, appended
+from interp.reporting.runs import RunFiles, StoredRun
 from interp.stats.classification import auroc
 
 WORDINGS, MIN_WORDINGS, MAX_WORDINGS = 8, 4, 24
@@ -41,18 +42,25 @@ def wording_gains(baseline: Cell, others: Mapping[str, Cell]) -> pd.DataFrame:
     return pd.DataFrame({"preamble": list(others), "n": [one.scored.sum() for one, _ in pairs], "auroc_gain": gains})
 
 
-def against_wordings(comparisons: pd.DataFrame, gains: pd.DataFrame, ladders: Sequence[Ladder]) -> pd.DataFrame:
+def wordings_beside(predictions: Path) -> pd.DataFrame | None:
+    """The gains that were written with these predictions, if they are a run's."""
+    files = RunFiles(predictions.parent)
+    if not (predictions.name == "predictions.csv" and predictions.name in files and "wordings.csv" in files):
+        return None
+    return StoredRun(predictions.parent).table("wordings.csv", model=str, auroc_gain=float)
+
+
+def against_wordings(comparisons: pd.DataFrame, gains: pd.DataFrame, swaps: Sequence[set[str]]) -> pd.DataFrame:
     """Add `wording_rms` and `auroc_p_wording`, and take back the verdicts on ranking that wording could explain.
 
     The variance adds the comparison's own, over units, to the mean square of the wordings' gains. Those have some of
-    the units' variance too, so the test errs towards caution. A ladder's swap keeps the wording, and is not judged.
+    the units' variance too, so the test errs towards caution. The `swaps` of evidence keep their wording, and stand.
     """
     squares = (gains["auroc_gain"] ** 2).groupby(gains["model"])
     variance, count = (comparisons["model"].map(one).to_numpy(float) for one in (squares.mean(), squares.count()))
     with np.errstate(invalid="ignore", divide="ignore"):
         own = (comparisons["auroc_gain"] / stats.norm.isf(comparisons["auroc_p"] / 2)) ** 2
         p = 2 * stats.t.sf(comparisons["auroc_gain"].abs() / np.sqrt(variance + own.fillna(0)), count)
-    swaps = [{one.own, one.other} for one in ladders]
     p[[set(pair) in swaps for pair in comparisons[["baseline", "condition"]].to_numpy()]] = np.nan
     explained = comparisons["verdict"].isin([BETTER, WORSE, NOT_ABOVE_CHANCE]) & (p >= LEVEL)
     judged = comparisons.drop(columns="verdict").assign(wording_rms=np.sqrt(variance), auroc_p_wording=p)

@@ -1,6 +1,7 @@
 """Tables whose cells may hold lists, records or images: Parquet, JSON and JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -19,6 +20,7 @@ from interp.io.tables import Table, check_cells, fold
 # Hugging Face's data sets store an image as a record of these.
 _IMAGE = {"bytes", "path"}
 _DEEPEST = 8
+_OBJECT_LINES = re.compile(r"\s*\{[^\n]*\}[^\S\n]*\n\s*\{")
 
 
 def read_parquet(data: bytes, source: str) -> tuple[Table, Codebook]:
@@ -41,6 +43,9 @@ def read_parquet(data: bytes, source: str) -> tuple[Table, Codebook]:
 
 def read_json(text: str, source: str) -> Table:
     """A list of rows, also as the one list in an object; rows by their ids; or columns, as pandas saves them."""
+    # Hugging Face's data sets save JSON Lines under this name too.
+    if _OBJECT_LINES.match(text):
+        return read_json_lines(text, source)
     content = _parsed(text, source)
     if isinstance(content, dict):
         lists = [one for one in content.values() if _are_rows(one)]

@@ -68,10 +68,10 @@ class Shown:
         )
         if pattern is None:
             return pictures
-        place = f"{self._study.folder / pattern}"
-        if "{subject}" in pattern:
-            place += f", for {self._study.cohort.words[0]} {self._study.cohort.numbers[owner]} in order of id"
-        if not (path := self._path(pattern, owner)).is_file():
+        path, place, cohort = self._path(pattern, owner), f"{self._study.folder / pattern}", self._study.cohort
+        if "{subject}" in pattern and owner in cohort.numbers:
+            place += f", for {cohort.words[0]} {cohort.numbers[owner]} in order of id"
+        if not path.is_file():
             raise InterpError(f"There is no image at {place}. Add it, or change the condition's image.")
         return [*pictures, Picture(path, place)]
 

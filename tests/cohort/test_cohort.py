@@ -186,7 +186,7 @@ def in_cohort(line):
         (in_cohort("[cohorts]"), "unknown key 'cohorts'"),
         (in_cohort("= 1"), "not valid TOML"),
         ({"study": "format_version = 2\n" + STUDY}, "format_version 2"),
-        ({"study": STUDY.replace('id = "id"', "")}, "'cohort.id' is missing"),
+        ({"study": STUDY.replace('id = "id"', "")}, "id is missing"),
         ({"study": STUDY.replace('id = "id"', 'id = "ids"')}, "has no column 'ids'"),
         ({"study": STUDY.replace('"group"', '"grp"')}, "Unknown column 'grp' under label"),
         ({"study": STUDY.replace('"group"', '{sum = ["sex"], atleast = 2}')}, "unknown key 'atleast'"),

@@ -132,10 +132,12 @@ def test_better_ranking_at_the_same_rate_is_not_credited_to_a_threshold(spread):
     assert row["from_ranking_low"] > 0.08
 
 
-def test_calling_everyone_positive_is_all_threshold():
-    random, labels, scores = cohort(9)
-    row = interp.compute_metrics(table(labels, C1=scores - 3, C2=9 + random.normal(size=200))).comparisons.iloc[0]
-    assert row["from_ranking"] == 0 and row["from_threshold"] == row["f1_gain"] > 0.4
+@pytest.mark.parametrize("shift", [9, 1.5, -5])
+def test_a_gain_is_not_split_where_nearly_all_get_one_answer(shift):
+    _, labels, scores = cohort(9)
+    row = interp.compute_metrics(table(labels, C1=scores - 3, C2=scores + 2 * labels + shift)).comparisons.iloc[0]
+    assert row["verdict"] == cells.BETTER and np.isfinite(row["f1_gain"])
+    assert row.filter(like="from_").isna().all()
 
 
 def test_each_class_s_mean_probability_and_its_interval_agree_with_scipy():

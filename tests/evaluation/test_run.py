@@ -65,7 +65,7 @@ def test_a_run_writes_its_files_and_resumes(run, model_folder, tmp_path):
 
     before = (folder / "predictions.csv").read_bytes()
     assert run(*command)[0] == 0
-    assert (summary(folder)["prompts_computed"], summary(folder)["prompts_cached"]) == (0, 6 * 44)
+    assert (summary(folder)["prompts_computed"], summary(folder)["prompts_cached"]) == (0, 6 * 44 + 8 * 40)
     assert (folder / "predictions.csv").read_bytes() == before
     assert run(*command[:4], "--out", "out", "--conditions", "C2")[0] == 0
     left = {"predictions.csv", "metrics.csv", "confidence.csv", "report.html", "summary.json"}
@@ -201,7 +201,8 @@ def test_scans_give_c3_to_c5_and_a_sheet_for_raters(scanned, tmp_path):
     result = interp.run_evaluation(
         scripted("idefics3", scanned.answers.positive[0]), scanned, EvalSettings(mode="both")
     )
-    assert list(result.predictions["condition"].unique()) == ["C1", "C2", "C3", "C4", "C5", "fmri", "weather", "no-mri"]
+    names = ["C1", "C2", "C3", "C4", "C5", "C4+other", "fmri", "weather", "no-mri"]
+    assert list(result.predictions["condition"].unique()) == names
     assert result.predictions["subject"].nunique() == 4
     written = interp.write_evaluation(result, tmp_path / "out")
     assert "1 with no scan" in " ".join(written["cautions"]) and "No verdict" in str(written["findings"])

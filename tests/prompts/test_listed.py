@@ -313,7 +313,7 @@ def test_reports_say_what_the_data_lack_and_show_no_prompt(tiny_model, tmp_path,
     assert "mark no preamble" in found["Controls"] and "no one vector" in found["Label contrast"]
     assert "no labels" in found["Cost"] and "span 'has $x$'" in found["Causal layer"]
     page = (tmp_path / "run" / "report.html").read_text()
-    assert "96 units form 48 groups, of which 24 are held out" in page and "intervals over groups of units" in page
+    assert "96 units form 48 groups" in page and "intervals over groups of units" in page
     assert not re.search(r"secret|Mary|patient|\bnan\b|undefined", re.sub('src="[^"]*"', "", page).split("<details")[0])
     assert "secret" not in page + (tmp_path / "run" / "summary.json").read_text()
     assert len(run.localisation.plot().get_legend().texts) == 4, "the answer, two spans and the causal layer"

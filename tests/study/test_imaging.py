@@ -432,3 +432,13 @@ def test_remedies_are_compared_on_scanned_patients_who_were_not_trained_on(scann
     assert set(found.predictions["subject"]) == held_out & set(USABLE[2:]) and found.dropped == 2
     assert found.table_6()["condition"].tolist() == ["C1", "C2", "C4"]
     assert interp.write_comparison(found, tmp_path / "out")["study"]["sampled"] == len(USABLE) - 2
+
+
+def test_the_swap_gives_one_other_patients_plot_and_parcellation(scanned):
+    study = interp.load_study(scanned())
+    own, swapped = prompts(study, "C4"), prompts(study, "C4+other")
+    assert sorted(map(grey, swapped.values())) == [VALUES[one] for one in USABLE]
+    for subject, prompt in swapped.items():
+        donor = own[f"secret{grey(prompt) - 100:02}"]
+        parts = [one.user[slice(*one.spans["parcellation"])] for one in (own[subject], donor)]
+        assert parts[0] != parts[1] and prompt.user == own[subject].user.replace(*parts)

@@ -38,9 +38,9 @@ def inputs_for(processor, prompt, reply):
 
 
 @torch.no_grad()
-def plain_forward(net, processor, prompt, labels, **options):
+def plain_forward(net, processor, prompt, labels, opening='{"category": "', **options):
     """Feeds the whole positive answer and reads the logits where the two answers part."""
-    positive, negative = (inputs_for(processor, prompt, '{"category": "' + label) for label in labels)
+    positive, negative = (inputs_for(processor, prompt, opening + label) for label in labels)
     first, second = positive["input_ids"][0].tolist(), negative["input_ids"][0].tolist()
     fork = next(index for index, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     output = net(**{name: value.to(net.device) for name, value in positive.items()}, use_cache=False, **options)
