@@ -38,14 +38,18 @@ def build_cohort(spec: TableSpec, tables: Sequence[tuple[Table, Codebook]]) -> C
         labels[(labels >= 0) & ~np.any([variable.filled for variable in variables], axis=0)] = EMPTY_RECORD
     require_both_classes(labels, f"meets its rule on {some(spec.label_columns)}")
     variables = [replace(variable, codes=variable.codes[labels >= 0]) for variable in variables]
-    if spec.has_evidence and len(variables) < 2:
-        # A question needs no title before it.
-        texts = variables[0].texts.to_numpy()[variables[0].codes].tolist() if variables else [""] * (labels >= 0).sum()
-    else:
+    cells = partial(joined.cells, until=np.where(labels >= 0, until, np.nan))
+    if not spec.has_evidence or len(variables) > 1:
         texts = render(variables, spec.format)
+    elif variables:
+        # A question needs no title before it, and keeps its lines, which may be a list of choices.
+        pairs = zip(cells(names[0], "question"), variables[0].texts.to_numpy()[variables[0].codes], strict=True)
+        texts = ["\n".join(cell.text.splitlines()) if "\n" in cell.text else text for cell, text in pairs]
+    else:
+        texts = [""] * (labels >= 0).sum()
     cohort = Cohort.of(joined.subjects, labels, variables, texts, spec.keep)
     return replace(
-        _with_evidence(cohort, spec, partial(joined.cells, until=np.where(labels >= 0, until, np.nan))),
+        _with_evidence(cohort, spec, cells),
         format=spec.format,
         visits=Visits(
             visits[labels >= 0], spec.visit, joined.visit_kind, spec.visit_order, spec.date_order, joined.from_zero

@@ -15,6 +15,7 @@ from interp.io.values import code
 _IMAGE_FILE = r"(?is).+\.(jpe?g|png|webp|bmp|gif|tiff?)"
 _EVIDENCE = r"(.*\.)?(contexts?|abstract|passage|paragraph|article|document|report|evidence)"
 _ANSWER = r"answer|(final|gold|correct|true)[ _.-]?(decision|answer|label)|antwort"
+_CHOICES = r"choices|options|candidates|(choice|option)[ _.-]?[a01]"
 _OWN_ID = r"(q|question|pub|pm|sample|item|example)?[ _.-]?id|idx|index"
 _YES_NO = ({"yes", "no"}, {"true", "false"}, {"ja", "nein"})
 # Folders of images are looked for this far below the table, and among so many.
@@ -68,9 +69,21 @@ def guess_question_id(tables: Tables) -> str | None:
 
 
 def guess_group(tables: Tables, image: str | None) -> str | None:
-    """A patient's or a case's id that comes back, or else the image if it does."""
-    names = [*named(tables[0][0].cells.columns, f"{ID_NAME}|case[ _.-]?id"), *filter(None, [image])]
-    return next((one for one in names if fold(one) != "id" and not cells(tables, one).is_unique), None)
+    """Of the ids that come back, the one with the largest groups, as a patient's beside a study's. Else the image."""
+    ids = named(tables[0][0].cells.columns, f"{ID_NAME}|case[ _.-]?id")
+    counts = {one: cells(tables, one).nunique() for one in (*ids, *filter(None, [image]))}
+    names = [one for one in sorted(counts, key=counts.__getitem__) if counts[one] > 1 and fold(one) != "id"]
+    return next((one for one in sorted(names, key=lambda one: one == image) if not cells(tables, one).is_unique), None)
+
+
+def refuse_choices(tables: Tables, label: str) -> None:
+    """An answer that is a place in each row's own list means something else in each row."""
+    names = named(all_columns(table for table, _ in tables).values(), _CHOICES)
+    if names and mostly(r"\d", list(cells(tables, label)[:100])):
+        raise InterpError(
+            f"The answers are places in each row's {names[0]!r}, and a study has the same two answers for all rows. "
+            "Write the choices into the question as A and B, and each answer as A or B."
+        )
 
 
 def guess_image_folder(tables: Tables, image: str) -> str | None:

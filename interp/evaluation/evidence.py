@@ -16,6 +16,7 @@ from interp.stats.significance import holm
 
 MENTION, PRESENCE, CONTENT, WHOLE = "mention", "presence", "content", "whole"
 MEASURES = ("auroc", "delta", "shift")
+BY_ANSWERS = "Without scores, the answers are ranked, and an invalid one counts as half positive."
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def ladders_named(names: Sequence[str], baseline: str) -> list[Ladder]:
 
 
 def swap_row(cells: Mapping[str, Cell], ladder: Ladder) -> dict[str, Any]:
-    """The test of one model. Without scores, its answers are ranked, and AUROC is then their balanced accuracy."""
+    """The test of one model. Without scores, its answers are ranked."""
     other, own = aligned(*(_ranked(cells[name]) for name in (ladder.other, ladder.own)))
     draws = {"auroc_own": _auroc_draws(own), "auroc_other": _auroc_draws(other)}
     draws["auroc_gain"] = draws["auroc_own"] - draws["auroc_other"]
@@ -105,7 +106,8 @@ def part_rows(cells: Mapping[str, Cell], ladder: Ladder) -> Iterator[dict[str, A
 
 
 def _ranked(cell: Cell) -> Cell:
-    return cell if cell.scored.any() else Cell(cell.rows.assign(p_positive=cell.rows["prediction"]))
+    """An invalid answer ranks between the classes. Left out, a refusal of the wrong image would hide its use."""
+    return cell if cell.scored.any() else Cell(cell.rows.assign(p_positive=cell.rows["prediction"].fillna(0.5)))
 
 
 def _auroc_draws(cell: Cell) -> np.ndarray:

@@ -4,6 +4,7 @@ from functools import partial
 
 import pandas as pd
 
+from interp.evaluation.evidence import BY_ANSWERS
 from interp.evaluation.metrics import side_by_side
 from interp.evaluation.plots import plot_confidence, plot_metric, plot_parts, plot_split
 from interp.io.results import with_bounds
@@ -148,7 +149,7 @@ def _evidence(run: Run) -> Parts:
     yield Section("Is the evidence used?", f"{text} used if the own ranks better.", is_open=True)
     areas = dict.fromkeys(("auroc_own", "auroc_other", "auroc_gain"), Estimate)
     tests = run.table("evidence.csv", **_CELL, n=int, ranked_by=str, **areas, auroc_p_holm=float)
-    stated = " Without scores, AUROC is the answers' balanced accuracy." * ("answers" in set(tests.pop("ranked_by")))
+    stated = f" {BY_ANSWERS}" * ("answers" in set(tests.pop("ranked_by")))
     caption = f"AUROC with a {run.unit}'s own evidence and with another's, in the same prompt.{stated} p is corrected"
     yield Table("evidence", f"{caption} by Holm's method. {interval_key(tests, run.resampled, 'Brackets')}", tests)
     if run.has("parts.csv"):

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from interp.evaluation.cells import BETTER, LEVEL, NOT_ABOVE_CHANCE, WORSE
-from interp.evaluation.evidence import WHOLE, with_most_evidence
+from interp.evaluation.evidence import BY_ANSWERS, WHOLE, with_most_evidence
 from interp.evaluation.run import Evaluation
 from interp.evaluation.sight import Sight
 from interp.evaluation.wordings import AS_WORDING
-from interp.prompts.wording import OTHER, OWN, SWAPPED, Condition
+from interp.prompts.wording import OTHER, OWN, OWN_PLOT, SWAPPED, Condition
 from interp.stats.bootstrap import MIN_UNITS, Estimate
 from interp.study.study import Study
 
@@ -57,15 +57,26 @@ def _of_evidence(run: Evaluation, model: str) -> Iterator[str]:
         gain, sight = _estimate(row, "auroc_gain"), run.sight.get(model)
         yield from _use(row, gain, sight, study)
         yield (
-            f"{'AUROC' if row.ranked_by == 'scores' else 'Balanced accuracy'} is {_estimate(row, 'auroc_own'):.2f} "
-            f"with a {unit}'s own evidence ({row.condition}), and {_estimate(row, 'auroc_other'):.2f} with another's "
-            f"in the same prompt: a gain of {gain:+.3f}."
+            f"AUROC is {_estimate(row, 'auroc_own'):.2f} with a {unit}'s own evidence ({row.condition}), and "
+            f"{_estimate(row, 'auroc_other'):.2f} with another's in the same prompt: a gain of {gain:+.3f}."
         )
+        yield from _of_basis(row, study, _of(model, run.predictions)["subject"].nunique())
         if row.used is False and gain.high > 0:
             yield f"A gain of up to {gain.high:.2f} is not ruled out."
         if model in run.sight and (sight is None or sight.sees or row.used):
             yield _of_sight(sight)
-        yield from _of_parts(_of(model, run.metrics.parts).query("condition == @row.condition"), row.ranked_by)
+        yield from _of_parts(_of(model, run.metrics.parts).query("condition == @row.condition"), row, study)
+
+
+def _of_basis(row: Any, study: Study, count: int) -> Iterator[str]:
+    if row.ranked_by != "scores":
+        yield BY_ANSWERS
+    if row.n < count:
+        yield f"That leaves out {count - row.n:,} of {count:,} {study.noun}, which lack a score under one of the two."
+    shown, evidence = study.condition(row.condition), study.cohort.evidence
+    is_both = shown.evidence and evidence and evidence.images and evidence.texts
+    if row.used and (is_both or (shown.parcellation and shown.picture == OWN_PLOT)):
+        yield "Image and text were swapped together, so this does not say which of them is used."
 
 
 def _use(row: Any, gain: Estimate, sight: Sight | None, study: Study) -> Iterator[str]:
@@ -90,12 +101,14 @@ def _of_sight(sight: Sight | None) -> str:
     return f"It tells the colours of {sight.right} of {sight.pairs} pairs of drawn squares apart."
 
 
-def _of_parts(parts: pd.DataFrame, ranked_by: str) -> Iterator[str]:
-    if len(parts) < 3:
+def _of_parts(parts: pd.DataFrame, test: Any, study: Study) -> Iterator[str]:
+    if len(parts) < 3 or parts["auroc"].isna().any():
         return
     rows: list[Any] = list(parts.itertuples())
     (whole,), start = [row for row in rows if row.part == WHOLE], parts["from"].iloc[0]
-    names = ("AUROC", "P(positive)") if ranked_by == "scores" else ("balanced accuracy", "the share called positive")
+    if whole.n < test.n:
+        yield f"The split is of the {whole.n:,} {study.noun} with a score under all its conditions."
+    names = ("AUROC", "P(positive)" if test.ranked_by == "scores" else "the share called positive")
     for measure, name in zip(("auroc", "delta"), names, strict=True):
         split = ", ".join(f"{row.part} {_estimate(row, measure):+.2f}" for row in rows if row is not whole)
         yield f"From {start}, {name} changes by {_estimate(whole, measure):+.2f}: {split}."

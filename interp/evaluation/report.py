@@ -112,7 +112,10 @@ def _model_cautions(model: str, about: Any, rows: pd.DataFrame, replies: Replies
     if replies is None or (own := replies.rows[replies.rows["model"] == model]).empty:
         return
     if invalid := int(own["prediction"].isna().sum()):
-        yield Caution("invalid", f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong.")
+        yield Caution(
+            "invalid",
+            f"{invalid:,} of {len(own):,} replies state no readable label. They count as wrong in F1 and accuracy.",
+        )
     if cut := int(own["cut_off"].sum()):
         limit = about.get("tokens_allowed") or about["tokens"]
         yield Caution("cut_off", f"{cut:,} replies were cut off at {limit} tokens, so fabrication may be understated.")

@@ -20,7 +20,7 @@ from interp.io.tables import Table, check_cells, fold
 # Hugging Face's data sets store an image as a record of these.
 _IMAGE = {"bytes", "path"}
 _DEEPEST = 8
-_OBJECT_LINES = re.compile(r"\s*\{[^\n]*\}[^\S\n]*\n\s*\{")
+_OBJECT_LINES = re.compile(r"\s*\{[^\n]*\}[^\S\n]*\n\s*\S")
 
 
 def read_parquet(data: bytes, source: str) -> tuple[Table, Codebook]:
@@ -42,10 +42,12 @@ def read_parquet(data: bytes, source: str) -> tuple[Table, Codebook]:
 
 
 def read_json(text: str, source: str) -> Table:
-    """A list of rows, also as the one list in an object; rows by their ids; or columns, as pandas saves them."""
-    # Hugging Face's data sets save JSON Lines under this name too.
-    if _OBJECT_LINES.match(text):
-        return read_json_lines(text, source)
+    """A list of rows, also as the one list in an object; rows by their ids; or columns, as pandas saves them.
+
+    Or a row on each line, whatever the file's name: Hugging Face's data sets save that as `.json` too.
+    """
+    if _OBJECT_LINES.match(text := text.replace("\r\n", "\n").replace("\r", "\n")):
+        return _read_lines(text, source)
     content = _parsed(text, source)
     if isinstance(content, dict):
         lists = [one for one in content.values() if _are_rows(one)]
@@ -62,7 +64,7 @@ def read_json(text: str, source: str) -> Table:
     return _from_rows(source, dict(enumerate(content, 1)), "row")
 
 
-def read_json_lines(text: str, source: str) -> Table:
+def _read_lines(text: str, source: str) -> Table:
     lines = {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
     rows = {number: _parsed(line, source, number) for number, line in lines.items()}
     if odd := [number for number, row in rows.items() if not isinstance(row, dict)]:

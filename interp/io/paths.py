@@ -9,13 +9,13 @@ from interp.io.binary import MAX_UNPACKED, read_sas, read_spss, read_workbook
 from interp.io.codebook import Codebook, combine, read_codebook
 from interp.io.delimited import no_header, read_delimited
 from interp.io.files import decode, read_bytes, unpacked_name
-from interp.io.nested import read_json, read_json_lines, read_parquet
+from interp.io.nested import read_json, read_parquet
 from interp.io.tables import Table
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _LABELLED = {".sav": read_spss, ".zsav": read_spss, ".xpt": read_sas}
 _PARQUET = (".parquet", ".pq")
-_JSON = {".json": read_json, ".jsonl": read_json_lines, ".ndjson": read_json_lines}
+_JSON = (".json", ".jsonl", ".ndjson")
 _TABLES = (".csv", ".tsv", *_WORKBOOKS, *_LABELLED, *_PARQUET)
 
 
@@ -43,7 +43,7 @@ class TableFile:
         elif kind in _PARQUET:
             table, own = read_parquet(data, source)
         elif kind in _JSON:
-            table = _JSON[kind](decode(data, source), source)
+            table = read_json(decode(data, source), source)
         else:
             table = read_delimited(decode(data, source), source, key)
         if key is not None and table.column(key) is None:

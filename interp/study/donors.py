@@ -8,14 +8,15 @@ from interp.prompts.paired import subject_digest
 
 
 class Ring:
-    """Groups in a seeded order that knows no label. It is of the whole cohort, so no `limit` changes a prompt."""
+    """Groups in a seeded order that knows no label or size. It has the whole cohort, whatever the `limit`."""
 
     def __init__(self, units: pd.DataFrame, seed: int) -> None:
         pairs = zip(units["subject"], units.get("group", units["subject"]), strict=True)
         groups: dict[object, list[str]] = {}
         for subject, group in sorted(pairs, key=lambda pair: subject_digest(pair[0], seed)):
             groups.setdefault(group, []).append(subject)
-        self._groups = list(groups.values())
+        # By one fixed member. By the least of their hashes, large groups would come first and give to each other.
+        self._groups = sorted(groups.values(), key=lambda members: subject_digest(min(members), seed))
         self._places = {one: (at, rank) for at, group in enumerate(self._groups) for rank, one in enumerate(group)}
 
     def donors(

@@ -34,6 +34,8 @@ def draft_questions(
     """`found` has the columns of the question and its evidence. No other column enters the prompt."""
     if not (label := given["label"] or roles.guess_answer(tables)):
         raise InterpError("Name the column that has the answer with --label.")
+    if not any(sides):
+        roles.refuse_choices(tables, label)
     columns = {"id": given["id"] or roles.guess_question_id(tables), "label": label, "visit": given["visit"], **found}
     columns["group"] = given["group"] or roles.guess_group(tables, found.get("image"))
     notes += guessed(columns, given)

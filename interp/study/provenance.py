@@ -12,6 +12,7 @@ from interp.errors import some
 from interp.mri.pipeline import LIBRARIES, METHOD
 from interp.prompts.paired import group_cautions
 from interp.reporting.summary import Caution, versions
+from interp.stats.bootstrap import MIN_UNITS
 
 if TYPE_CHECKING:
     from interp.study.study import Study
@@ -56,6 +57,12 @@ def study_cautions(study: "Study", limit: int | None) -> Iterator[Caution]:
     if kept := list(study.cohort.kept):
         text = f"The records give the label or the id away, as the study keeps {some(kept)}."
         yield Caution("leak", text, grave=True)
+    if study.cohort.evidence and (texts := study.patients(limit)["text"]).nunique() < min(MIN_UNITS, len(texts) / 2):
+        text = (
+            f"The {len(texts):,} questions have only {texts.nunique()} wording{'s' * (texts.nunique() > 1)}. Without "
+            "evidence, that many prompts are repeated: their intervals, reliabilities and held-out tests mean little."
+        )
+        yield Caution("few_prompts", text, grave=True)
     if "group" in study.cohort.patients:
         yield from group_cautions(study.patients(limit), study.noun)
     yield from scan_cautions(study, limit)

@@ -105,6 +105,26 @@ def test_answers_without_scores_are_ranked_by_balanced_accuracy():
     assert test.auroc_own == pytest.approx(sk.balanced_accuracy_score(labels, own > 0))
 
 
+def test_refusing_the_wrong_image_is_use_of_it():
+    random, labels, _ = cohort(0)
+    frame = table(labels, C1=random.normal(size=200), C2=-np.ones(200), own=labels - 0.5, other=labels - 0.5)
+    refuses = frame["condition"].isin(["C2", "other"]) & (random.random(800) < 0.6)
+    metrics = interp.compute_metrics(
+        frame.drop(columns="p_positive").assign(prediction=frame["prediction"].mask(refuses))
+    )
+    (test,) = metrics.evidence.itertuples()
+    assert (test.n, test.used) == (200, True) and set(metrics.parts["n"]) == {200}
+    assert metrics.parts.set_index("part").loc["content", "auroc"] == pytest.approx(test.auroc_gain)
+
+
+def test_a_donor_says_nothing_of_the_label_where_the_ill_have_more_images():
+    groups = np.arange(300).repeat(np.where(np.arange(300) % 2, 10, 1))
+    units = pd.DataFrame({"subject": [f"u{row}" for row in range(len(groups))], "group": groups})
+    labels = pd.Series(groups % 2, units["subject"])
+    donors = (units["subject"].map(Ring(units, seed).donors(units["subject"])) for seed in range(20))
+    assert np.mean([sk.roc_auc_score(labels, labels[one]) for one in donors]) == pytest.approx(0.5, abs=0.02)
+
+
 def test_many_models_are_corrected_together():
     tests = pd.DataFrame({"auroc_gain": [0.1, 0.1, -0.2, 0.1], "auroc_p": [0.001, 0.03, 0.001, np.nan]})
     assert with_use(tests)["used"].tolist() == [True, True, False, None]

@@ -38,6 +38,13 @@ def test_imaging_that_carries_the_label_is_used(demo):
     assert text.startswith("The evidence is used.") and "mention +0.00" in text and "not ruled out" not in text
 
 
+def test_what_the_test_and_the_split_rest_on_is_said(demo):
+    lacking = [np.where(np.arange(400) % step, WEAK, np.nan) for step in (4, 2)]
+    text = use(demo, STRONG, lacking[0], C2=lacking[1])
+    assert "leaves out 100 of 400 patients" in text and "The split is of the 200 patients" in text
+    assert "swapped together" in text and "leaves out" not in use(demo, STRONG, WEAK)
+
+
 def test_a_gain_that_any_image_gives_is_not_the_imagings(demo):
     text = use(demo, *(STRONG + np.random.default_rng(1).normal(0, 0.5, (2, 400))))
     assert text.startswith("The evidence is not shown to be used.") and "presence +0.2" in text

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interp import InterpError
-from interp.io.nested import read_json, read_json_lines
+from interp.io.nested import read_json
 from tests.support.cohorts import records
 
 ROWS = [
@@ -33,6 +33,8 @@ VALUES = st.recursive(LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dic
         ("t.json", FRAME.to_json(orient="table", index=False)),
         ("t.json", FRAME.to_json(orient="records", lines=True)),
         ("t.jsonl", FRAME.to_json(orient="records", lines=True)),
+        ("t.jsonl", json.dumps(ROWS, indent=2)),
+        ("t.jsonl", "\r".join(map(json.dumps, ROWS))),
         ("t.ndjson", "\r\n\r\n".join(json.dumps({k: v for k, v in row.items() if v}) for row in ROWS)),
     ],
 )
@@ -45,6 +47,7 @@ def test_every_shape_gives_the_records_of_a_csv_file(study_of, name, content):
     [
         ("t.json", json.dumps(ROWS, indent=1)[:-20], r"t.json, line \d+: not valid JSON"),
         ("t.json", "[1, 2]", "holds no table"),
+        ("t.jsonl", "", "t.jsonl, line 1: not valid JSON"),
         ("t.json", "[]", "holds no table"),
         ("t.json", json.dumps({"train": ROWS, "test": ROWS}), "holds no table"),
         ("t.json", "[" * 100_000, "nested too deeply"),
@@ -69,7 +72,7 @@ def test_records_become_columns_and_lists_text():
 @given(st.lists(st.text(st.characters(codec="utf-8")).map("a{}z".format), min_size=1, max_size=5))
 def test_text_stays_as_it_is(texts):
     rows = [json.dumps({"text": text}, ensure_ascii=False) for text in texts]
-    assert read_json_lines("\n".join(rows), "t").cells["text"].tolist() == texts
+    assert read_json("\n".join(rows * 2), "t").cells["text"].tolist() == texts * 2
     assert read_json(f"[{','.join(rows)}]", "t").cells["text"].tolist() == texts
 
 

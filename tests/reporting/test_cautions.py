@@ -15,6 +15,7 @@ from interp.io.results import escape
 from interp.overreach.responses import Provenance, read_responses
 from tests.support.faces import trials, write_faces, write_lines
 from tests.support.pairs import mixed_pairs
+from tests.support.questions import write_questions
 
 ROOT = Path(__file__).parents[2]
 CASES = {}
@@ -77,6 +78,12 @@ def evaluation(get, out):
     replies = replace(run.replies, rows=run.replies.rows.assign(reply="<think>Well."))
     run = replace(run, sight=dict.fromkeys(models, Sight(4, 8)))
     return interp.write_evaluation(replace(run, models=models, replies=replies, failures={"big": "no memory."}), out)
+
+
+@case(study="few_prompts")
+def repeated_questions(get, out):
+    study = interp.load_study(write_questions(out.parent))
+    return interp.write_overview(interp.describe_cohort(study, get("tiny_model")()), out)
 
 
 @case(remedies="synthetic_pairs same_study overlap_unchecked other_base no_label")

@@ -64,6 +64,13 @@ def test_copies_of_an_image_and_named_groups_stay_together(tmp_path):
     assert (units.groupby("group")["fitting"].nunique() == 1).all()
 
 
+def test_a_question_keeps_its_lines(tmp_path):
+    rows = rows_of()
+    rows[3]["question"], rows[4]["question"] = "Which is it?\r\nA. left\r\nB. right", None
+    shown = prompts(interp.load_study(write_questions(tmp_path, rows)), "C1")
+    assert "Question:\nWhich is it?\nA. left\nB. right\nAnswer" in shown["secret003"].user and len(shown) == 47
+
+
 def test_rows_need_no_id(tmp_path):
     study = interp.load_study(write_questions(tmp_path, id=None))
     assert shade(prompts(study, "own")["row-08"]) == 3
@@ -128,6 +135,20 @@ def test_init_drafts_a_study_with_no_options(run, tmp_path, kind):
     assert len(study.cohort) == 48 and "yes" not in own.user and study.answers.names == ("Yes", "No")
     assert study.patients().set_index("subject").loc["secret006", "label"] == 1
     assert not CLINICAL.search((tmp_path / "drafted.toml").read_text())
+
+
+def test_init_groups_by_the_patient_and_not_by_the_scan(tmp_path):
+    ids = [{"study_id": row // 2, "subject_id": row // 6, "case_id": "x"} for row in range(48)]
+    write_questions(tmp_path, [one | row for one, row in zip(ids, rows_of(), strict=True)])
+    draft = interp.draft_study(tmp_path / "q.json", tmp_path / "drafted.toml")
+    assert interp.load_study(draft.files[0]).patients()["group"].nunique() == 8
+
+
+def test_init_does_not_take_a_choices_number_for_yes_or_no(tmp_path):
+    rows = [row | {"choices": ["yes", "no"], "answer": number % 2} for number, row in enumerate(rows_of())]
+    write_questions(tmp_path, rows)
+    with pytest.raises(InterpError, match="places in each row's 'choices'"):
+        interp.draft_study(tmp_path / "q.json", tmp_path / "drafted.toml")
 
 
 def test_init_does_not_guess_between_two_folders_of_images(run, tmp_path):
