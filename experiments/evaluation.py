@@ -1,13 +1,9 @@
 """The manual's evaluations."""
 
-from dataclasses import replace
-
-from keeping import LARGER, RUNS, SMALL, WHOLE_IMAGES, data_parser, keep
+from keeping import LARGER, SMALL, data_parser, keep_evaluation
 
 import interp
-from interp.evaluation.report import EVALUATE
 
-MODELS = [replace(model, processor=WHOLE_IMAGES) for model in (SMALL, LARGER)]
 TEXT = interp.EvalSettings(
     ["C1", "C2", "fmri", "weather", "no-mri"], limit=200, generate_limit=32, tokens=128, wordings=0
 )
@@ -24,11 +20,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.study or STUDIES:
         folder, settings = STUDIES[name]
-        run = interp.run_evaluation(MODELS, interp.load_study(name, arguments.data / folder), settings)
-        if run.failures:
-            raise SystemExit(str(run.failures))
-        interp.write_evaluation(run, out := RUNS / f"{name}-evaluate")
-        keep(out, EVALUATE)
+        keep_evaluation([SMALL, LARGER], interp.load_study(name, arguments.data / folder), settings)
 
 
 if __name__ == "__main__":

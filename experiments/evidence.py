@@ -1,13 +1,11 @@
 """Do the models use a question's image in VQA-RAD, and its abstract in PubMedQA?"""
 
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
-from keeping import LARGER, RUNS, SMALL, WHOLE_IMAGES, data_parser, keep
+from keeping import LARGER, SMALL, data_parser, keep_evaluation
 
 import interp
-from interp.evaluation.report import EVALUATE
 
 RUN = {"vqa-rad": ([SMALL, LARGER], None), "pubmedqa": ([LARGER], 100)}
 
@@ -27,12 +25,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.study or RUN:
         models, limit = RUN[name]
-        models = [replace(model, processor=WHOLE_IMAGES) for model in models]
-        run = interp.run_evaluation(models, study_of(name, arguments.data), interp.EvalSettings(limit=limit))
-        if run.failures:
-            raise SystemExit(str(run.failures))
-        interp.write_evaluation(run, out := RUNS / f"{name}-evaluate")
-        keep(out, EVALUATE)
+        keep_evaluation(models, study_of(name, arguments.data), interp.EvalSettings(limit=limit))
 
 
 if __name__ == "__main__":

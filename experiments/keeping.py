@@ -2,9 +2,11 @@
 
 import argparse
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import interp
+from interp.evaluation.report import EVALUATE
 
 ROOT = Path(__file__).parent.parent
 RUNS, KEPT = ROOT / "runs", ROOT / "experiments" / "results"
@@ -30,3 +32,11 @@ def keep(run, layout, *others):
         if (run / file).exists():
             shutil.copyfile(run / file, kept / file)
     return kept
+
+
+def keep_evaluation(models, study, settings):
+    run = interp.run_evaluation([replace(model, processor=WHOLE_IMAGES) for model in models], study, settings)
+    if run.failures:
+        raise SystemExit(str(run.failures))
+    interp.write_evaluation(run, out := RUNS / f"{study.name}-evaluate")
+    keep(out, EVALUATE)

@@ -61,6 +61,8 @@ def _of_evidence(run: Evaluation, model: str) -> Iterator[str]:
             f"{_estimate(row, 'auroc_other'):.2f} with another's in the same prompt: a gain of {gain:+.3f}."
         )
         yield from _of_basis(row, study, _of(model, run.predictions)["subject"].nunique())
+        if row.used is False and gain.excludes_zero and row.auroc_p_holm >= LEVEL:
+            yield f"That is not significant after correction for all the run's tests (p = {row.auroc_p_holm:.2g})."
         if row.used is False and gain.high > 0:
             yield f"A gain of up to {gain.high:.2f} is not ruled out."
         if model in run.sight and (sight is None or sight.sees or row.used):
@@ -152,7 +154,7 @@ def _ranking(against: list[Any], baseline: str, study: Study) -> Iterator[str]:
         if named := [f"{row.condition} ({_estimate(row, 'auroc_gain'):+.2f})" for row in rows]:
             yield sentence.format(baseline, ", ".join(named))
     if not math.isnan(noise := getattr(against[0], "wording_rms", math.nan)):
-        yield f"Irrelevant sentences move it by {noise:.3f}, as a root mean square."
+        yield f"Irrelevant sentences move AUROC by {noise:.3f}, as a root mean square."
     elif any(row.verdict in (BETTER, NOT_ABOVE_CHANCE, WORSE) for row in against):
         yield "That holds for these exact prompts: how much wording alone moves AUROC was not measured."
     better = [row.condition for row in against if row.verdict in (BETTER, NOT_ABOVE_CHANCE)]

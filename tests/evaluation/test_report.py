@@ -1,6 +1,7 @@
 """The report says that evidence is used only when it is. All scores here are planted."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import interp
@@ -57,6 +58,17 @@ def test_evidence_that_misleads_is_not_called_used(demo):
 def test_no_gain_comes_with_its_bound(demo):
     noise = np.random.default_rng(2).normal(size=(2, 400))
     assert "A gain of up to 0.0" in use(demo, *(WEAK + noise))
+
+
+def test_a_gain_that_only_the_correction_takes_back_says_so(demo):
+    noise = np.random.default_rng(2).normal(size=(2, 400))
+    scores = {"C4": WEAK + noise[0] + 0.2 * LABELS, OTHER: WEAK + noise[1]}
+    predictions = pd.concat(
+        [table(LABELS, **scores), *(table(LABELS, f"{n}", C4=WEAK, **{OTHER: WEAK}) for n in range(9))]
+    )
+    run = Evaluation(demo, interp.EvalSettings(), {}, {}, predictions, interp.compute_metrics(predictions), None, 0, 0)
+    assert found(demo, "m, evidence", **scores).startswith("The evidence is used")
+    assert "not significant after correction for all" in findings(run)["m, evidence"]
 
 
 def test_without_the_swap_nothing_is_said_of_use(demo):
