@@ -8,7 +8,7 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 from interp.evaluation.cells import BETTER, LEVEL, Cell, ranking_p
-from interp.evaluation.evidence import Ladder, swap_row, with_use
+from interp.evaluation.evidence import DONORS, Ladder, swap_row, with_use
 from interp.evaluation.wordings import WORDINGS, against_wordings, wording_gains
 from interp.study.donors import Ring
 
@@ -16,6 +16,7 @@ from interp.study.donors import Ring
 # with a standard deviation of about 0.034, as on SmolVLM-500M, and adds noise for each unit.
 RECORD, WORDING, NOISE = 0.5, 0.13, 0.3
 PREVALENCE = 0.4
+OTHERS = ["other", *(f"other#{donor}" for donor in range(2, DONORS + 1))]
 # How many questions an image has. "repeated" asks one question four times, and "uneven" has a few very large groups.
 DESIGNS = {
     "one": lambda random, n: np.ones(n, int),
@@ -26,11 +27,14 @@ DESIGNS = {
 
 
 def design(name, n):
-    """The units, and the row whose evidence each gets in place of its own."""
+    """The units, and for each donor, the row whose evidence each gets in place of its own."""
     groups = np.arange(n).repeat(DESIGNS[name](np.random.default_rng(0), n))[:n]
     units = pd.DataFrame({"subject": [f"u{row:05}" for row in range(n)], "group": groups})
-    donors = Ring(units, 0).donors(units["subject"])
-    rows = pd.Index(units["subject"]).get_indexer(units["subject"].map(donors))
+    ring, subjects = Ring(units, 0), units["subject"]
+    rows = {
+        name: pd.Index(subjects).get_indexer(subjects.map(ring.donors(subjects, donor)))
+        for donor, name in enumerate(OTHERS, 1)
+    }
     return (units.drop(columns="group") if name == "one" else units), groups, rows, name == "repeated"
 
 
@@ -58,9 +62,8 @@ def simulate(random, layout, strength, decoy=0.0):
     mention = worded()
     pictured = mention + decoy * labels
     scores = {"C1": worded(), "C2": mention} | {f"wording {number}": worded() for number in range(WORDINGS)}
-    scores |= {
-        name: pictured + image + NOISE * by_question() for name, image in (("own", sway), ("other", sway[donors]))
-    }
+    images = {"own": sway} | {name: sway[rows] for name, rows in donors.items()}
+    scores |= {name: pictured + image + NOISE * by_question() for name, image in images.items()}
     rows = units.assign(label=labels)
     return {
         name: Cell.of(rows.assign(log_odds=one, p_positive=expit(one), prediction=1.0 * (one > 0)))
@@ -68,15 +71,15 @@ def simulate(random, layout, strength, decoy=0.0):
     }
 
 
-def change(cells, first, second):
-    before, after = (roc_auc_score(cells[name].labels, cells[name].scores) for name in (first, second))
-    row = {"model": "m", "baseline": first, "condition": second, "auroc_gain": after - before}
-    return pd.DataFrame([row | {"auroc_p": ranking_p(cells[first], cells[second])}])
+def change(cells, *names):
+    *before, after = (roc_auc_score(cells[name].labels, cells[name].scores) for name in names)
+    row = {"model": "m", "baseline": names[0], "condition": names[-1], "auroc_gain": after - np.mean(before)}
+    return pd.DataFrame([row | {"auroc_p": ranking_p(*(cells[name] for name in names))}])
 
 
 def trial(cells):
     """`better` is the mention against the baseline as two exact prompts, and `beyond_wording` once that is judged."""
-    swap, mention = with_use(change(cells, "other", "own")), change(cells, "C1", "C2")
+    swap, mention = with_use(change(cells, *OTHERS, "own")), change(cells, "C1", "C2")
     is_better = mention["auroc_p"].item() < LEVEL and mention["auroc_gain"].item() > 0
     beyond = False
     if is_better:
@@ -110,7 +113,10 @@ def main():
         cases += [(name, strength, 0.0, 300) for name in ("one", "several") for strength in (0.15, 0.3, 0.5)]
         for name, strength, decoy, runs in cases:
             about = {"units": n, "questions": name, "strength": strength, "decoy": decoy, "runs": runs}
-            rows.append(about | trials(runs, name, n, strength, decoy, intervals=300 * (n == 200)))
+            rows.append(
+                about
+                | trials(runs, name, n, strength, decoy, intervals=300 * (n == 200 and runs == 1000 and not decoy))
+            )
             print(rows[-1], flush=True)
     table = pd.DataFrame(rows).assign(data="simulated")
     table.to_csv(Path(__file__).with_name("results") / "evidence_simulation.csv", index=False, float_format="%.3f")

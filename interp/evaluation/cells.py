@@ -237,12 +237,13 @@ def compare_cells(first: Cell, second: Cell) -> dict[str, Any]:
     return row | bounded("from_ranking", first.estimate("f1", ranking))
 
 
-def ranking_p(first: Cell, second: Cell) -> float:
-    """Of the change in AUROC between two aligned cells. NaN with too few patients."""
-    scored = first.scored
-    if not first.is_ranked:
+def ranking_p(*cells: Cell) -> float:
+    """Of the last one's change in AUROC from the mean of the others. They are aligned. NaN with too few patients."""
+    last, scored = cells[-1], cells[-1].scored
+    if not last.is_ranked:
         return math.nan
-    return auroc_test(first.labels[scored], first.scores[scored], second.scores[scored], first.groups(scored))
+    scores = np.array([cell.scores[scored] for cell in cells])
+    return auroc_test(last.labels[scored], scores[:-1], scores[-1], last.groups(scored))
 
 
 def share_of(cell: Cell, members: np.ndarray, part: np.ndarray, whole: np.ndarray) -> Estimate:

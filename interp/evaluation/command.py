@@ -38,6 +38,9 @@ def evaluate(
     wordings: Annotated[
         int | None, Option(help="Irrelevant sentences that a change in AUROC is judged against. Default: 8.")
     ] = None,
+    donors: Annotated[
+        int | None, Option(help="How many others' evidence a unit's own is set against. Default: 4.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Count prompts and tokens, and estimate the time.")] = False,
     data: options.Data = None,
     format: options.Format = None,
@@ -63,7 +66,7 @@ def evaluate(
     names = options.names_if_any(conditions)
     settings = listed.settings_with(
         **options.given(conditions=names, limit=limit, mode=mode, tokens=tokens),
-        **options.given(generate_limit=generate_limit, wordings=wordings),
+        **options.given(generate_limit=generate_limit, wordings=wordings, donors=donors),
     )
     options.refuse_nameless(chosen, model or listed.models)
     model = model or ([] if listed.models else [options.DEFAULT_MODEL])

@@ -1,7 +1,8 @@
 """Is the evidence used? One prompt with a unit's own evidence and with another's, and what a gain is made of."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -10,11 +11,13 @@ import numpy as np
 import pandas as pd
 
 from interp.evaluation.cells import LEVEL, Cell, aligned, bounded, ranking_p, share_of
-from interp.prompts.wording import OTHER, OWN, PAPER, SWAPPED, Condition
+from interp.prompts.wording import AGAIN, OTHER, OWN, PAPER, SWAPPED, Condition
 from interp.stats.classification import auroc
 from interp.stats.significance import holm
 
 MENTION, PRESENCE, CONTENT, WHOLE = "mention", "presence", "content", "whole"
+# With one other unit for each, the verdict depends much on which.
+DONORS = 4
 MEASURES = ("auroc", "delta", "shift")
 BY_ANSWERS = "Without scores, the answers are ranked, and an invalid one counts as half positive."
 
@@ -27,6 +30,10 @@ class Ladder:
     other: str
     baseline: str | None = None
     mention: str | None = None
+
+    def swaps(self, names: Iterable[str]) -> list[str]:
+        """Those of the `names` that show another unit's evidence: `other`, and `other#2` and on."""
+        return [name for name in names if re.fullmatch(rf"{re.escape(self.other)}({AGAIN}\d+)?", name)]
 
     def steps(self) -> dict[str, tuple[str, str]]:
         """The parts of the gain, each from one condition to the next, and then the whole."""
@@ -68,14 +75,16 @@ def ladders_named(names: Sequence[str], baseline: str) -> list[Ladder]:
 
 def swap_row(cells: Mapping[str, Cell], ladder: Ladder) -> dict[str, Any]:
     """The test of one model. Without scores, its answers are ranked."""
-    other, own = aligned(*(_ranked(cells[name]) for name in (ladder.other, ladder.own)))
-    draws = {"auroc_own": _auroc_draws(own), "auroc_other": _auroc_draws(other)}
+    *others, own = aligned(*(_ranked(cells[name]) for name in (*ladder.swaps(cells), ladder.own)))
+    each = np.array([_auroc_draws(one) for one in others])
+    draws = {"auroc_own": _auroc_draws(own), "auroc_other": each.mean(axis=0)}
     draws["auroc_gain"] = draws["auroc_own"] - draws["auroc_other"]
     row = {"condition": ladder.own, "against": ladder.other, "n": int(own.scored.sum())}
     row["ranked_by"] = "scores" if cells[ladder.own].scored.any() else "answers"
     for name, one in draws.items():
         row |= bounded(name, own.estimate("auroc", one))
-    return row | {"auroc_p": ranking_p(other, own)}
+    row |= {"donors": len(each), "auroc_other_least": each[:, 0].min(), "auroc_other_most": each[:, 0].max()}
+    return row | {"auroc_p": ranking_p(*others, own)}
 
 
 def with_use(table: pd.DataFrame) -> pd.DataFrame:
@@ -90,9 +99,11 @@ def part_rows(cells: Mapping[str, Cell], ladder: Ladder) -> Iterator[dict[str, A
     """Each part's gain in AUROC, in mean P(positive) and in mean log-odds, and its share of the whole."""
     if not (steps := ladder.steps()):
         return
-    names = list(dict.fromkeys(name for pair in steps.values() for name in pair))
+    swaps = ladder.swaps(cells)
+    names = list(dict.fromkeys(name for pair in (*steps.values(), swaps) for name in pair))
     alike = aligned(*(_ranked(cells[name]) for name in names))
     first, draws = alike[0], {name: _draws(cell) for name, cell in zip(names, alike, strict=True)}
+    draws[ladder.other] = {one: np.mean([draws[name][one] for name in swaps], axis=0) for one in MEASURES}
     gains = {part: {one: draws[to][one] - draws[of][one] for one in MEASURES} for part, (of, to) in steps.items()}
     for part, (of, to) in steps.items():
         row = {"condition": ladder.own, "part": part, "from": of, "to": to, "n": int(first.scored.sum())}

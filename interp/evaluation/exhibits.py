@@ -148,9 +148,10 @@ def _evidence(run: Run) -> Parts:
     text = f"One prompt is given each {run.unit}'s own evidence, and then that of another {run.unit}. The evidence is"
     yield Section("Is the evidence used?", f"{text} used if the own ranks better.", is_open=True)
     areas = dict.fromkeys(("auroc_own", "auroc_other", "auroc_gain"), Estimate)
-    tests = run.table("evidence.csv", **_CELL, n=int, ranked_by=str, **areas, auroc_p_holm=float)
+    tests = run.table("evidence.csv", **_CELL, n=int, ranked_by=str, donors=int, **areas, auroc_p_holm=float)
     stated = f" {BY_ANSWERS}" * ("answers" in set(tests.pop("ranked_by")))
-    caption = f"AUROC with a {run.unit}'s own evidence and with another's, in the same prompt.{stated} p is corrected"
+    caption = f"AUROC with a {run.unit}'s own evidence, and its mean with that of other {run.units} (donors), in the"
+    caption += f" same prompt.{stated} p is corrected"
     yield Table("evidence", f"{caption} by Holm's method. {interval_key(tests, run.resampled, 'Brackets')}", tests)
     if run.has("parts.csv"):
         measures = dict.fromkeys(("auroc", "delta", "delta_share", "shift"), Estimate)

@@ -71,6 +71,9 @@ def _of_evidence(run: Evaluation, model: str) -> Iterator[str]:
 
 
 def _of_basis(row: Any, study: Study, count: int) -> Iterator[str]:
+    if row.donors > 1:
+        spread = f"{row.auroc_other_least:.2f} to {row.auroc_other_most:.2f}"
+        yield f"The second is the mean over {row.donors} others for each, which give {spread}."
     if row.ranked_by != "scores":
         yield BY_ANSWERS
     if row.n < count:

@@ -121,15 +121,17 @@ def metrics_of(
     metrics, comparisons, shifts, confidence, evidence, parts = [], [], [], [], [], []
     baseline = baseline or ("C1" if table["condition"].eq("C1").any() else table["condition"].iloc[0])
     for model, rows in table.groupby("model", sort=False):
-        cells = cells_of(rows)
+        every = cells_of(rows)
+        own = ladders_named(list(every), baseline) if ladders is None else ladders
+        again = {name for one in own for name in one.swaps(every) if name not in (one.other, baseline)}
+        cells = {name: cell for name, cell in every.items() if name not in again}
         for name, cell in cells.items():
             metrics.append({"model": model, "condition": name, **cell.metrics()})
             confidence += [{"model": model, "condition": name, **row} for row in cell.confidence()]
         if "subject" not in table:
             continue
-        own = ladders_named(list(cells), baseline) if ladders is None else ladders
-        evidence += [{"model": model, **swap_row(cells, one)} for one in own]
-        parts += [{"model": model, **row} for one in own for row in part_rows(cells, one)]
+        evidence += [{"model": model, **swap_row(every, one)} for one in own]
+        parts += [{"model": model, **row} for one in own for row in part_rows(every, one)]
         for pair in pairs_of(list(cells), baseline):
             first, second = aligned(*(cells[name] for name in pair))
             if len(first.rows):

@@ -43,7 +43,7 @@ def plan_evaluation(
         >>> interp.plan_evaluation("HuggingFaceTB/SmolVLM-500M-Instruct", study, interp.EvalSettings(mode="both"))
     """
     settings, specs = settings or EvalSettings(), as_specs(models)
-    conditions = settings.conditions_of(study)
+    conditions, swaps = settings.conditions_of(study), settings.swaps_of(study)
     study = study.for_conditions(conditions, store)
     most = _SCANNED_SAMPLE if study.scanned_only else _SAMPLE
     sample = study.patients(most if settings.limit is None else min(settings.limit, most))
@@ -52,13 +52,17 @@ def plan_evaluation(
     for spec, _ in specs:
         sizes = {mode: min(able, settings.limit_of(mode) or able) for mode in settings.modes_of(spec)}
         own = study if spec.processor is None else replace(study, image_options=spec.processor)
-        estimate = _of_endpoint if spec.endpoint else _of_model
+        estimate, first = _of_endpoint if spec.endpoint else _of_model, next(iter(sizes))
         try:
             found = dict(estimate(spec, own, settings, sample, sizes))
+            if swaps:
+                more = dict(estimate(spec, own, settings.only(swaps, first), sample, {first: sizes[first]}))[first]
+                found[first] |= {name: found[first][name] + more[name] for name in _COUNTS if name in more}
         except Exception as error:
             found = {mode: {"note": describe(error)} for mode in sizes}
         for mode, n in sizes.items():
-            rows.append({"model": spec.title, "mode": mode, "prompts": n * len(conditions), "note": ""} | found[mode])
+            prompts = n * (len(conditions) + len(swaps) * (mode == first))
+            rows.append({"model": spec.title, "mode": mode, "prompts": prompts, "note": ""} | found[mode])
     table = pd.DataFrame(rows).reindex(columns=["model", "mode", *_COUNTS, "note"])
     return table.assign(**{name: np.ceil(table[name].astype(float)).astype("Int64") for name in _COUNTS})
 

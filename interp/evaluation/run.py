@@ -14,7 +14,6 @@ from scipy.special import expit
 
 from interp.errors import InterpError
 from interp.evaluation.cells import GROUP, PREVALENCE, pairs_of
-from interp.evaluation.evidence import Ladder, ladders_of
 from interp.evaluation.metrics import Metrics, cells_of, metrics_of
 from interp.evaluation.replies import reply_rates, shown, with_citations
 from interp.evaluation.settings import FORCED, GENERATED, EvalSettings, Models, as_specs, by_patient
@@ -118,14 +117,13 @@ def run_evaluation(
         raise InterpError("A cluster's workers load their own models: give names, not loaded models.")
     conditions = settings.conditions_of(study)
     settings, study = replace(settings, conditions=conditions), study.on(cluster).for_conditions(conditions, store)
-    study.check_prompts(conditions, settings.limit)
+    study.check_prompts([*conditions, *settings.swaps_of(study)], settings.limit)
 
     done, failures = with_each_model(specs, partial(_answer_all, study=study, settings=settings), store, cluster)
-    first = [as_predictions(one.rows[FORCED if FORCED in one.rows else GENERATED]) for one in done.values()]
-    predictions, wordings = pd.concat(first, ignore_index=True), None
+    predictions, wordings = pd.concat([one.predictions for one in done.values()], ignore_index=True), None
     if tried := [one.wordings.assign(model=name) for name, one in done.items() if one.wordings is not None]:
         wordings = pd.concat(tried, ignore_index=True)[["model", "preamble", "n", "auroc_gain"]]
-    metrics = metrics_of(predictions, conditions[0], _ladders(study, conditions), wordings)
+    metrics = metrics_of(predictions, conditions[0], settings.ladders_of(study), wordings)
     generated = [one.rows[GENERATED] for one in done.values() if GENERATED in one.rows]
     return Evaluation(
         study=study,
@@ -147,10 +145,6 @@ def as_predictions(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[[*COLUMNS, *(name for name in (GROUP, PREVALENCE) if name in rows)]]
 
 
-def _ladders(study: Study, conditions: Sequence[str]) -> list[Ladder]:
-    return ladders_of({name: study.condition(name) for name in conditions})
-
-
 def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
     """Set `prediction` and `p_positive` from `log_odds`."""
     prediction = np.where(table["log_odds"].isna(), np.nan, table["log_odds"] > 0)
@@ -159,10 +153,14 @@ def with_decisions(table: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class _Answered:
-    """`rows` has a table for each mode that ran, with a row per patient and condition. `sight` is empty if untried."""
+    """`rows` has a table for each mode that ran, with a row per patient and condition. `sight` is empty if untried.
+
+    The `predictions` are those of the first mode, and of the further donors.
+    """
 
     about: dict[str, Any]
     rows: dict[str, pd.DataFrame]
+    predictions: pd.DataFrame
     wordings: pd.DataFrame | None
     sight: list[Sight | None]
     prompts_computed: int
@@ -176,19 +174,24 @@ def _answer_all(runner: BaseRunner, spec: ModelSpec, study: Study, settings: Eva
     conditions, wordings = settings.conditions_of(study), None
     with runner.unchanging():
         about, rows = _answer(runner, spec, study, settings)
+
+        def control(study: Study, names: Sequence[str], mode: str) -> pd.DataFrame:
+            return _answer(runner, spec, study, settings.only(names, mode))[1][mode]
+
+        mode, swaps = settings.modes_of(spec)[0], settings.swaps_of(study)
+        predictions = as_predictions(pd.concat([rows[mode], *([control(study, swaps, mode)] if swaps else [])]))
         cells = cells_of(rows[FORCED]) if FORCED in rows and settings.wordings else {}
         if needs_wordings(cells, pairs_of(list(cells), conditions[0])):
             others = reworded(study.condition(conditions[0]), settings.wordings)
-            forced = EvalSettings(list(others), settings.limit, FORCED, settings.tokens)
-            tried = _answer(runner, spec, study.with_conditions(**others), forced)[1][FORCED]
+            tried = control(study.with_conditions(**others), list(others), FORCED)
             wordings = wording_gains(cells[conditions[0]], cells_of(tried))
         first = study.patients(settings.limit)[:1]
-        shown = (next(study.prompts(first, one.own)) for one in _ladders(study, conditions))
+        shown = (next(study.prompts(first, one.own)) for one in settings.ladders_of(study))
         # A question in the record would compete with the control's own.
         kept = ("evidence",) if study.cohort.evidence else ("record", "parcellation")
         tokens = settings.tokens_of(spec, about["thinks"])
         sight = [check_sight(runner, like, kept, tokens) for like in [one for one in shown if one.images][:1]]
-    return _Answered(about, rows, wordings, sight, runner.prompts_computed, runner.prompts_cached)
+    return _Answered(about, rows, predictions, wordings, sight, runner.prompts_computed, runner.prompts_cached)
 
 
 def _answer(
@@ -267,5 +270,5 @@ def _replies(
     conditions, forced = settings.conditions_of(study), predictions[predictions["mode"] == FORCED]
     inputs = shown(study, study.patients(settings.limit_of(GENERATED)), conditions)
     rows = with_citations(pd.concat(generated, ignore_index=True), inputs)
-    own = metrics if forced.empty else metrics_of(rows, conditions[0], _ladders(study, conditions))
+    own = metrics if forced.empty else metrics_of(rows, conditions[0], settings.ladders_of(study))
     return Replies(rows, inputs.drop(columns="held"), reply_rates(rows, forced), own)

@@ -11,7 +11,7 @@ from pydantic import field_validator
 
 from interp.cohort.spec import Section, section_of
 from interp.errors import InterpError
-from interp.evaluation.evidence import with_most_evidence
+from interp.evaluation.evidence import DONORS, Ladder, ladders_of, with_most_evidence
 from interp.evaluation.wordings import MAX_WORDINGS, MIN_WORDINGS, WORDINGS
 from interp.io.files import read_toml
 from interp.model.endpoint import check_address
@@ -20,7 +20,7 @@ from interp.model.model import Model
 from interp.model.spec import LOCAL_ONLY, ModelSpec
 from interp.prompts.prompt import ImagePosition, Prompt
 from interp.prompts.replies import THINKING_TOKENS, TOKENS
-from interp.prompts.wording import OTHER, PAPER, SWAPPED
+from interp.prompts.wording import AGAIN, MAX_DONORS, OTHER, PAPER, SWAPPED
 from interp.study.loading import builtin_studies
 from interp.study.study import Study
 
@@ -45,6 +45,7 @@ class EvalSettings:
         generate_limit: Generate replies for only this many of the patients.
         wordings: If a model's AUROC changes between two prompts, so many irrelevant sentences are also run, to see
             how much wording alone moves it. With 0, such a change is taken as it is.
+        donors: A unit's own evidence is set against that of so many others, each of which takes a prompt.
     """
 
     conditions: Sequence[str] | None = None
@@ -53,10 +54,13 @@ class EvalSettings:
     tokens: int | None = None
     generate_limit: int | None = None
     wordings: int = WORDINGS
+    donors: int = DONORS
 
     def __post_init__(self) -> None:
         if self.wordings not in (0, *range(MIN_WORDINGS, MAX_WORDINGS + 1)):
             raise InterpError(f"The wordings are 0, or {MIN_WORDINGS} to {MAX_WORDINGS}, not {self.wordings!r}.")
+        if self.donors not in range(1, MAX_DONORS + 1):
+            raise InterpError(f"The donors are 1 to {MAX_DONORS}, not {self.donors!r}.")
         if self.mode not in (None, *MODES):
             raise InterpError(f"Unknown mode {self.mode!r}: choose from {', '.join(MODES)}.")
         if self.mode == FORCED and self.generate_limit is not None:
@@ -78,6 +82,19 @@ class EvalSettings:
         if (name := with_most_evidence(shown)) and shown[name].of(OTHER) not in shown.values():
             names.insert(names.index("C5" if name in PAPER else name) + 1, name + SWAPPED)
         return names
+
+    def ladders_of(self, study: Study) -> list[Ladder]:
+        """The swaps of evidence among the conditions that are run on `study`."""
+        return ladders_of({name: study.condition(name) for name in self.conditions_of(study)})
+
+    def swaps_of(self, study: Study) -> list[str]:
+        """What is run on `study` beside its conditions: each swap of evidence again, for each further donor."""
+        names = (f"{one.other}{AGAIN}{donor}" for one in self.ladders_of(study) for donor in range(2, self.donors + 1))
+        return [name for name in names if name not in self.conditions_of(study)]
+
+    def only(self, conditions: Sequence[str], mode: str) -> "EvalSettings":
+        """For a control with these `conditions`, on the patients of that `mode`."""
+        return EvalSettings(conditions, self.limit_of(mode), mode, self.tokens)
 
     def modes_of(self, spec: ModelSpec) -> tuple[str, ...]:
         """The modes that the model `spec` is run in. An endpoint can only generate."""

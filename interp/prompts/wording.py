@@ -16,6 +16,8 @@ PICTURES = OWN_PLOT, OTHER_PLOT, DRAWING = "plot", "other-plot", "drawing"
 WHOSE = OWN, OTHER, UNRELATED = "own", "other", "unrelated"
 # After any condition's name: the same prompt, with another unit's evidence.
 SWAPPED = "+other"
+# After the name of such a swap, with a number: the same again, with yet another unit's.
+AGAIN, MAX_DONORS = "#", 20
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Condition:
         evidence: Whether the image or text is shown that the study's `image` or `evidence` column holds.
         whose: "other" takes the image, plot, parcellation and evidence from another unit. "unrelated" puts a landscape
             or an everyday text in place of the `evidence`.
+        donor: Which other unit that is, from 1 to 20.
     """
 
     preamble: str
@@ -43,6 +46,7 @@ class Condition:
     picture: str | None = None
     evidence: bool = False
     whose: str = OWN
+    donor: int = 1
 
     def __post_init__(self) -> None:
         if self.picture not in (None, *PICTURES):
@@ -51,6 +55,8 @@ class Condition:
             raise InterpError("A condition has an image or a picture, not both.")
         if self.whose not in WHOSE:
             raise InterpError(f"Unknown whose {self.whose!r}: choose from {', '.join(WHOSE)}.")
+        if self.donor not in range(1, MAX_DONORS + 1):
+            raise InterpError(f"A condition's donor is from 1 to {MAX_DONORS}, not {self.donor!r}.")
         if not {OWN: True, OTHER: self.has_evidence, UNRELATED: self.evidence}[self.whose]:
             raise InterpError(f"A condition that shows no evidence of the unit's own has none to make {self.whose}.")
 

@@ -63,7 +63,9 @@ class CompareSettings:
 
     def evaluation(self) -> EvalSettings:
         """The settings of each remedy's evaluation."""
-        return EvalSettings(self.conditions, tokens=self.tokens, generate_limit=self.generate_limit or None, wordings=0)
+        return EvalSettings(
+            self.conditions, tokens=self.tokens, generate_limit=self.generate_limit or None, wordings=0, donors=1
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -177,7 +179,7 @@ def compare_remedies(
         check_layer(settings.layer, base.n_layers)
     about, captured = base.identify(), capture(base, fitting, conditions[:2], store=store)
     lenses, runs = {BASE: logit_lens(captured)}, {BASE: evaluate(base)}
-    forced = EvalSettings(conditions, tokens=settings.tokens, wordings=0)
+    forced = EvalSettings(conditions, tokens=settings.tokens, wordings=0, donors=1)
     fitted = run_evaluation(base, fitting, forced, store=store).predictions
     thresholds = thresholds_of(fitted)
     layer = lenses[BASE].layer if settings.layer is None else settings.layer

@@ -56,10 +56,14 @@ def accuracy_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, gro
 def auroc_test(labels: np.ndarray, first: np.ndarray, second: np.ndarray, groups: np.ndarray | None = None) -> float:
     """DeLong's test, with groups much as Obuchowski (1997) extends it.
 
-    Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change.
+    Swapping scores would be no test of ranking, since a mere shift of all of them would pass for a change. `first` may
+    have several rows of scores, and then has their mean AUROC.
     """
     positive = labels == 1
-    changes = [_share_below(second, members) - _share_below(first, members) for members in (positive, ~positive)]
+    changes = [
+        _share_below(second, members) - np.mean([_share_below(one, members) for one in np.atleast_2d(first)], axis=0)
+        for members in (positive, ~positive)
+    ]
     gain = changes[0].mean()
     variances = [change.var(ddof=1) / len(change) for change in changes]
     if abs(gain) < 1e-12:

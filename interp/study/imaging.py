@@ -101,16 +101,16 @@ class Imaging:
             "have one, use study.for_conditions([...])."
         )
 
-    def donors(self, subjects: Iterable[str], store: Path) -> dict[str, str]:
+    def donors(self, subjects: Iterable[str], store: Path, donor: int = 1) -> dict[str, str]:
         """For each, the next patient in the ring who has a usable scan."""
         own = self.own(subjects, store)
 
         def usable(offered: dict[str, str]) -> list[str]:
             scans = self.measure(offered.values(), store)
-            pairs = ((subject, scans[donor]) for subject, donor in offered.items())
+            pairs = ((subject, scans[other]) for subject, other in offered.items())
             return [subject for subject, scan in pairs if scan.measurement.passed and scan.entry != own[subject].entry]
 
-        if (donors := self._ring.donors(own, usable)) is None:
+        if (donors := self._ring.donors(own, donor, usable)) is None:
             raise InterpError(
                 "No other patient has a scan that passed quality control, so there is none to swap in. Use drawing in "
                 "place of other-plot."

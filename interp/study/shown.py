@@ -1,7 +1,7 @@
 """What a condition shows beside a unit's record: images, a parcellation or a text, its own or another unit's."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median_low
 from typing import TYPE_CHECKING
@@ -31,8 +31,9 @@ class Shown:
         self._from = dict(zip(subjects, subjects, strict=True))
         if condition.needs_scan:
             scans = study.scans()
-            self._from = scans.donors(subjects, self._store) if condition.whose == OTHER else self._from
-            plotted = scans.donors(subjects, self._store) if condition.picture == OTHER_PLOT else self._from
+            others = partial(scans.donors, subjects, self._store, condition.donor)
+            self._from = others() if condition.whose == OTHER else self._from
+            plotted = others() if condition.picture == OTHER_PLOT else self._from
             measured = scans.own({*self._from.values(), *plotted.values()}, self._store)
             self._scans, self._plots = ({one: measured[its[one]] for one in its} for its in (self._from, plotted))
         elif condition.whose == OTHER:
@@ -86,7 +87,7 @@ class Shown:
         def usable(offered: dict[str, str]) -> list[str]:
             return [one for one, donor in offered.items() if pattern is None or self._path(pattern, donor).is_file()]
 
-        if (donors := self._study.ring.donors(subjects, usable)) is None:
+        if (donors := self._study.ring.donors(subjects, self._condition.donor, usable)) is None:
             raise InterpError(f"No other group of {self._study.noun} has evidence, so there is none to swap in.")
         return donors
 

@@ -16,7 +16,7 @@ from interp.prompts.cue import Cue
 from interp.prompts.paired import Contrast, Origin, PairedPrompts, fitting_under, sample_units
 from interp.prompts.phrases import Phrase
 from interp.prompts.prompt import BLANK_LINE, FIRST, Answers, Prompt
-from interp.prompts.wording import DEFAULT, DRAWING, OTHER, PAPER, SWAPPED, Condition, Wording, mixed
+from interp.prompts.wording import AGAIN, DEFAULT, DRAWING, OTHER, PAPER, SWAPPED, Condition, Wording, mixed
 from interp.reporting.summary import Caution, Setup
 from interp.store import store_path
 from interp.study import provenance
@@ -222,6 +222,9 @@ class Study(PairedPrompts):
         """A condition as a wording has it. A mix follows its C1 or C2, unless the study defines that name itself."""
         if name in wording.conditions or name in self.wording.conditions:
             return wording.conditions.get(name)
+        if (first := name.rpartition(AGAIN))[0] and first[2].isdecimal():
+            swap = self.reworded(first[0], wording)
+            return replace(swap, donor=int(first[2])) if swap and swap.whose == OTHER else None
         if name.endswith(SWAPPED):
             own = self.reworded(name.removesuffix(SWAPPED), wording)
             return own and own.of(OTHER)

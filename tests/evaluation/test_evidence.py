@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from scipy.special import expit
 from sklearn import metrics as sk
 
@@ -49,10 +50,15 @@ def test_the_verdict_with_no_effect_a_decoy_and_a_weak_effect(each, strength, de
     """The decoy is an image that sharpens the use of the record, whoever it shows."""
     random, used = np.random.default_rng(0), []
     groups, labels, sway = questions(random, 200 // each, each)
+    units = pd.DataFrame({"subject": np.arange(200).astype(str), "group": groups})
+    donors = np.array([units["subject"].map(Ring(units, 0).donors(units["subject"], n)) for n in range(1, 5)], int)
     for _ in range(300):
         record = sway() + (0.5 + decoy) * labels
-        own, other = record + sway() + strength * labels, record + sway()
-        gain = sk.roc_auc_score(labels, own) - sk.roc_auc_score(labels, other)
+        sways = sway() + strength * labels
+        own, other = record + sways, record + sways[donors]
+        gain = sk.roc_auc_score(labels, own) - stats.mannwhitneyu(other[:, labels == 1], other[:, labels == 0], axis=1)[
+            0
+        ].mean() / (80 * 120)
         p = significance.auroc_test(labels, other, own, groups if each > 1 else None)
         used.append(with_use(pd.DataFrame({"auroc_gain": [gain], "auroc_p": [p]}))["used"].item())
     assert least <= np.mean(used) <= most
@@ -79,6 +85,23 @@ def test_asking_each_question_four_times_narrows_no_interval():
     for name, column in (("evidence", "auroc_gain"), ("table", "f1"), ("shifts", "delta")):
         widths = [getattr(one, name).eval(f"{column}_high - {column}_low").iloc[0] for one in (once, again)]
         assert 0.85 < widths[1] / widths[0] < 1.3, name
+
+
+def test_several_donors_are_averaged_and_narrow_the_interval():
+    random, labels, base = cohort(0, 300)
+    others = {name: base + random.normal(size=300) for name in ("other", "other#2", "other#3", "other#4")}
+    scores = {"C1": base, "C2": base, "own": base + random.normal(size=300) + 0.3 * labels} | others
+    several = interp.compute_metrics(frame := table(labels, **scores))
+    one = interp.compute_metrics(frame[~frame["condition"].str.contains("#")])
+    (test,), areas = several.evidence.itertuples(), [sk.roc_auc_score(labels, x) for x in others.values()]
+    got = test.donors, test.auroc_other, test.auroc_other_least, test.auroc_other_most
+    assert got == pytest.approx((4, np.mean(areas), min(areas), max(areas)))
+    parts = several.parts.set_index("part")
+    assert parts.loc["content", "auroc"] == pytest.approx(sk.roc_auc_score(labels, scores["own"]) - np.mean(areas))
+    assert parts.loc["presence", "delta"] == pytest.approx(expit(list(others.values())).mean() - expit(base).mean())
+    widths = [x.evidence.eval("auroc_gain_high - auroc_gain_low").item() for x in (several, one)]
+    assert widths[0] < 0.9 * widths[1] and several.table.equals(one.table)
+    assert stats.norm.isf(test.auroc_p / 2) == pytest.approx(test.auroc_gain / (widths[0] / 3.92), rel=0.1)
 
 
 def test_few_images_give_no_verdict_however_many_questions():

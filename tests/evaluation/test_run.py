@@ -202,7 +202,8 @@ def test_scans_give_c3_to_c5_and_a_sheet_for_raters(scanned, tmp_path):
         scripted("idefics3", scanned.answers.positive[0]), scanned, EvalSettings(mode="both")
     )
     names = ["C1", "C2", "C3", "C4", "C5", "C4+other", "fmri", "weather", "no-mri"]
-    assert list(result.predictions["condition"].unique()) == names
+    assert list(result.predictions["condition"].unique()) == [*names, "C4+other#2", "C4+other#3", "C4+other#4"]
+    assert list(result.metrics.table["condition"]) == list(result.replies.rates["condition"]) == names
     assert result.predictions["subject"].nunique() == 4
     written = interp.write_evaluation(result, tmp_path / "out")
     assert "1 with no scan" in " ".join(written["cautions"]) and "No verdict" in str(written["findings"])

@@ -3,9 +3,11 @@
 import json
 import re
 import stat
+from dataclasses import replace
 
 import pandas as pd
 import pytest
+from PIL import Image
 
 import interp
 from interp import EvalSettings, InterpError
@@ -43,6 +45,17 @@ def test_the_five_conditions(tmp_path, table):
         assert shade(own[subject]) == row // 2 != shade(other[subject])
     assert sorted(map(shade, other.values())) == sorted(map(shade, own.values()))
     assert all(shade(one) == shade(other[subject]) for subject, one in prompts(study, "other", 6).items())
+
+
+def test_each_donor_is_another(tmp_path):
+    study = interp.load_study(write_questions(tmp_path))
+    assert EvalSettings(["own", "other"], donors=3).swaps_of(study) == ["other#2", "other#3"]
+    assert (
+        len({tuple(map(shade, prompts(study, name).values())) for name in ("own", "other", "other#2", "other#3")}) == 4
+    )
+    for name in ("own#2", "other#21", "other#0"):
+        with pytest.raises(InterpError, match=r"Unknown condition|from 1 to 20"):
+            study.condition(name)
 
 
 def test_a_text_as_evidence(tmp_path):
@@ -173,8 +186,12 @@ def test_evaluate_scaffold_and_steer(run, model_folder, tmp_path, figure_texts):
     (test,) = summary(folder)["evidence"]
     assert (test["condition"], test["against"], test["used"]) == ("own", "other", False)
     scores = pd.read_csv(folder / "predictions.csv").set_index(["condition", "subject"])["log_odds"]
-    for name in ("own", "other"):
-        want = plain_forward(loaded.net, loaded.processor, prompts(study, name)["secret009"], ("Yes", "No"), "")
+    assert len(scores) == 8 * 48 and pd.read_csv(folder / "evidence.csv")["donors"].item() == 4
+    assert interp.plan_evaluation(str(model_folder), study)["prompts"].item() == len(scores)
+    for name in ("own", "other", "other#4"):
+        prompt = prompts(study, name)["secret009"]
+        prompt = replace(prompt, images=tuple(map(Image.open, prompt.images)))
+        want = plain_forward(loaded.net, loaded.processor, prompt, ("Yes", "No"), "")
         assert scores[name, "secret009"] == pytest.approx(want["log_odds"], abs=1e-4)
     for table in ("evidence", "parts", "metrics"):
         assert run("metrics", folder / "predictions.csv", "--table", table)[1] == (folder / f"{table}.csv").read_text()
