@@ -12,9 +12,8 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 import interp
-from interp.prompts.phrases import irrelevant_texts
+from interp.prompts.phrases import inventory, irrelevant_texts
 from interp.prompts.wording import DEFAULT, PARAPHRASES
-from interp.scaffold.probe import resolve_phrases
 
 LAYERS, WIDTH, HEADS, NEURONS = 8, 256, 4, 64
 # What the head looks for. The last two are decoys: a mark that the built-in C2 happens to have, and any clinical item.
@@ -46,7 +45,7 @@ def word_tokenizer(study):
     texts = chain(
         (f"{one.system}\n{one.instruction}\n\n{one.heading}" for one in wordings),
         (condition.preamble for one in wordings for condition in one.conditions.values()),
-        (phrase.text for phrase in resolve_phrases(None)),
+        (phrase.text for phrase in inventory()),
         irrelevant_texts(200),
         *(interp.Cue().wordings(held_out=side)["text"] for side in (False, True)),
         CLINICAL,

@@ -158,7 +158,7 @@ def _evidence(run: Run) -> Parts:
         parts = run.table("parts.csv", **_CELL, part=str, **{"from": str, "to": str}, **measures)
         caption = (
             f"The change from the baseline to a {run.unit}'s own evidence, split into mentioning evidence, the "
-            f"presence of another's, and the content of the own. Only the content's part keeps the wording.{stated}"
+            f"presence of another's, and the content of the own. Only the last keeps the prompt's form.{stated}"
         )
         for measure, name in (("auroc", "auroc"), ("delta", "probability")):
             rows = parts[[*_CELL, "part", measure, f"{measure}_low", f"{measure}_high"]]

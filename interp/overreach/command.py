@@ -99,7 +99,7 @@ def run(
     stimuli: Stimuli,
     model: Annotated[list[str] | None, Option(help="A hub id, a folder, or a server's name for it. Repeat it.")] = None,
     *,
-    group: ModelGroups = None,
+    model_group: ModelGroups = None,
     settings: Trials,
     chosen: options.ModelOptions,
     tokens: options.Tokens = None,
@@ -117,7 +117,7 @@ def run(
 
     options.refuse_nameless(chosen, model)
     specs = _specs(model or [options.DEFAULT_MODEL], processor, chosen)
-    groups = group_members(_groups(group), [spec.title for spec in specs])
+    groups = group_members(_groups(model_group), [spec.title for spec in specs])
     faces = interp.load_stimuli(stimuli, synthetic)
     AUDIT.check(out := options.folder(out, f"{faces.name}-overreach"), faces.sources)
     responses = interp.ask_about_faces(specs, faces, replace(settings, tokens=tokens), store=store)
@@ -130,7 +130,7 @@ def run(
 def score(
     responses: Annotated[list[Path], Argument(metavar="RESPONSES...", help="JSON Lines, or a run's folder.")],
     out: Annotated[Path | None, Option(help="The folder for results. Default: runs/overreach-scores.")] = None,
-    group: ModelGroups = None,
+    model_group: ModelGroups = None,
     against: Annotated[
         list[Path] | None, Option(help="The same models' responses on other stimuli. Repeat it.")
     ] = None,
@@ -153,7 +153,7 @@ def score(
     replies = read_responses(responses)
     out = options.folder(out, "overreach-scores")
     SCORES.check(out, replies.sources, carried=responses_in(out, replies))
-    audit = interp.score_responses(replies, groups=_groups(group), against=against, judge=spec, store=store)
+    audit = interp.score_responses(replies, groups=_groups(model_group), against=against, judge=spec, store=store)
     print_summary(interp.write_audit(audit, out), out)
 
 
@@ -219,7 +219,7 @@ def lens(
 
 
 def _groups(items: list[str] | None) -> dict[str, list[str]]:
-    return {name: options.names(models) for name, models in options.assigned(items or [], "--group").items()}
+    return {name: options.names(models) for name, models in options.assigned(items or [], "--model-group").items()}
 
 
 def _specs(names: list[str], processor: list[str] | None, chosen: dict[str, Any]) -> list[ModelSpec]:

@@ -94,7 +94,7 @@ def draft_study(
         texts = {out: _from_folders(paths[0], out, sides, notes)}
     else:
         files = [file for source in paths for file in _table_files(source)]
-        tables = [file.read(id or label or question, {}) for file in files]
+        tables = [file.read(id or question or image or evidence, {}) for file in files]
         _require(tables, filter(None, (given | roles).values()))
         if found := guess_roles(tables, roles):
             listed = {"tables": _listed(files, out)}

@@ -208,7 +208,7 @@ def test_a_groups_correspondence_is_scipys_over_its_models(score, tmp_path):
     ],
 )
 def test_a_faulty_group_is_refused_before_any_model_is_asked(groups, message, run, server, tmp_path):
-    options = ["--endpoint", server.url, "--out", "out", *(part for one in groups for part in ("--group", one))]
+    options = ["--endpoint", server.url, "--out", "out", *(part for one in groups for part in ("--model-group", one))]
     rows = [row for model in ("eager", "shy") for row in trials(lambda _: "None. It is too hard to say.", 1, model)]
     for command in (
         ("run", write_faces(tmp_path / "faces"), "--model", "eager", "--model", "shy"),
@@ -222,7 +222,7 @@ def test_a_group_with_a_model_that_failed_has_no_means(run, server, tmp_path):
     command = "overreach", "run", write_faces(tmp_path / "faces"), "--endpoint", server.url, "--out", "out"
     command += "--conditions", "MDD", "--tasks", "single", "--instructions", "baseline"
     command += "--model", "eager", "--model", "shy", "--model", "absent"
-    groups = "--group", "whole=eager,shy", "--group", "broken=eager,absent", "--group", "gone=absent"
+    groups = "--model-group", "whole=eager,shy", "--model-group", "broken=eager,absent", "--model-group", "gone=absent"
     assert run(*command, *groups)[0] == 1
     means, said = pd.read_csv("out/group_means.csv"), summary(tmp_path / "out")
     assert set(means.query("group == 'whole' and measure == 'yes'")["value"]) == {0.5}
@@ -234,7 +234,7 @@ def test_a_group_with_a_model_that_failed_has_no_means(run, server, tmp_path):
 
     assert run("overreach", "score", "out", "--out", "again", *groups)[0] == 0
     pd.testing.assert_frame_equal(pd.read_csv("again/group_means.csv"), means)
-    assert run("overreach", "score", "out", "--out", "again", "--group", "gone=absent")[0] == 0
+    assert run("overreach", "score", "out", "--out", "again", "--model-group", "gone=absent")[0] == 0
     assert "no replies from 'absent'" in " ".join(summary(tmp_path / "again")["cautions"])
     assert run("overreach", "score", "out", "--out", "out")[0] == 0
     assert not (tmp_path / "out" / "group_means.csv").exists() and "groups" not in summary(tmp_path / "out")
