@@ -71,9 +71,11 @@ def guess_question_id(tables: Tables) -> str | None:
 def guess_group(tables: Tables, image: str | None) -> str | None:
     """Of the ids that come back, the one with the largest groups, as a patient's beside a study's. Else the image."""
     ids = named(tables[0][0].cells.columns, f"{ID_NAME}|case[ _.-]?id")
-    counts = {one: cells(tables, one).nunique() for one in (*ids, *filter(None, [image]))}
-    names = [one for one in sorted(counts, key=counts.__getitem__) if counts[one] > 1 and fold(one) != "id"]
-    return next((one for one in sorted(names, key=lambda one: one == image) if not cells(tables, one).is_unique), None)
+    for name in (*sorted(ids, key=lambda one: cells(tables, one).nunique()), *filter(None, [image])):
+        values = cells(tables, name)
+        if fold(name) != "id" and 1 < values.nunique() < len(values):
+            return name
+    return None
 
 
 def refuse_choices(tables: Tables, label: str) -> None:
